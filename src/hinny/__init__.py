@@ -1,0 +1,1 @@
+"""Record-by-record batch jobs that survive bad records and crashes."""

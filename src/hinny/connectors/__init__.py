@@ -1,0 +1,1 @@
+"""Sources and sinks. Import the one you need: `from hinny.connectors import files, sql`."""

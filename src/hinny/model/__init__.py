@@ -1,0 +1,1 @@
+"""What every layer shares: records, results, steps, errors and the connector protocols."""

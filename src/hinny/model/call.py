@@ -1,0 +1,61 @@
+"""Lets code that a step calls, such as a connector or a log handler, find out what it is working on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Protocol
+
+from hinny.model.record import Record
+
+
+@dataclass(slots=True)
+class Group:
+    """The group that an aggregator is working on."""
+
+    #: Random, stored with the group's members before the first call, and the same after a crash.
+    id: str
+    #: An earlier attempt may have reached the target.
+    maybe_sent: bool = False
+    calls: int = 0
+    on_call: Callable[[], None] | None = None
+
+    def next_call(self) -> str:
+        """An id for the next write made for this group. Each attempt gets the same ids in the same order."""
+        if self.on_call:
+            self.on_call()
+        self.calls += 1
+        return f"{self.id}-{self.calls}"
+
+
+class Call(Protocol):
+    @property
+    def job(self) -> str: ...
+
+    @property
+    def instance_id(self) -> str: ...
+
+    @property
+    def step(self) -> str: ...
+
+    @property
+    def record(self) -> Record | None:
+        """None outside a step that takes one record."""
+
+    @property
+    def group(self) -> Group | None:
+        """None outside an aggregator."""
+
+
+current_call: ContextVar[Call | None] = ContextVar("hinny.call", default=None)
+
+
+def current_record() -> Record | None:
+    call = current_call.get()
+    return call.record if call else None
+
+
+def current_group() -> Group | None:
+    call = current_call.get()
+    return call.group if call else None

@@ -1,0 +1,41 @@
+"""One record, as a step sees it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class Origin(NamedTuple):
+    """Where a record was read. In a spreadsheet, `line` is the row."""
+
+    file: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return self.file if self.line is None else f"{self.file} line {self.line}"
+
+
+class StepError(NamedTuple):
+    """What is kept of an exception. `kind` is the same for errors that have one cause."""
+
+    step: str
+    type: str
+    message: str
+    at: float = 0.0
+    kind: str = ""
+
+
+@dataclass(slots=True, kw_only=True)
+class Record:
+    """Given to a step that has a parameter named `record`. Every field has a default, for unit tests."""
+
+    number: int = 1
+    payload: Any = None
+    input: Any = None
+    source: Origin | None = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+    vars: dict[str, Any] = field(default_factory=dict)
+    errors: list[StepError] = field(default_factory=list)
+    attempt: int = 1
+    key: str = ""
+    status: str = "pending"

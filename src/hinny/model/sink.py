@@ -1,0 +1,77 @@
+"""The protocol of a sink: what `job.aggregator` takes in place of a function."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hinny.model.record import Record
+
+
+@dataclass(frozen=True, kw_only=True)
+class SinkContext:
+    """The instance and step that a sink is writing for."""
+
+    job: str = ""
+    instance_id: str = ""
+    step: str = ""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    #: The instance holds a delta: it was fed by a watermark or by a trigger's data.
+    incremental: bool = False
+    #: The step's own keys and JSON values in this instance. A value is synced to disk as it is set.
+    notes: MutableMapping[str, Any] = field(default_factory=dict)
+
+
+class Sink(ABC):
+    """The engine calls `open`, then `write` for each group, then `commit`, all on one thread.
+
+    When `write` or `commit` raises, or the run ends early, it calls `abort`, and `open` before any further
+    `write`. Raise `Unavailable` for an outage and `Misconfigured` for what waiting cannot mend; any other
+    exception fails the whole group. `hinny.model.call.current_group()` identifies the group being written.
+    """
+
+    #: The step's name, unless the job gives one.
+    name: str = "sink"
+    #: Records in a group, unless the job says otherwise.
+    size: int = 200
+    #: The most that the target takes in a group.
+    max_size: int | None = None
+    #: False: each `write` is durable when it returns. True: the output is one whole, such as a file, that
+    #: `commit` publishes, and each run gives the sink all of the step's records from the first.
+    streaming: bool = False
+    #: A repeated `write` would do harm, and the sink cannot prevent that itself.
+    at_most_once: bool = False
+    #: The step's accept policy, unless the job gives one.
+    accept_policy: str = "no_failures"
+    #: The sink implements `withdraw`, and `write` replaces what it wrote earlier for the same record.
+    withdraws: bool = False
+
+    def check(self, context: SinkContext) -> None:  # noqa: B027
+        """Raises `UsageError` if the sink does not suit the instance. Runs before loading is committed."""
+
+    def open(self, context: SinkContext) -> Sink | None:
+        """Connects. Returns the sink that gets the later calls, or None for this one.
+
+        Several threads and instances may open a sink at once, so one that holds a connection returns a
+        copy of itself.
+        """
+        return None
+
+    @abstractmethod
+    def write(self, payloads: list[Any], records: Sequence[Record]) -> Sequence[Any] | None:
+        """Writes a group, without changing its payloads. A `Record` is built only when it is looked at.
+
+        Returns None, or one entry for each payload: an exception fails that record, and anything else but
+        None is put in `record.vars[step_name]`.
+        """
+
+    def commit(self) -> None:  # noqa: B027
+        """Publishes what is not yet durable, and disconnects."""
+
+    def abort(self) -> None:  # noqa: B027
+        """Drops what is not yet durable, and disconnects."""
+
+    def withdraw(self, records: Sequence[Record]) -> None:  # noqa: B027
+        """Takes back what was written for failed records that have since succeeded. May be repeated."""
