@@ -47,6 +47,15 @@ class Call(Protocol):
     def group(self) -> Group | None:
         """None outside an aggregator."""
 
+    def at_most_once(self) -> None:
+        """Says that something which must not be repeated is about to be sent. Returns once that is on disk.
+
+        From then on neither a crash, an outage nor `Retry` makes this call of the step again.
+        """
+
+    def nothing_sent(self) -> None:
+        """Takes back the last `at_most_once`, because the target is known to have refused."""
+
 
 current_call: ContextVar[Call | None] = ContextVar("hinny.call", default=None)
 

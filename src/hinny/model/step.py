@@ -1,0 +1,120 @@
+"""A job as the engine takes it, whichever front built it."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from hinny.model.errors import UsageError
+from hinny.model.result import Result
+from hinny.model.retry import Retry
+from hinny.model.sink import Sink
+
+AcceptPolicy = Literal["no_failures", "only_failures", "all"]
+SchedulingStrategy = Literal["ordered_sequential", "round_robin"]
+LOAD = "load"
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    """A function, and what it takes beside its first argument."""
+
+    fn: Callable[..., Any]
+    is_async: bool = False
+    takes_record: bool = False
+    #: The parameters that are named after a resource, with the generator function that opens it.
+    resources: tuple[tuple[str, Callable[[], Any]], ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    name: str
+    kind: Literal["step", "filter", "aggregator", "streaming"] = "step"
+    #: Exactly one of `function` and `sink` is set.
+    function: UserFunction | None = None
+    sink: Sink | None = None
+    accept: UserFunction | None = None
+    accept_policy: AcceptPolicy = "no_failures"
+    retry: Retry | None = None
+    concurrency: int | None = None
+    #: Calls a second.
+    rate: float | None = None
+    timeout: float | None = None
+    unavailable_on: tuple[type[Exception], ...] = ()
+    at_most_once: bool = False
+    size: int = 0
+    isolate: bool = False
+
+    @property
+    def aggregates(self) -> bool:
+        return self.kind in ("aggregator", "streaming")
+
+    @property
+    def is_async(self) -> bool:
+        return self.function is not None and self.function.is_async
+
+
+@dataclass(frozen=True)
+class FailureLimit:
+    """A number of records, a percentage of those loaded such as "5%", or -1 for none."""
+
+    given: int | str = 0
+
+    def __post_init__(self) -> None:
+        try:
+            valid = not isinstance(self.given, bool) and self.allowance(100) >= 0
+        except (ValueError, OverflowError):
+            valid = False
+        if not valid:
+            raise UsageError(
+                f'max_failed_records={self.given!r}: give a number, a percentage like "5%", or -1 for no limit.'
+            )
+
+    def allowance(self, loaded: int) -> float:
+        text = str(self.given).strip()
+        if not text.endswith("%"):
+            return float("inf") if int(text) == -1 else int(text)
+        if not 0 <= (percent := float(text[:-1])) <= 100:
+            raise ValueError(text)
+        return int(round(loaded * percent / 100, 6))
+
+
+@dataclass(frozen=True)
+class JobReference:
+    """How another process finds a job: `loader(*arguments)` returns an object with a `plan()` method."""
+
+    #: As "package.module:function".
+    loader: str
+    #: The first is the file or folder that defines the job.
+    arguments: tuple[str, ...]
+
+    def plan(self) -> Plan:
+        module, _, name = self.loader.partition(":")
+        plan: Plan = getattr(importlib.import_module(module), name)(*self.arguments).plan()
+        return plan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    name: str
+    steps: tuple[Step, ...] = ()
+    #: Called with the params.
+    input: Callable[..., Iterable[Any]] | None = None
+    on_complete: tuple[Callable[[Result], Any], ...] = ()
+    block_size: int = 100
+    max_concurrency: int = 4
+    limit: FailureLimit = field(default_factory=FailureLimit)
+    scheduling_strategy: SchedulingStrategy = "ordered_sequential"
+    #: Seconds.
+    outage_wait: float = 300
+    #: Seconds for which the records of a completed instance are kept; None for ever.
+    keep: float | None = 30 * 86400
+    audit_payloads: bool = False
+    redact: tuple[str, ...] = ()
+    reference: JobReference | None = None
+
+    def step(self, number: int) -> Step:
+        """Steps are numbered from 1, since 0 is the load."""
+        return self.steps[number - 1]
