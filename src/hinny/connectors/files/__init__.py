@@ -1,0 +1,77 @@
+"""CSV, JSON, JSON Lines, XML and xlsx files, at a local path or an sftp:// URL."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from typing import IO, Any
+
+from hinny import formats
+from hinny.connectors.files.location import Location, Url, locate, split_login
+from hinny.connectors.files.operations import File, delete, move
+from hinny.connectors.files.operations import list_files as list
+from hinny.connectors.files.sink import FileSink
+from hinny.connectors.files.source import FileSource
+from hinny.connectors.files.system import Entry, FileSystem
+from hinny.model.errors import BadRecord
+from hinny.model.sink import Sink, SinkContext
+from hinny.model.source import Source
+
+__all__ = [
+    "Entry",
+    "File",
+    "FileSystem",
+    "Location",
+    "delete",
+    "dump",
+    "list",
+    "locate",
+    "move",
+    "read",
+    "save",
+    "write",
+]
+
+
+def read(url: Url, *, format: str | None = None, **options: Any) -> Source:
+    """The records of a file, or of all that match a pattern. The options are the format's, and SFTP's."""
+    login, options = split_login(options)
+    return FileSource(locate(url, **login), format, options)
+
+
+def write(url: Url, *, format: str | None = None, if_exists: str | None = None, **options: Any) -> Sink:
+    """A sink whose file appears whole. `if_exists` is "replace" (the default), "append" or "error"."""
+    login, options = split_login(options)
+    return FileSink(locate(url, **login), format, if_exists, options)
+
+
+def save(url: Url, payloads: Iterable[Any], **options: Any) -> int:
+    """Writes a file outside a job, with the options of `write`, and returns the number of payloads.
+
+    A payload that cannot be written raises `BadRecord`, and the file is left as it was.
+    """
+    sink = write(url, **options).open(SinkContext())
+    assert sink is not None
+    count = 0
+    try:
+        for count, payload in enumerate(payloads, 1):
+            if outcomes := sink.write([payload], ()):
+                raise BadRecord(f"Payload {count}: {outcomes[0]}")
+    except BaseException:
+        sink.abort()
+        raise
+    sink.commit()
+    return count
+
+
+def dump(payloads: Iterable[Any], stream: IO[bytes], format: str, **options: Any) -> int:
+    """Like `save`, to an open binary stream, which stays open."""
+    writer = formats.writer(format, **options)
+    writer.start(stream)
+    count = 0
+    with closing(writer):
+        for count, payload in enumerate(payloads, 1):
+            try:
+                writer.write(payload)
+            except BadRecord as error:
+                raise BadRecord(f"Payload {count}: {error}") from None
+        writer.finish()
+    return count

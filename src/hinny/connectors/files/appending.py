@@ -1,0 +1,96 @@
+"""Adds an instance's records to a file, once, however often its sink runs."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from typing import IO, Any, TypedDict
+
+from hinny.formats.csv_reader import CsvReader
+from hinny.formats.text import decode
+from hinny.model.errors import InputError, Misconfigured
+
+_BLOCK = 2**20
+_LEAD = 256
+
+
+class Segment(TypedDict):
+    """The bytes that one instance put in a file. It is kept in the sink's notes."""
+
+    offset: int
+    size: int
+    digest: str
+    #: Of the first line, by which the segment is found again after those before it have grown.
+    lead: str
+
+
+def blocks(stream: IO[bytes], offset: int = 0, size: int | None = None) -> Iterator[bytes]:
+    stream.seek(offset)
+    while block := stream.read(_BLOCK if size is None else min(size, _BLOCK)):
+        size = size and size - len(block)
+        yield block
+
+
+def digest(stream: IO[bytes], offset: int = 0, size: int | None = None) -> str:
+    total = hashlib.sha256()
+    for block in blocks(stream, offset, size):
+        total.update(block)
+    return total.hexdigest()
+
+
+def _lead(line: bytes) -> str:
+    return hashlib.blake2b(line[:_LEAD], digest_size=8).hexdigest()
+
+
+def describe(records: IO[bytes], start: int, offset: int) -> Segment:
+    """The segment that the bytes of `records` from `start` on will be, once they stand at `offset`."""
+    size = records.seek(0, os.SEEK_END) - start
+    records.seek(start)
+    lead = _lead(records.readline(_LEAD))
+    return Segment(offset=offset, size=size, digest=digest(records, start), lead=lead)
+
+
+def stands_at(old: IO[bytes], segment: Segment, offset: int) -> bool:
+    return segment["size"] > 0 and digest(old, offset, segment["size"]) == segment["digest"]
+
+
+def find(old: IO[bytes], segment: Segment) -> int | None:
+    """Where a segment that was published stands now."""
+    if stands_at(old, segment, segment["offset"]):
+        return segment["offset"]
+    old.seek(0)
+    offset, starts = 0, []
+    for line in old:
+        if _lead(line) == segment["lead"]:
+            starts.append(offset)
+        offset += len(line)
+    starts.sort(key=lambda start: abs(start - segment["offset"]))
+    return next((start for start in starts if stands_at(old, segment, start)), None)
+
+
+def options_to_match(
+    old: IO[bytes], name: str, options: dict[str, Any], *, delimited: bool
+) -> dict[str, Any]:
+    """The writer's options, completed so that new records look like those in the file."""
+    encoding = options.get("encoding", "utf-8")
+    try:
+        old.seek(0)
+        for _ in decode(old, name, encoding):
+            pass
+        old.seek(0)
+        if not delimited or not options.get("header", True):
+            return options
+        safe = options.get("spreadsheet_safe", True)
+        reader = CsvReader(encoding=encoding, delimiter=options.get("delimiter"), spreadsheet_safe=safe)
+        table = reader.table(old, name)
+    except InputError as error:
+        raise Misconfigured(f"Records cannot be appended: {error}") from None
+    if table is None:
+        return options
+    names = list(table.layout.names)
+    if table.layout.width != len(names) or not set(options.get("columns") or ()) <= set(names):
+        raise Misconfigured(
+            f"Records cannot be appended to {name}: it has other columns ({', '.join(names)})."
+        )
+    old.seek(0)
+    newline = "\r\n" if old.readline(_BLOCK).endswith(b"\r\n") else "\n"
+    return {"newline": newline, **options, "columns": names, "delimiter": table.dialect.delimiter}

@@ -1,0 +1,117 @@
+"""Listing, moving and deleting files, in ways that are safe to repeat."""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+from dataclasses import dataclass
+from typing import Any
+
+from hinny.connectors.files.appending import digest
+from hinny.connectors.files.location import Location, Url, locate
+from hinny.connectors.files.system import FileSystem, is_pattern
+from hinny.model.errors import UsageError
+
+
+@dataclass(frozen=True)
+class File(Location):
+    """A file that was listed. It can be given wherever a URL can, and brings its login with it."""
+
+    size: int = 0
+    #: Seconds since the epoch.
+    mtime: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def url(self) -> str:
+        """Without a password."""
+        return str(self)
+
+
+def list_files(url: Url, **login: Any) -> list[File]:
+    """The files in a folder, or those that match a pattern, by path. Hidden files are passed over."""
+    location = locate(url, **login)
+    with location.connect() as system:
+        entry = system.stat(location.path)
+        if entry is None and not is_pattern(location.path):
+            raise FileNotFoundError(errno.ENOENT, "No such folder", str(location))
+        if entry and entry.is_dir:
+            found = [
+                e for e in system.entries(entry.path) if not (e.is_dir or e.name.startswith((".", "~$")))
+            ]
+        else:
+            found = system.glob(location.path)
+    return [File(entry.path, location.server, entry.size, entry.mtime) for entry in found]
+
+
+def move(source: Url, target: Url, *, if_exists: str = "error", **login: Any) -> None:
+    """Moves a file, or those that match a pattern. A target that is a folder, or ends in "/", takes them in.
+
+    It does nothing if the move has already been made. Another file that is in the way raises
+    `FileExistsError`, unless `if_exists` is "replace", or "rename", which numbers the newcomer.
+    """
+    if if_exists not in ("error", "replace", "rename"):
+        raise UsageError(f'if_exists={if_exists!r} must be "error", "replace" or "rename".')
+    origin, goal = locate(source, **login), locate(target, **login)
+    with origin.connect() as here, goal.connect() as other:
+        there = here if origin.server == goal.server else other
+        at_goal = there.stat(goal.path)
+        into = goal.path.endswith("/") or bool(at_goal and at_goal.is_dir)
+        paths = [entry.path for entry in here.glob(origin.path)]
+        if len(paths) > 1 and not into:
+            raise UsageError(f'{origin} matches several files, so {goal} must be a folder. End it with "/".')
+        if not paths and here.exists(origin.path):
+            raise UsageError(f"{origin} is a folder. Name its files with a pattern such as *.csv.")
+        for path in paths or ([] if is_pattern(origin.path) else [origin.path]):
+            new = posixpath.join(goal.path, posixpath.basename(path)) if into else goal.path
+            if paths:
+                _move_one(here, path, there, new, if_exists)
+            elif not there.exists(new):
+                raise FileNotFoundError(errno.ENOENT, "No such file", str(origin))
+
+
+def _move_one(here: FileSystem, path: str, there: FileSystem, target: str, if_exists: str) -> None:
+    folder, name = posixpath.split(target)
+    stem, dot, extensions = name.partition(".")
+    number = 1
+    while there.exists(target):
+        if _same_content(here, path, there, target):
+            # A move that was cut short leaves both. But two names may also be one file, by a link or by two
+            # URLs of one server, so the source is set aside first to see whether the target stays.
+            aside = posixpath.join(posixpath.dirname(path), f".{posixpath.basename(path)[:50]}.moving")
+            here.move(path, aside, overwrite=True)
+            if there.exists(target):
+                here.delete(aside)
+            else:
+                here.move(aside, path)
+            return
+        if if_exists == "replace":
+            break
+        if if_exists == "error":
+            advice = 'Another file has this name. Pass if_exists="rename" or "replace"'
+            raise FileExistsError(errno.EEXIST, advice, there.url(target))
+        number += 1
+        target = posixpath.join(folder, f"{stem}-{number}{dot}{extensions}")
+    if there is here:
+        here.move(path, target, overwrite=if_exists == "replace")
+    else:
+        here.copy(path, target, overwrite=if_exists == "replace", to=there)
+        here.delete(path)
+
+
+def _same_content(here: FileSystem, path: str, there: FileSystem, target: str) -> bool:
+    with here.open(path) as one, there.open(target) as other:
+        return one.seek(0, os.SEEK_END) == other.seek(0, os.SEEK_END) and digest(one) == digest(other)
+
+
+def delete(url: Url, **login: Any) -> int:
+    """Deletes a file, or those that match a pattern, and says how many there were. None is no error."""
+    location = locate(url, **login)
+    with location.connect() as system:
+        if (entry := system.stat(location.path)) and entry.is_dir:
+            raise UsageError(f"{location} is a folder. Name its files with a pattern such as *.csv.")
+        return sum(system.delete(entry.path) for entry in system.glob(location.path))

@@ -1,0 +1,233 @@
+"""A file as a sink.
+
+Records go to a nameless temporary file, which a crash cannot leave behind, and `commit` publishes it. A
+commit may follow one that already took effect, so the notes say beforehand what is about to be published.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO, Any
+from urllib.parse import quote
+
+from hinny import formats
+from hinny.connectors.files import appending
+from hinny.connectors.files.location import Location
+from hinny.connectors.files.packing import packed, unpacked
+from hinny.connectors.files.system import FileSystem, whose_fault
+from hinny.formats.writer import TextWriter
+from hinny.model.errors import BadRecord, InputError, Misconfigured, Unavailable, UsageError
+from hinny.model.record import Record
+from hinny.model.sink import Sink, SinkContext
+
+_INSTANCE = "{instance_id}"
+
+
+class FileSink(Sink):
+    name = "write"
+    size = 1000
+    streaming = True
+
+    def __init__(
+        self, location: Location, format: str | None, if_exists: str | None, options: dict[str, Any]
+    ) -> None:
+        self.location, self.if_exists, self.options = location, if_exists, options
+        self.format = formats.format_of(str(location), format)
+        if if_exists not in (None, "replace", "append", "error"):
+            raise UsageError(f'if_exists={if_exists!r} must be "replace", "append" or "error".')
+        writer = formats.writer(self.format, **options)
+        if if_exists == "append":
+            if not writer.appendable:
+                raise UsageError(f"Records cannot be appended to {self.format}. Use CSV or JSON Lines.")
+            if not "\n".encode(options.get("encoding", "utf-8")).endswith(b"\n"):
+                raise UsageError(f"Records cannot be appended in {options['encoding']}. Use UTF-8.")
+
+    def __repr__(self) -> str:
+        return f"files.write({str(self.location)!r})"
+
+    def check(self, context: SinkContext) -> None:
+        if context.incremental and self.if_exists is None and _INSTANCE not in self.location.path:
+            raise UsageError(
+                f"This job reads only what is new, so each run would overwrite the last run's {self.location}. "
+                f'Put {_INSTANCE} in the name, or pass if_exists="append", "replace" or "error".'
+            )
+
+    def open(self, context: SinkContext) -> Sink:
+        # An id such as "../x" stays a part of one name.
+        instance = quote(context.instance_id, safe=":+@ ")
+        instance = instance if instance.strip(".") else instance.replace(".", "%2E")
+        return _OpenFile(self, self.location.at(self.location.path.replace(_INSTANCE, instance)), context)
+
+    def write(self, payloads: list[Any], records: Sequence[Record]) -> Sequence[Any] | None:
+        raise UsageError("Write to the sink that open() returns, or use files.save().")
+
+
+class _OpenFile(Sink):
+    streaming = True
+
+    def __init__(self, sink: FileSink, location: Location, context: SinkContext) -> None:
+        self._sink, self._location, self._notes = sink, location, context.notes
+        self._path, self._url = location.path, str(location)
+        owner = f"{context.job}\0{context.instance_id}\0{context.step}"
+        self._token = hashlib.sha256(owner.encode()).hexdigest()[:12] if context.instance_id else None
+        self._cleanup = ExitStack()
+        try:
+            # The connection is not held while records arrive, which may take hours.
+            with whose_fault(self._url), location.connect() as system:
+                system.mkdirs(os.path.dirname(self._path))
+                self._options = sink.options
+                if sink.if_exists in ("append", "error"):
+                    with self._old(system) as old:
+                        self._options = self._options_beside(old)
+                self._records = self._cleanup.enter_context(self._spool())
+                self._writer = formats.writer(sink.format, **self._options)
+                self._writer.start(self._records)
+                self._cleanup.callback(self._writer.close)
+        except BaseException:
+            self.abort()
+            raise
+
+    def _spool(self) -> IO[bytes]:
+        # Beside a local file, since the system's temporary folder is often small, or in memory.
+        folder = None if self._location.server else os.path.dirname(self._path) or "."
+        return tempfile.TemporaryFile(dir=folder, prefix=".")
+
+    @contextmanager
+    def _old(self, system: FileSystem) -> Iterator[IO[bytes] | None]:
+        """What the file holds now, unpacked."""
+        if not system.exists(self._path):
+            yield None
+            return
+        with system.open(self._path) as stream, ExitStack() as stack:
+            try:
+                with unpacked(stream, self._url) as content:
+                    if content is not stream:
+                        stream = stack.enter_context(self._spool())
+                        shutil.copyfileobj(content, stream)
+            except InputError as error:
+                raise Misconfigured(str(error)) from None
+            yield stream
+
+    def _options_beside(self, old: IO[bytes] | None) -> dict[str, Any]:
+        """The writer's options, given the file that is there. Raises if it is in the way."""
+        if old is None:
+            return self._sink.options
+        if self._sink.if_exists == "append":
+            delimited = self._sink.format != "jsonl"
+            return appending.options_to_match(old, self._url, self._sink.options, delimited=delimited)
+        if appending.digest(old) not in self._notes.get("digests", ()):
+            raise self._in_the_way()
+        return self._sink.options
+
+    def _in_the_way(self) -> Misconfigured:
+        return Misconfigured(f'{self._url} exists already, and if_exists is "error". Move it away to go on.')
+
+    def write(self, payloads: list[Any], records: Sequence[Record]) -> Sequence[Any] | None:
+        outcomes: list[BadRecord | None] = [None] * len(payloads)
+        with whose_fault(self._url):
+            for at, payload in enumerate(payloads):
+                try:
+                    if isinstance(payload, str) and records and _failed_to_load(records[at]):
+                        self._writer.write_unparsed(payload)
+                    else:
+                        self._writer.write(payload)
+                except BadRecord as error:
+                    outcomes[at] = error
+        return outcomes if any(outcomes) else None
+
+    def commit(self) -> None:
+        try:
+            with whose_fault(self._url):
+                self._writer.finish()
+                with self._location.connect() as system:
+                    if self._sink.if_exists == "append":
+                        self._append(system)
+                    else:
+                        self._publish(system)
+        finally:
+            self.abort()
+
+    def abort(self) -> None:
+        with suppress(OSError):  # Closing flushes, which fails again on a full disk.
+            self._cleanup.close()
+
+    @contextmanager
+    def _target(self, system: FileSystem, overwrite: bool) -> Iterator[IO[bytes]]:
+        with (
+            system.write(self._path, overwrite=overwrite, token=self._token) as stream,
+            packed(stream, self._path) as target,
+        ):
+            yield target
+
+    def _publish(self, system: FileSystem) -> None:
+        overwrite = True
+        if self._sink.if_exists == "error":
+            with self._old(system) as old:
+                self._options_beside(old)
+                overwrite = old is not None
+            self._notes["digests"] = [*self._notes.get("digests", ()), appending.digest(self._records)]
+        try:
+            with self._target(system, overwrite) as target:
+                target.writelines(appending.blocks(self._records))
+        except FileExistsError:
+            raise self._in_the_way() from None
+
+    def _append(self, system: FileSystem) -> None:
+        assert isinstance(self._writer, TextWriter)
+        head = self._writer.head_size
+        changed = Unavailable(f"{self._url} changed while records were being added to it.")
+        with system.lock(self._path):
+            before = system.stat(self._path)
+            with self._old(system) as old:
+                if self._options_beside(old) != self._options:
+                    raise changed
+                if old is not None and not any(block.strip() for block in appending.blocks(old)):
+                    old = None
+                start, end = self._own_part(old)
+                gap = b""
+                if old is not None and start == end:
+                    old.seek(start - 1)
+                    gap = b"" if old.read(1) in b"\r\n" else self._options.get("newline", "\n").encode()
+                segment = appending.describe(self._records, head, start + len(gap) if old else head)
+                self._notes["publishing"] = segment
+                try:
+                    with self._target(system, overwrite=before is not None) as target:
+                        if old is None:
+                            target.writelines(appending.blocks(self._records))
+                        else:
+                            target.writelines(appending.blocks(old, 0, start))
+                            target.write(gap)
+                            target.writelines(appending.blocks(self._records, head))
+                            target.writelines(appending.blocks(old, end))
+                        if system.stat(self._path) != before:
+                            raise changed
+                except FileExistsError:
+                    raise changed from None
+            self._notes["published"] = segment
+
+    def _own_part(self, old: IO[bytes] | None) -> tuple[int, int]:
+        """Where this instance's records stand in the file, or else its end."""
+        if old is None:
+            return 0, 0
+        publishing, published = self._notes.get("publishing"), self._notes.get("published")
+        # What may never have been published counts only in its own place: another run may have added the same.
+        if publishing != published and appending.stands_at(old, publishing, publishing["offset"]):
+            self._notes["published"] = published = publishing
+        if not published or not published["size"]:
+            return (old.seek(0, os.SEEK_END),) * 2
+        start = appending.find(old, published)
+        if start is None:
+            raise Misconfigured(
+                f"{self._url} was edited or replaced since this instance added its records, so they cannot be "
+                "brought up to date in it. Move it away, and they are written to a new file."
+            )
+        return start, start + published["size"]
+
+
+def _failed_to_load(record: Record) -> bool:
+    return any(error.step == "load" for error in record.errors)

@@ -1,0 +1,238 @@
+"""Reads delimited text as people save it."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice, repeat
+from typing import IO, Any, NamedTuple
+
+from hinny.formats.header import SAMPLE_ROWS, HeaderRule, Layout, Row
+from hinny.formats.reader import TableReader
+from hinny.formats.safe import unescape
+from hinny.formats.text import BLOCK, check_encoding, count_lines, decode, whole_lines
+from hinny.formats.tokens import Dialect, Stretch, stretches
+from hinny.model.errors import InputError, UsageError
+from hinny.model.source import Chunk
+
+_DELIMITERS = ",;\t|"
+_EXCEL_HINT = re.compile(r'"?sep=([^\r\n])"?[,;\t]*(\r\n|\r|\n|$)', re.I)
+
+
+def check_marks(**marks: str | None) -> None:
+    """Refuses a delimiter, quote or escape that is not one character of its own."""
+    given = [mark for mark in marks.values() if mark is not None]
+    for option, mark in marks.items():
+        if mark is not None and (len(str(mark)) != 1 or str(mark) in "\r\n" or given.count(mark) > 1):
+            raise UsageError(f"{option}={mark!r} must be one character that has no other role.")
+
+
+class Table(NamedTuple):
+    dialect: Dialect
+    layout: Layout
+    #: What follows the header, or more.
+    stretches: Iterator[Stretch]
+
+
+@dataclass(kw_only=True)
+class CsvReader(TableReader):
+    encoding: str | None = None
+    delimiter: str | None = None
+    quote: str | None = '"'
+    escape: str | None = None
+    #: Take off the apostrophe that the writer puts before text such as "=1+1".
+    spreadsheet_safe: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_encoding(self.encoding)
+        check_marks(delimiter=self.delimiter, quote=self.quote, escape=self.escape)
+
+    def chunks(self, stream: IO[bytes], name: str) -> Iterator[Chunk]:
+        table = self.table(stream, name)
+        if table is None:
+            return
+        dialect, layout, _ = table
+        if self.spreadsheet_safe:
+            layout = replace(layout, names=tuple(map(unescape, layout.names)))
+        converter = self.converter(name, point_is_decimal=dialect.delimiter == ",")
+        if converter:
+            converter.rename(layout.names)
+        for stretch in table.stretches:
+            chunk, texts = _to_chunk(stretch, layout, dialect.delimiter, name)
+            if self.spreadsheet_safe:
+                _unescape(chunk)
+            if chunk.values:
+                yield converter.convert(chunk, _raw(texts)) if converter else chunk
+
+    def table(self, stream: IO[bytes], name: str) -> Table | None:
+        """Works out how the file is laid out. None if it holds no row at all."""
+        blocks = whole_lines(decode(stream, name, self.encoding), name)
+        head, line, delimiter = next(blocks, ""), 1, self.delimiter
+        if hint := _EXCEL_HINT.match(head):
+            head, line, delimiter = head[hint.end() :], 2, delimiter or hint[1]
+            if delimiter in (self.quote, self.escape):
+                raise InputError(f"{name} line 1: {delimiter!r} cannot be the separator. Pass delimiter=.")
+        while line < (self.header_line or 0) or not head.strip():
+            lines = io.StringIO(head, newline="").readlines()
+            skipped = lines[: self.header_line - line] if line < (self.header_line or 0) else lines  # type: ignore[operator]
+            line += len(skipped)
+            head = "".join(lines[len(skipped) :]) or next(blocks, "")
+            if not head:
+                if self.header_line:
+                    raise InputError(f"{name} has nothing at header_line={self.header_line}.")
+                return None
+        while len(head) < 8 * BLOCK and count_lines(head) < SAMPLE_ROWS and (more := next(blocks, "")):
+            head += more
+        sample = "".join(islice(io.StringIO(head, newline=""), 5 * SAMPLE_ROWS))
+        dialects = [Dialect(mark, self.quote, self.escape) for mark in delimiter or self._delimiters(sample)]
+        best = _choose([_Trial.of(sample, dialect, self.rule, name, line) for dialect in dialects], name)
+        rest = stretches(chain([head], blocks), best.dialect, name, line)
+        if not best.rows:
+            if any(stretch.errors or any(map(any, stretch.rows(best.dialect.delimiter))) for stretch in rest):
+                raise InputError(f"{name} has no header in its first lines. Pass header_line= or quote=.")
+            return None
+        if self.header and best.broken and best.broken[0] < best.header.line:
+            raise InputError(f"{name} line {best.broken[0]}: {best.broken[1]}")
+        layout = self.rule.layout(best.rows, name)
+        return Table(best.dialect, layout if self.header else replace(layout, line=0), rest)
+
+    def _delimiters(self, sample: str) -> str:
+        found = [mark for mark in _DELIMITERS if mark in sample and mark not in (self.quote, self.escape)]
+        return "".join(dict.fromkeys([",", *found]))
+
+
+@dataclass(kw_only=True)
+class TsvReader(CsvReader):
+    def _delimiters(self, sample: str) -> str:
+        return "\t" if "\t" in sample else "\t" + super()._delimiters(sample)
+
+
+@dataclass
+class _Trial:
+    """The first rows, as one dialect would cut them."""
+
+    dialect: Dialect
+    rows: list[Row]
+    position: int
+    #: The first row that could not be cut: its line, and why.
+    broken: tuple[int, str] | None
+
+    @classmethod
+    def of(cls, sample: str, dialect: Dialect, rule: HeaderRule, name: str, line: int) -> "_Trial":
+        rows: list[Row] = []
+        broken = None
+        for stretch in stretches([sample], dialect, name, line):
+            rows += filter(lambda row: row.span, map(Row, stretch.lines, stretch.rows(dialect.delimiter)))
+            broken = broken or next(((stretch.lines[at], why) for at, why in stretch.errors.items()), None)
+        trial = cls(dialect, rows[:SAMPLE_ROWS], rule.find(rows[:SAMPLE_ROWS]), broken)
+        later = trial.header.cells[1 : trial.header.span] if rows and rule.present else []
+        if later and not dialect.padded and all(cell.startswith(" ") for cell in later):
+            return cls.of(sample, replace(dialect, padded=True), rule, name, line)
+        return trial
+
+    @property
+    def header(self) -> Row:
+        return self.rows[self.position]
+
+    @property
+    def fitting(self) -> list[int]:
+        """The lines of the rows that are as wide as the header."""
+        return [row.line for row in self.rows[self.position :] if row.fits(self.header)]
+
+    @property
+    def score(self) -> tuple[bool, bool, int, float]:
+        if not self.rows or len(self.header.cells) < 2:
+            return (False, False, 0, 0)
+        share = len(self.fitting) / (len(self.rows) - self.position)
+        return (True, share >= 0.5, self.header.span, share)
+
+
+def _choose(trials: list[_Trial], name: str) -> _Trial:
+    tables = [trial for trial in trials if trial.score[1]]
+
+    def mistakes_header_for_title(trial: _Trial) -> bool:
+        return any(trial.header.line in other.fitting[1:] for other in tables if other is not trial)
+
+    ranked = sorted(
+        [trial for trial in tables if not mistakes_header_for_title(trial)] or trials,
+        key=lambda trial: trial.score,
+        reverse=True,
+    )
+    if len(ranked) > 1 and ranked[0].score[1] and ranked[0].score == ranked[1].score:
+        first, second = (trial.dialect.delimiter for trial in ranked[:2])
+        raise InputError(f"{name}: both {first!r} and {second!r} could be the separator. Pass delimiter=.")
+    return ranked[0]
+
+
+def _to_chunk(stretch: Stretch, layout: Layout, delimiter: str, name: str) -> tuple[Chunk, list[str]]:
+    """The stretch's records, and the text of each."""
+    if stretch.lines[0] <= layout.line:
+        skip = sum(1 for line in stretch.lines if line <= layout.line)
+        errors = {at - skip: why for at, why in stretch.errors.items() if at >= skip}
+        cells = None if stretch.cells is None else stretch.cells[skip:]
+        stretch = Stretch(stretch.texts[skip:], stretch.lines[skip:], cells, errors)
+    texts, cells, width = stretch.texts, stretch.cells, layout.width
+    # Most stretches need no look at single rows.
+    if width == len(layout.names) and not stretch.errors:
+        if cells is None and _all_split_into(width, texts, delimiter):
+            return Chunk(texts, layout.names, delimiter, name, stretch.lines), texts
+        if cells and width > 1 and set(map(len, cells)) == {width} and all(map(any, cells)):
+            return Chunk(cells, layout.names, None, name, stretch.lines), texts
+    return _row_by_row(stretch, layout, delimiter, name)
+
+
+def _all_split_into(width: int, texts: list[str], delimiter: str) -> bool:
+    if width == 1 and not all(map(str.strip, texts)):
+        return False
+    return delimiter * (width - 1) not in texts and set(map(str.count, texts, repeat(delimiter))) == {
+        width - 1
+    }
+
+
+def _row_by_row(stretch: Stretch, layout: Layout, delimiter: str, name: str) -> tuple[Chunk, list[str]]:
+    lines: list[int] = []
+    texts = []
+    plain = stretch.cells is None
+    chunk = Chunk([], layout.names, delimiter if plain else None, name, lines)
+    for position, cells in enumerate(stretch.rows(delimiter)):
+        picked: list[Any] | str
+        if position in stretch.errors:
+            picked = stretch.errors[position]
+        elif not any(cells) or (len(cells) == 1 and cells[0].isspace()):
+            continue
+        elif len(cells) == layout.width:
+            picked = layout.pick(cells)
+        else:
+            picked = _wrong_width(len(cells), layout, stretch.raw(position))
+        if isinstance(picked, str):
+            chunk.errors[len(lines)] = f"{name} line {stretch.lines[position]}: {picked}"
+            chunk.values.append(stretch.raw(position))
+        else:
+            chunk.values.append(delimiter.join(picked) if plain else picked)
+        lines.append(stretch.lines[position])
+        texts.append(stretch.texts[position])
+    return chunk, texts
+
+
+def _wrong_width(count: int, layout: Layout, raw: str) -> str:
+    found = f"{count} field{'s' * (count != 1)}, but "
+    if layout.line and layout.width == len(layout.names):
+        found += f"the header has {layout.width}."
+    else:
+        found += f"the file's rows have {layout.width}."
+    if more := count_lines(raw):
+        return f"{found} A quote opens here and closes {more} line{'s' * (more != 1)} later."
+    return f"{found} If the file uses another separator, pass delimiter=."
+
+
+def _raw(texts: list[str]) -> Iterable[str]:
+    return map(str.rstrip, texts, repeat("\r\n"))
+
+
+def _unescape(chunk: Chunk) -> None:
+    def cells(value: Any) -> list[str]:
+        return list(map(unescape, value.split(chunk.separator) if chunk.separator else value))
+
+    chunk.values = [value if at in chunk.errors else cells(value) for at, value in enumerate(chunk.values)]
+    chunk.separator = None

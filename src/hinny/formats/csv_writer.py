@@ -1,0 +1,52 @@
+"""Writes delimited text."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from hinny.formats.csv_reader import check_marks
+from hinny.formats.safe import escape
+from hinny.formats.values import as_text
+from hinny.formats.writer import TableWriter, TextWriter
+from hinny.model.errors import UsageError
+
+
+@dataclass(kw_only=True)
+class CsvWriter(TableWriter, TextWriter):
+    appendable = True
+
+    delimiter: str = ","
+    newline: str = "\n"
+    quote_all: bool = False
+    #: Put an apostrophe before text that a spreadsheet would run as a formula.
+    spreadsheet_safe: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_columns()
+        check_marks(delimiter=self.delimiter, quote='"')
+        if self.newline not in ("\n", "\r\n", "\r"):
+            raise UsageError(f'newline={self.newline!r} must be "\\n" or "\\r\\n".')
+        # Semicolons and tabs are quoted too, since a spreadsheet may take either for the separator.
+        self._needs_quotes = re.compile(f'[";\t\r\n{re.escape(self.delimiter)}]').search
+
+    def put_row(self, cells: list[Any], header: list[str] | None) -> None:
+        line = self._line(cells) if cells else ""
+        if header:
+            size = self.put(self._line(header) + line)
+            self.head_size += size - len(line.encode(self.encoding)) + len("".encode(self.encoding))
+        else:
+            self.put(line)
+
+    def _line(self, cells: list[Any]) -> str:
+        texts = map(escape, map(as_text, cells)) if self.spreadsheet_safe else map(as_text, cells)
+        quoted = [
+            '"' + text.replace('"', '""') + '"' if self.quote_all or self._needs_quotes(text) else text
+            for text in texts
+        ]
+        return (self.delimiter.join(quoted) or '""') + self.newline
+
+
+@dataclass(kw_only=True)
+class TsvWriter(CsvWriter):
+    delimiter: str = "\t"

@@ -1,0 +1,170 @@
+"""Finds the header of a table, in delimited text or in a sheet, and holds its rows to it."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hinny.formats.columns import Columns
+from hinny.model.errors import InputError, UsageError
+
+log = logging.getLogger("hinny.files")
+
+#: Rows that are looked at to find the header.
+SAMPLE_ROWS = 100
+_MOST_TITLES = 30
+_FIGURE = re.compile(r"[-+]?\d[\d.,:/ T+-]*")
+_YEAR = re.compile(r"(19|20)\d\d")
+_MEASURE = re.compile(r"-?(\d+[.,]\d+|\d{7,})")
+
+
+class Row(NamedTuple):
+    """A row that is not empty, with its cells as text."""
+
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell.strip()]
+
+    @property
+    def span(self) -> int:
+        """Cells up to the last that holds something."""
+        return max((at for at, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
+
+    def fits(self, header: "Row") -> bool:
+        return len(self.cells) == len(header.cells) or self.span <= header.span <= len(self.cells)
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: tuple[str, ...]
+    #: The position of each name's cell in a row.
+    positions: tuple[int, ...]
+    #: Cells in a row, those of empty columns without a name included.
+    width: int
+    #: The header's line, or the line before the first record.
+    line: int
+
+    def pick(self, cells: list[Any]) -> list[Any] | str:
+        """The named cells of a row of the right width, or what is wrong with it."""
+        if self.width == len(self.names):
+            return cells
+        for position in set(range(self.width)).difference(self.positions):
+            if cells[position] is not None and str(cells[position]).strip():
+                return f"field {position + 1} holds a value, but the header has no name for it."
+        return [cells[position] for position in self.positions]
+
+
+@dataclass(frozen=True)
+class HeaderRule:
+    """What the user said about the header."""
+
+    present: bool = True
+    line: int | None = None
+    columns: Columns | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.present, bool):
+            raise UsageError("header= is True or False. To say where the header is, pass header_line=.")
+        if self.line is not None and (type(self.line) is not int or self.line < 1 or not self.present):
+            raise UsageError("header_line= is a line number, from 1, and does not go with header=False.")
+
+    def find(self, rows: Sequence[Row]) -> int:
+        """The position of the header among the first rows, or of the first record if there is none."""
+        if self.line or not self.present:
+            return 0
+        top = rows[:_MOST_TITLES]
+        if self.columns:
+            for position, row in enumerate(top):
+                if self.columns.all_in(row.cells):
+                    return position
+        return next((at for at in range(1, len(top)) if _follows_titles(rows, at)), 0)
+
+    def layout(self, rows: Sequence[Row], name: str) -> Layout:
+        if not self.present:
+            width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+            names = self.columns.names if self.columns else [f"column_{n + 1}" for n in range(width)]
+            if width < len(names) or all(row.span > len(names) for row in rows):
+                width = len(names)
+            return Layout(tuple(names), tuple(range(len(names))), width, rows[0].line - 1)
+        position = self.find(rows)
+        header, body = rows[position], rows[position + 1 :]
+        where = f"{name} line {header.line}"
+        if position:
+            log.info("%s is the header. What stands above it is taken for a title.", where)
+        if not self.line and not self.columns:
+            _refuse_doubtful(header, body, where)
+        named = _names(header, body)
+        if repeated := [text for text, count in Counter(named.values()).items() if count > 1]:
+            raise InputError(
+                f"{where}: two columns are named {repeated[0]!r}. Rename one, or pass header_line= if this "
+                "line is not the header."
+            )
+        # Some programs end only the header with a separator, and some only the records.
+        widths = Counter([len(header.cells)])
+        widths.update(len(row.cells) for row in body for _ in range(2) if row.fits(header))
+        width = max(widths.most_common(1)[0][0], max(named) + 1)
+        return Layout(tuple(named.values()), tuple(named), width, header.line)
+
+
+def _most(rows: Sequence[Row], test: Callable[[Row], object]) -> bool:
+    return 2 * sum(1 for row in rows if test(row)) > len(rows)
+
+
+def _names(header: Row, body: Sequence[Row]) -> dict[int, str]:
+    names = {}
+    for at, cell in enumerate(header.cells):
+        if cell.strip():
+            names[at] = cell.strip()
+        elif _most(body, lambda row, at=at: "".join(row.cells[at : at + 1]).strip()):  # type: ignore[misc]
+            names[at] = f"column_{at + 1}"
+    return names
+
+
+def _reads_as_names(row: Row) -> bool:
+    cells = [cell.strip() for cell in row.filled]
+    figures = [cell for cell in cells if _FIGURE.fullmatch(cell)]
+    return len(figures) < len(cells) and all(map(_YEAR.fullmatch, figures))
+
+
+def _follows_titles(rows: Sequence[Row], position: int) -> bool:
+    header, above, body = rows[position], rows[:position], rows[position + 1 :]
+    size = len(header.filled)
+    if size < 2 or not _reads_as_names(header) or (body and not _most(body, lambda row: row.fits(header))):
+        return False
+    set_apart = header.line > above[-1].line + 1
+
+    def is_title(row: Row) -> bool:
+        if row.cells[0].startswith("#") and row.span != header.span:
+            return True
+        if set_apart:
+            return len(row.filled) < size and (len(row.filled) == 1 or row.span < header.span)
+        if len(row.cells) == len(header.cells):
+            return len(row.filled) == 1 and (size > 2 or bool(row.cells[0]))
+        # "Smith, John" under "name" is a value with a comma in it.
+        prose = size == 2 and header.cells[1].startswith(" ")
+        return bool(body) and 2 * len(row.filled) <= size and not prose
+
+    return all(map(is_title, above))
+
+
+def _refuse_doubtful(header: Row, body: Sequence[Row], where: str) -> None:
+    settle = f"If it is the header, pass header_line={header.line}."
+    cells = [cell.strip() for cell in header.cells]
+    numbered = body and cells[0] == "1" and body[0].cells[0] == "2" and cells[1:2] != ["2"]
+    if numbered or any(map(_MEASURE.fullmatch, cells)):
+        raise InputError(
+            f"{where} looks like a record, not a header. If the file has no header, pass header=False. "
+            + settle
+        )
+    if body and _reads_as_names(body[0]) and len(body[0].cells) == len(cells):
+        unnamed = [at for at, cell in enumerate(cells) if at and not cell and body[0].cells[at].strip()]
+        if unnamed and (len(unnamed) > 1 or not all(map(_reads_as_names, body))):
+            raise InputError(
+                f"{where} has no name for column {unnamed[0] + 1}, and line {body[0].line} could be the "
+                f"header too. Pass header_line={header.line} or header_line={body[0].line}."
+            )

@@ -1,0 +1,86 @@
+"""What the readers of all formats share. A reader's fields are its options."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple
+
+from hinny.formats.columns import Columns, Converter
+from hinny.formats.header import HeaderRule
+from hinny.model.errors import UsageError
+from hinny.model.source import Chunk
+
+
+class Item(NamedTuple):
+    """One record of a format that is read a record at a time."""
+
+    line: int
+    value: Any
+    #: The record as the file has it, if the format can tell.
+    raw: str
+    #: Why the record cannot be read.
+    error: str | None = None
+    #: Characters that it took in the file.
+    size: int = 0
+
+
+@dataclass(kw_only=True)
+class Reader(ABC):
+    columns: Mapping[str, Any] | Sequence[str] | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+
+    def __post_init__(self) -> None:
+        self.declared = None if self.columns is None else Columns(self.columns, self.decimal, self.day_first)
+        if self.columns is None and (self.decimal is not None or self.day_first is not None):
+            raise UsageError(
+                "decimal= and day_first= say how columns= converts values, so pass columns= too."
+            )
+
+    @abstractmethod
+    def chunks(self, stream: IO[bytes], name: str) -> Iterator[Chunk]:
+        """The records in the stream. `name` is what origins and messages call it."""
+
+    def converter(self, name: str, *, point_is_decimal: bool) -> Converter | None:
+        return Converter(self.declared, name, point_is_decimal) if self.declared else None
+
+    def gather(
+        self, items: Iterable[Item], name: str, names: tuple[str, ...] | None = None
+    ) -> Iterator[Chunk]:
+        """Makes chunks of items, whose values are rows of cells if `names` is given."""
+        converter = self.converter(name, point_is_decimal=names is None)
+        if converter and names:
+            converter.rename(names)
+        for batch in _batches(items):
+            chunk = Chunk(
+                [item.raw if item.error else item.value for item in batch],
+                names,
+                file=name,
+                lines=[item.line for item in batch],
+                errors={at: f"{name} line {it.line}: {it.error}" for at, it in enumerate(batch) if it.error},
+            )
+            yield converter.convert(chunk, (item.raw for item in batch)) if converter else chunk
+        if converter:
+            converter.finish()
+
+
+def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += item.size
+        if len(batch) == 1000 or size > 2**20:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+@dataclass(kw_only=True)
+class TableReader(Reader):
+    header: bool = True
+    header_line: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.rule = HeaderRule(self.header, self.header_line, self.declared)
