@@ -1,0 +1,26 @@
+"""HTTP: a client for steps, a paged source and a bulk sink."""
+
+from hinny.connectors.http.auth import Auth, Basic, Bearer, OAuth
+from hinny.connectors.http.client import Client
+from hinny.connectors.http.response import NotFound, Rejected, Response, ServerError, StatusError
+from hinny.connectors.http.sink import write
+from hinny.connectors.http.source import Cursor, NextLink, Offset, PageNumber, read
+
+__all__ = [
+    "Auth",
+    "Basic",
+    "Bearer",
+    "Client",
+    "Cursor",
+    "NextLink",
+    "NotFound",
+    "OAuth",
+    "Offset",
+    "PageNumber",
+    "Rejected",
+    "Response",
+    "ServerError",
+    "StatusError",
+    "read",
+    "write",
+]

@@ -1,0 +1,315 @@
+"""The client that steps call. It decides whether the record, the service or the job is at fault."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urldefrag, urljoin, urlsplit
+
+from hinny.connectors.http import idempotency
+from hinny.connectors.http.auth import FORM, Auth, Basic
+from hinny.connectors.http.blame import Blame
+from hinny.connectors.http.cache import Cache
+from hinny.connectors.http.encoding import as_text, encode_form, encode_json, fill_path, with_query
+from hinny.connectors.http.response import NotFound, Rejected, Response, ServerError, StatusError, shown
+from hinny.connectors.http.transport import MAX_RESPONSE_BYTES, NoAnswer, Transport, origin_of
+from hinny.connectors.network import File
+from hinny.model.call import current_call, current_record
+from hinny.model.durations import Duration, seconds
+from hinny.model.errors import HinnyError, Misconfigured, Unavailable, UsageError
+from hinny.model.secrets import is_secret_name, register
+
+Values = Mapping[str, Any]
+
+_READS = ("GET", "HEAD", "OPTIONS")
+_REDIRECTS = (301, 302, 303, 307, 308)
+_MAX_REDIRECTS = 10
+# Outside a step no engine waits out a Retry-After, so the client does, for this long in all.
+_OWN_PATIENCE = 300.0
+_ID_SEGMENT = re.compile(r"/[^/\d]*\d[^/]*")
+
+
+@dataclass(slots=True)
+class _Request:
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: bytes | None
+    #: The same for requests that differ only in which record they are about.
+    endpoint: Hashable
+
+    def identity(self) -> Hashable:
+        record = current_record()
+        return record.key if record and record.key else hash((self.url, self.body))
+
+
+class Client:
+    """Calls one service. Define it once, beside the job: it connects on first use and is thread-safe."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        auth: Auth | None = None,
+        headers: Values | None = None,
+        params: Values | None = None,
+        timeout: Duration = 30,
+        cache: int = 0,
+        cache_for: Duration = "10m",
+        decimals: bool = False,
+        fail_on: Collection[int] = (),
+        idempotency_header: str | None = "Idempotency-Key",
+        max_response_bytes: int = MAX_RESPONSE_BYTES,
+        ca_file: File | None = None,
+        cert_file: File | None = None,
+        key_file: File | None = None,
+    ) -> None:
+        if auth is not None and not isinstance(auth, Auth):
+            raise UsageError("auth= takes http.Bearer(token), http.Basic(user, password) or http.OAuth(...).")
+        if not isinstance(cache, int) or isinstance(cache, bool) or cache < 0:
+            raise UsageError(f"cache={cache!r}: give the number of answers to keep, such as 10_000.")
+        self._origin, parts = origin_of(url), urlsplit(url)
+        if parts.username is not None:
+            auth = auth or Basic(unquote(parts.username), unquote(parts.password or ""))
+        self.url = self._origin + parts.path
+        self.decimals = decimals
+        self._auth = auth
+        self._headers = {"accept": "application/json, */*;q=0.5", **_lowered(headers)}
+        self._params: dict[str, Any] = {}
+        for name, value in parse_qsl(parts.query, keep_blank_values=True):
+            self._params.setdefault(name, []).append(value)
+        self._params.update(params or {})
+        for name, value in (*self._headers.items(), *parse_qsl(encode_form(self._params))):
+            if name == "authorization" or is_secret_name(name) or name.lower().endswith("key"):
+                register(value, value.rpartition(" ")[2])
+        self._fail_on = frozenset(fail_on)
+        self._idempotency_header = idempotency_header and idempotency_header.lower()
+        self._cache = Cache(cache, seconds(cache_for, "cache_for")) if cache else None
+        self._transport = Transport(
+            timeout=seconds(timeout, "timeout"),
+            ca_file=ca_file,
+            cert_file=cert_file,
+            key_file=key_file,
+            max_bytes=max_response_bytes,
+        )
+        self._blame = Blame()
+        self._quiet_until = 0.0
+
+    def __repr__(self) -> str:
+        return f"http.Client({shown(self.url)!r})"
+
+    def get(
+        self, path: str = "", /, *, params: Values | None = None, headers: Values | None = None, **values: Any
+    ) -> Any:
+        """The parsed JSON at `path`, whose {placeholders} are filled from the keywords."""
+        response = self.request("GET", path, path_params=values, params=params, headers=headers)
+        return response.json(decimals=self.decimals)
+
+    def post(self, path: str = "", /, json: Any = None, **options: Any) -> Any:
+        return self._change("POST", path, json, options)
+
+    def put(self, path: str = "", /, json: Any = None, **options: Any) -> Any:
+        return self._change("PUT", path, json, options)
+
+    def patch(self, path: str = "", /, json: Any = None, **options: Any) -> Any:
+        return self._change("PATCH", path, json, options)
+
+    def delete(self, path: str = "", /, json: Any = None, **options: Any) -> Any:
+        return self._change("DELETE", path, json, options)
+
+    def request(
+        self,
+        method: str,
+        path: str = "",
+        *,
+        path_params: Values | None = None,
+        params: Values | None = None,
+        headers: Values | None = None,
+        json: Any = None,
+        form: Values | None = None,
+        body: bytes | str | None = None,
+        allow: Collection[int] = (),
+        idempotency_key: str | None = None,
+    ) -> Response:
+        """Any request. A status outside 2xx raises, unless it is in `allow`."""
+        method, own_headers = method.upper(), _lowered(headers)
+        content = _content(json, form, body, own_headers)
+        header = self._idempotency_header
+        if header and method in ("POST", "PATCH") and header not in own_headers:
+            own_headers.update(_lowered({header: idempotency_key or idempotency.next_key()}))
+        url = self.url_for(path, path_params or {}, params)
+        endpoint = path if path_params else _ID_SEGMENT.sub("/*", path.partition("?")[0])
+        return self._call(_Request(method, url, own_headers, content, (method, endpoint)), allow)
+
+    def url_for(self, path: str, path_params: Values, params: Values | None = None) -> str:
+        filled = fill_path(path, path_params)
+        if path.startswith(("http://", "https://")):
+            return with_query(self.resolve(self.url, filled), params)
+        url = self.url + filled if filled[:1] in "?" else f"{self.url.rstrip('/')}/{filled.lstrip('/')}"
+        return with_query(url, {**self._params, **params} if params else self._params)
+
+    def resolve(self, base: str, link: str) -> str:
+        """The URL that a redirect or a next link names."""
+        url = urldefrag(urljoin(base, link)).url
+        origin, parts = origin_of(url), urlsplit(url)
+        if base.startswith("https:") and origin.startswith("http:"):
+            raise Misconfigured(f"{shown(base)} points to {shown(url)}, which is not encrypted.")
+        url = origin + (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        if origin != self._origin:
+            return url
+        present = dict(parse_qsl(parts.query, keep_blank_values=True))
+        return with_query(url, {name: value for name, value in self._params.items() if name not in present})
+
+    def fetch(self, url: str, headers: Values | None = None) -> Response:
+        """Reads a URL from `url_for` or `resolve`, past the cache."""
+        request = _Request("GET", url, _lowered(headers), None, url.partition("?")[0])
+        return self._judged(request, self._exchange(request), ())
+
+    def close(self) -> None:
+        """Closes the idle connections. The client can be used again."""
+        self._transport.close()
+
+    def _change(self, method: str, path: str, json: Any, values: dict[str, Any]) -> Any:
+        options = {name: values.pop(name) for name in ("params", "headers", "form", "body") if name in values}
+        response = self.request(method, path, path_params=values, json=json, **options)
+        try:
+            return response.json(decimals=self.decimals)
+        except StatusError:
+            # The change was made, so an answer such as a bare "OK" must not fail the record.
+            return response.body.decode(errors="replace")
+
+    def _call(self, request: _Request, allow: Collection[int]) -> Response:
+        waited = 0.0
+        while True:
+            try:
+                return self._judged(request, self._answer(request), allow)
+            except Unavailable as outage:
+                if outage.retry_after is None or outage.maybe_sent or current_call.get():
+                    raise
+                wait = max(outage.retry_after, 1.0 if waited else 0.05)
+                waited += wait
+                if waited > _OWN_PATIENCE:
+                    raise
+            time.sleep(wait)
+
+    def _answer(self, request: _Request) -> Response:
+        if self._cache is None:
+            return self._exchange(request)
+        if request.method == "GET" and request.body is None:
+            variant = tuple(request.headers.items())
+            return self._cache.get(request.url, variant, lambda: self._exchange(request))
+        try:
+            return self._exchange(request)
+        finally:
+            self._cache.forget(request.url)
+
+    def _exchange(self, request: _Request) -> Response:
+        if self._quiet_until and (wait := self._quiet_until - time.monotonic()) > 0:
+            raise Unavailable(f"{self._origin} asked for a pause in calls.", retry_after=wait)
+        try:
+            response = self._follow(request)
+        except NoAnswer as outage:
+            if self._is_at_fault(request, may_guess=False):
+                raise ServerError(f"{outage} The service answers other requests.") from None
+            raise
+        if response.status < 300:
+            read_url = request.url if request.method == "GET" and request.body is None else None
+            self._blame.succeeded(request.endpoint, request.identity, read_url)
+        return response
+
+    def _follow(self, request: _Request) -> Response:
+        method, url, body = request.method, request.url, request.body
+        for _ in range(_MAX_REDIRECTS + 1):
+            # Any header may be a credential, so only the origin that they were meant for gets them.
+            if self._is_own(url):
+                response = self._send_signed(method, url, {**self._headers, **request.headers}, body)
+            else:
+                response = self._transport.send(
+                    method, url, request.headers if url == request.url else {}, body
+                )
+            if response.status not in _REDIRECTS or "location" not in response.headers:
+                return response
+            url = self.resolve(url, response.headers["location"])
+            if response.status == 303:
+                method, body = "HEAD" if method == "HEAD" else "GET", None
+            elif method not in _READS and (response.status < 307 or not self._is_own(url)):
+                raise Misconfigured(
+                    f"{method} {shown(request.url)} is redirected to {shown(url)} with {response.status}, so "
+                    "it may not have taken effect. Give the client the address to write to."
+                )
+        raise StatusError(f"{method} {shown(request.url)} is redirected over {_MAX_REDIRECTS} times.")
+
+    def _is_own(self, url: str) -> bool:
+        return url.startswith(self._origin) and url[len(self._origin) : len(self._origin) + 1] in "/?"
+
+    def _send_signed(self, method: str, url: str, headers: dict[str, str], body: bytes | None) -> Response:
+        if self._auth is None or "authorization" in headers:
+            return self._transport.send(method, url, headers, body)
+        headers["authorization"] = self._auth.header(self._transport)
+        response = self._transport.send(method, url, headers, body)
+        if response.status == 401 and self._auth.renew(headers["authorization"]):
+            headers["authorization"] = self._auth.header(self._transport)
+            response = self._transport.send(method, url, headers, body)
+        return response
+
+    def _judged(self, request: _Request, response: Response, allow: Collection[int]) -> Response:
+        status = response.status
+        if 200 <= status < 300 or status in allow:
+            return response
+        summary, wait = response.summary(), response.retry_after
+        if status in (404, 410):
+            raise NotFound(summary, response)
+        if status in self._fail_on:
+            raise (ServerError if status >= 500 else Rejected)(summary, response)
+        if status in (408, 425, 429, 503) or (wait is not None and status in (403, 409, 413)):
+            if wait:
+                self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
+            raise Unavailable(summary, retry_after=wait)
+        if status == 403 and not self._blame.serves_others(request.endpoint, self._is_readable):
+            raise Misconfigured(f"{summary}. If a 403 concerns only its record, pass fail_on=[403].")
+        if status in (401, 405, 407, 501, 505, 511):
+            raise Misconfigured(summary)
+        if status >= 500:
+            if self._is_at_fault(request, may_guess=status == 500):
+                raise ServerError(summary, response)
+            raise Unavailable(summary, retry_after=wait, maybe_sent=request.method not in _READS)
+        # A conflict or a lock may pass, so Retry is allowed to repeat those.
+        raise (StatusError if status in (409, 423) else Rejected)(summary, response)
+
+    def _is_at_fault(self, request: _Request, *, may_guess: bool) -> bool:
+        identity = request.identity()
+        return self._blame.is_at_fault(request.endpoint, identity, self._is_readable, may_guess=may_guess)
+
+    def _is_readable(self, url: str) -> bool:
+        try:
+            return self._follow(_Request("GET", url, {"cache-control": "no-cache"}, None, None)).status < 300
+        except HinnyError:
+            return False
+
+
+def _lowered(headers: Values | None) -> dict[str, str]:
+    if not headers:
+        return {}
+    return {name.lower(): as_text(value) for name, value in headers.items() if value is not None}
+
+
+def _content(
+    json: Any, form: Values | None, body: bytes | str | None, headers: dict[str, str]
+) -> bytes | None:
+    if (json is not None) + (form is not None) + (body is not None) > 1:
+        raise UsageError("Give only one of json=, form= and body=.")
+    if json is not None:
+        headers.setdefault("content-type", "application/json")
+        return encode_json(json)
+    if form is not None:
+        headers.setdefault("content-type", FORM)
+        return encode_form(form).encode()
+    if isinstance(body, str):
+        headers.setdefault("content-type", "text/plain; charset=utf-8")
+        return body.encode()
+    if body is not None and not isinstance(body, bytes):
+        raise UsageError(f"body= takes text or bytes. Pass a {type(body).__name__} as json=.")
+    return body
