@@ -1,0 +1,116 @@
+"""The sinks that write a group to a table, or through a statement."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from typing import Any, Self
+
+from hinny.connectors.sql import receipts
+from hinny.connectors.sql.address import Address
+from hinny.connectors.sql.connection import Connection
+from hinny.connectors.sql.errors import Refused
+from hinny.connectors.sql.plans import Planner, StatementPlanner, TablePlanner, split_name
+from hinny.connectors.sql.receipts import Receipt
+from hinny.connectors.sql.statement import parse
+from hinny.connectors.sql.transaction import GroupWriter
+from hinny.model.errors import Misconfigured, UsageError
+from hinny.model.record import Record
+from hinny.model.sink import Sink, SinkContext
+
+
+class DatabaseSink(Sink):
+    """Holds a connection of its own, from `open` to `commit` or `abort`."""
+
+    _creates_database = False
+    _connection: Connection | None = None
+
+    def __init__(self, url: str, name: str, receipts: bool) -> None:
+        self._address, self.name, self._receipts = Address(url), name, receipts
+
+    def __repr__(self) -> str:
+        return f"<{self.name} in {self._address}>"
+
+    @abstractmethod
+    def _make_planner(self, connection: Connection) -> Planner: ...
+
+    def open(self, context: SinkContext) -> Self:
+        opened = copy(self)
+        opened._context = context
+        connection = opened._connection = self._address.connect(create=self._creates_database)
+        with opened._closing_on_error():
+            opened._planner = opened._make_planner(connection)
+            opened._writer = GroupWriter(connection)
+            if self._receipts:
+                receipts.prepare(connection)
+        return opened
+
+    _context: SinkContext
+    _planner: Planner
+    _writer: GroupWriter
+
+    @contextmanager
+    def _closing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.abort()
+            raise self._address.explain(error) from None
+
+    def write(self, payloads: list[Any], records: Sequence[Record]) -> Sequence[Any] | None:
+        return self._writer.write(payloads, self._planner, Receipt.next() if self._receipts else None)
+
+    def commit(self) -> None:
+        self.abort()
+
+    def abort(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+
+def column_names(given: str | Sequence[str], option: str) -> list[str]:
+    names = [given] if isinstance(given, str) else given
+    if not isinstance(names, list | tuple) or not names or not all(isinstance(n, str) and n for n in names):
+        raise UsageError(f"{option}= takes a column's name or a list of them, not {given!r}.")
+    return list(names)
+
+
+class TableSink(DatabaseSink):
+    def __init__(
+        self, url: str, table: str, key: Sequence[str], returning: str | Sequence[str] | None, receipts: bool
+    ) -> None:
+        split_name(table)
+        if returning is not None:
+            column_names(returning, "returning")
+        super().__init__(url, f"{'upsert' if key else 'insert'}_{table}", receipts)
+        self._table, self._key, self._returning = table, key, returning or ()
+
+    def _make_planner(self, connection: Connection) -> Planner:
+        planner = TablePlanner(connection, self._table, self._key, self._returning)
+        if self._receipts and not planner.table.transactional:
+            raise Misconfigured(
+                f"The table {self._table} has a storage engine without transactions, so a group could be "
+                "written twice after a crash. Convert it to InnoDB, or accept that with receipts=False."
+            )
+        return planner
+
+
+class StatementSink(DatabaseSink):
+    def __init__(self, url: str, statement: str, receipts: bool) -> None:
+        super().__init__(url, "", receipts)
+        self._statement = parse(statement, self._address.kind)
+        if not self._statement.names:
+            raise UsageError(
+                "The statement has no :name parameter, so it would be the same for every record."
+            )
+        self.name = self._statement.title()
+
+    def _make_planner(self, connection: Connection) -> Planner:
+        return StatementPlanner(connection, self._statement)
+
+    def write(self, payloads: list[Any], records: Sequence[Record]) -> Sequence[Any] | None:
+        answers = super().write(payloads, records)
+        return answers and [each if isinstance(each, Refused) else None for each in answers]
