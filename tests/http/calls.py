@@ -15,6 +15,9 @@ class Call:
     def at_most_once(self):
         self.marks += 1
 
+    def nothing_sent(self):
+        self.marks -= 1
+
 
 @contextmanager
 def in_step(record=None, group=None):

@@ -296,3 +296,13 @@ def test_a_line_break_in_a_header_is_not_sent(web):
     with pytest.raises(BadRecord, match="line break"):
         client.get(headers={"X-Name": "a\r\nX-Admin: yes"})
     assert client.get() == {} and len(server.requests) == 1
+
+
+def test_an_outage_leaves_only_a_few_writes_in_doubt(web):
+    server = web(lambda request: (502, {}))
+    client, in_doubt = http.Client(server.url), 0
+    for number in range(200):
+        with pytest.raises(Unavailable) as raised:
+            client.post("/tx", number)
+        in_doubt += raised.value.maybe_sent
+    assert 4 <= in_doubt == len(server.requests) < 12

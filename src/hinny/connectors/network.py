@@ -1,4 +1,4 @@
-"""What the connectors that talk to services share: TLS, and waiting out an outage while loading."""
+"""What the connectors that talk to services share: TLS, waiting out outages, and at-most-once marks."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import logging
 import os
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from hinny.model.call import current_call
-from hinny.model.errors import Misconfigured, Unavailable
+from hinny.model.errors import HinnyError, Misconfigured, OutcomeUnknown, Unavailable
 
 File = str | os.PathLike[str]
 T = TypeVar("T")
@@ -55,7 +56,18 @@ def patiently(call: Callable[[], T], patience: float) -> T:
         pause = min(pause * 2, 15)
 
 
-def mark_not_repeatable() -> None:
-    """Durably marks the step's call under way, if there is one, so that a crash does not repeat it."""
-    if call := current_call.get():
+@contextmanager
+def not_repeatable() -> Iterator[None]:
+    """Marks the step's call under way, if there is one, as not to be made again.
+
+    The mark is taken back if the block raises one of our errors that says that nothing was taken.
+    """
+    call = current_call.get()
+    if call:
         call.at_most_once()
+    try:
+        yield
+    except HinnyError as error:
+        if call and not isinstance(error, OutcomeUnknown) and not getattr(error, "maybe_sent", False):
+            call.nothing_sent()
+        raise

@@ -18,6 +18,7 @@ STRIKES_WHEN_FLAKY = 10
 #: With no other request to compare with: how long one must keep failing, and how many may be blamed so.
 GUESS_AFTER_SECONDS = 30.0
 GUESSES = 3
+_CASUALTIES = 3
 _REMEMBERED = 4096
 
 
@@ -27,6 +28,9 @@ class _Endpoint:
     #: A URL that was read successfully, and can be read again to see whether the service is well.
     known_good: str | None = None
     flaky_until: float = 0.0
+    #: Different requests that have failed since the last success.
+    casualties: int = 0
+    closed_until: float = 0.0
 
 
 @dataclass(slots=True)
@@ -48,11 +52,21 @@ class Blame:
         state = self._endpoints.get(endpoint) or self._add(endpoint)
         state.successes += 1
         state.known_good = read_url
+        state.casualties, state.closed_until = 0, 0.0
         if self._suspects:
             with self._lock:
                 self._guessed = [each for each in self._guessed if each != endpoint]
                 if self._suspects.pop((endpoint, request()), None):
                     state.flaky_until = time.monotonic() + 60
+
+    def holds_back(self, endpoint: Hashable, request: Callable[[], Hashable]) -> bool:
+        """Whether a new write should wait, since those before it all ended with their outcome unknown.
+
+        An at-most-once step fails each such record, so an outage would otherwise fail all of them.
+        """
+        state = self._endpoints.get(endpoint)
+        closed = state is not None and time.monotonic() < state.closed_until
+        return closed and (endpoint, request()) not in self._suspects
 
     def serves_others(self, endpoint: Hashable, probe: Callable[[str], bool]) -> bool:
         state = self._endpoints.get(endpoint)
@@ -69,6 +83,9 @@ class Blame:
                 if len(self._suspects) >= _REMEMBERED:
                     del self._suspects[next(iter(self._suspects))]
                 self._suspects[endpoint, request] = _Suspect(now, state.successes)
+                state.casualties += 1
+                if state.casualties > _CASUALTIES:
+                    state.closed_until = now + 2 ** min(state.casualties - _CASUALTIES - 1, 6)
                 return False
         if suspect.blamed:
             return True

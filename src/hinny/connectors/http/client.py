@@ -209,6 +209,10 @@ class Client:
     def _exchange(self, request: _Request) -> Response:
         if self._quiet_until and (wait := self._quiet_until - time.monotonic()) > 0:
             raise Unavailable(f"{self._origin} asked for a pause in calls.", retry_after=wait)
+        if request.method not in _READS and self._blame.holds_back(request.endpoint, request.identity):
+            raise Unavailable(
+                f"{request.method} {shown(request.url)} is held back: the last calls all failed."
+            )
         try:
             response = self._follow(request)
         except NoAnswer as outage:

@@ -1,0 +1,162 @@
+"""Sends messages through one mail server."""
+
+from __future__ import annotations
+
+import logging
+import smtplib
+import weakref
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from urllib.parse import unquote, urlsplit
+
+from hinny.connectors.mail import message, report
+from hinny.connectors.mail.message import Addresses, Attachment, Envelope
+from hinny.connectors.mail.smtp import Server, Stale, hang_up
+from hinny.connectors.network import File, patiently
+from hinny.model.call import current_call
+from hinny.model.durations import Duration, seconds
+from hinny.model.errors import BadRecord, Misconfigured, UsageError
+from hinny.model.result import Result
+from hinny.model.secrets import register
+
+_log = logging.getLogger("hinny.connectors.mail")
+
+
+class Mailer:
+    """`url` is smtp://user:password@host:587, for STARTTLS, or smtps://host:465. Thread-safe."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        sender: str | None = None,
+        user: str | None = None,
+        password: str | None = None,
+        starttls: bool = True,
+        ca_file: File | None = None,
+        timeout: Duration = 60,
+        patience: Duration = 15,
+    ) -> None:
+        try:
+            parts = urlsplit(url)
+            port = parts.port or (465 if parts.scheme == "smtps" else 587)
+            if parts.scheme not in ("smtp", "smtps") or not parts.hostname or parts.query or parts.fragment:
+                raise ValueError
+        except ValueError:
+            raise UsageError(
+                "A mail server's URL reads smtp://user:password@host:587 or smtps://host:465. "
+                "Escape any / ? # in the password, or pass password=."
+            ) from None
+        password = password or unquote(parts.password or "")
+        register(password)
+        self._server = Server(
+            host=parts.hostname,
+            port=port,
+            implicit_tls=parts.scheme == "smtps",
+            starttls=starttls,
+            user=user or unquote(parts.username or ""),
+            password=password,
+            timeout=seconds(timeout, "timeout"),
+            ca_file=ca_file,
+        )
+        self._sender = sender
+        self._patience = seconds(patience, "patience")
+        self._idle: list[smtplib.SMTP] = []
+        weakref.finalize(self, _hang_up_all, self._idle)
+
+    def __repr__(self) -> str:
+        return f"mail.Mailer({self._server.host}:{self._server.port})"
+
+    def send(
+        self,
+        *,
+        to: Addresses = None,
+        subject: str,
+        text: str | None = None,
+        html: str | None = None,
+        cc: Addresses = None,
+        bcc: Addresses = None,
+        reply_to: Addresses = None,
+        sender: str | None = None,
+        attachments: Iterable[Attachment | File] = (),
+        headers: Mapping[str, str] | None = None,
+        skip_refused: bool = False,
+    ) -> str:
+        """Sends to all the recipients or to none, unless `skip_refused`. Returns the Message-ID.
+
+        Inside a step, it makes that call of the step at-most-once.
+        """
+        try:
+            (author,) = message.parse_addresses(sender or self._sender or self._server.user)
+        except (BadRecord, ValueError):
+            blamed = BadRecord if sender else Misconfigured
+            raise blamed("The message needs one address to come from. Pass it as sender=.") from None
+        envelope = message.build(
+            sender=author,
+            to=to,
+            cc=cc,
+            bcc=bcc,
+            reply_to=reply_to,
+            subject=subject,
+            text=text,
+            html=html,
+            attachments=attachments,
+            headers=headers or {},
+        )
+        if current_call.get():
+            self._deliver(envelope, skip_refused)
+        else:
+            patiently(lambda: self._deliver(envelope, skip_refused), self._patience)
+            self.close()
+        return envelope.message_id
+
+    def report(
+        self,
+        result: Result,
+        *,
+        to: Addresses,
+        cc: Addresses = None,
+        sender: str | None = None,
+        attach_failures: bool = True,
+    ) -> str:
+        """Mails how an instance ended, with its failed records attached. Returns the Message-ID."""
+        subject, text, attachments = report.compose(result, attach_failures=attach_failures)
+        return self.send(
+            to=to,
+            cc=cc,
+            sender=sender,
+            subject=subject,
+            text=text,
+            attachments=attachments,
+            skip_refused=True,
+        )
+
+    def close(self) -> None:
+        """Closes the idle connections. The mailer can be used again."""
+        _hang_up_all(self._idle)
+
+    def _deliver(self, envelope: Envelope, skip_refused: bool) -> None:
+        try:
+            kept = self._idle.pop()
+        except IndexError:
+            pass
+        else:
+            with suppress(Stale):
+                return self._deliver_over(kept, envelope, skip_refused)
+        return self._deliver_over(self._server.connect(), envelope, skip_refused)
+
+    def _deliver_over(self, connection: smtplib.SMTP, envelope: Envelope, skip_refused: bool) -> None:
+        try:
+            refused = self._server.deliver(connection, envelope, skip_refused)
+        except BaseException:
+            hang_up(connection)
+            raise
+        self._idle.append(connection)
+        for recipient, answer in refused.items():
+            _log.warning("The mail was not sent to %s: %s", recipient, answer)
+
+
+def _hang_up_all(idle: list[smtplib.SMTP]) -> None:
+    with suppress(IndexError):
+        while True:
+            hang_up(idle.pop())

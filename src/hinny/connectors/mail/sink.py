@@ -1,0 +1,112 @@
+"""One message for each record."""
+
+from __future__ import annotations
+
+import dataclasses
+import html as markup
+import string
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from hinny.connectors.mail.mailer import Mailer
+from hinny.connectors.mail.message import parse_addresses
+from hinny.model.errors import BadRecord, UsageError
+from hinny.model.record import Record
+from hinny.model.sink import Sink
+
+#: Text with {fields} of the payload in it, or a function of the payload.
+Template = str | Callable[[Any], Any]
+Recipients = Template | Sequence[str]
+
+_ADDRESS_FIELDS = ("to", "cc", "bcc", "reply_to")
+
+
+def send(
+    mailer: Mailer,
+    *,
+    to: Recipients,
+    subject: Template,
+    text: Template | None = None,
+    html: Template | None = None,
+    cc: Recipients | None = None,
+    bcc: Recipients | None = None,
+    reply_to: Recipients | None = None,
+    attachments: Callable[[Any], Iterable[Any]] | Sequence[Any] = (),
+) -> Sink:
+    """A sink that mails each record at most once, and puts the Message-ID in `record.vars`."""
+    if not isinstance(mailer, Mailer):
+        raise UsageError("mail.send takes a mail.Mailer(url, sender=...) first.")
+    parts = {
+        "to": to,
+        "cc": cc,
+        "bcc": bcc,
+        "reply_to": reply_to,
+        "subject": subject,
+        "text": text,
+        "html": html,
+    }
+    for name, template in parts.items():
+        if isinstance(template, str):
+            _check(name, template)
+    return _MailSink(mailer, {**parts, "attachments": attachments})
+
+
+def _check(name: str, template: str) -> None:
+    try:
+        fields = [field for _, field, _, _ in string.Formatter().parse(template) if field is not None]
+        if any(not field or field != field.strip() for field in fields):
+            raise ValueError
+    except ValueError:
+        raise UsageError(
+            f"{name}= has a brace that opens no field. Write a literal one twice: {{{{ }}}}."
+        ) from None
+
+
+class _Filler(string.Formatter):
+    def __init__(self, escape: Callable[[str], str]) -> None:
+        self._escape = escape
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return "" if value is None else self._escape(format(value, format_spec))
+
+
+def _one_address(text: str) -> str:
+    """Keeps a field of a record from naming more recipients than the template has places for."""
+    if text.count("@") > 1 and len(parse_addresses(text)) > 1:
+        raise BadRecord(f"{text[:200]!r} is several addresses. To allow that, give to= a function.")
+    return text
+
+
+class _MailSink(Sink):
+    name = "mail"
+    size = 1
+    max_size = 1
+    at_most_once = True
+
+    def __init__(self, mailer: Mailer, parts: dict[str, Any]) -> None:
+        self._mailer, self._parts = mailer, parts
+
+    def write(self, payloads: list[Any], records: Sequence[Record]) -> list[str]:
+        (payload,) = payloads
+        return [self._mailer.send(**{name: _fill(name, part, payload) for name, part in self._parts.items()})]
+
+    def commit(self) -> None:
+        self._mailer.close()
+
+    abort = commit
+
+
+def _fill(name: str, part: Any, payload: Any) -> Any:
+    if callable(part):
+        return part(payload)
+    if name in _ADDRESS_FIELDS and isinstance(part, list | tuple):
+        return [_fill(name, each, payload) for each in part]
+    if not isinstance(part, str) or name == "attachments":
+        return part
+    if dataclasses.is_dataclass(payload):
+        payload = {field.name: getattr(payload, field.name) for field in dataclasses.fields(payload)}
+    escape = markup.escape if name == "html" else _one_address if name in _ADDRESS_FIELDS else str
+    try:
+        return _Filler(escape).vformat(part, (), payload if isinstance(payload, Mapping) else {})
+    except KeyError as error:
+        raise BadRecord(f"{name}= names the field {error}, which the record does not have.") from None

@@ -1,0 +1,169 @@
+import email
+import email.policy
+from email.headerregistry import Address
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hinny.connectors import mail
+from hinny.connectors.mail import message
+from hinny.connectors.mail import smtp as conversation
+from hinny.model.errors import BadRecord, Misconfigured, Unavailable, UsageError
+from tests.http.calls import in_step
+
+HELLO = {"to": "a@example.test", "subject": "Hello", "text": "Hi"}
+
+
+def mailer(server, **options):
+    return mail.Mailer(server.url, sender="Jobs <jobs@example.test>", patience=0, **options)
+
+
+def test_a_message_arrives_whole(smtp, tmp_path):
+    (tmp_path / "a.pdf").write_bytes(b"\x00\xff")
+    sent = mailer(smtp).send(
+        to='"Ops; Night" <a@example.test>; Zoë <b@bücher.test>,',
+        bcc=["hidden@example.test"],
+        subject="Größe",
+        text="é\n.\nend",
+        html="<b>é</b>",
+        attachments=[tmp_path / "a.pdf", mail.Attachment("ü.csv", "x,é\n")],
+    )
+    (got,) = smtp.messages
+    assert smtp.envelopes[0].rcpt_tos == ["a@example.test", "b@xn--bcher-kva.test", "hidden@example.test"]
+    assert b"hidden" not in smtp.envelopes[0].content
+    assert (got["Subject"], got["Message-ID"]) == ("Größe", sent)
+    assert got.get_body(["plain"]).get_content().splitlines() == ["é", ".", "end"]
+    files = {each.get_filename(): each.get_content() for each in got.iter_attachments()}
+    assert files == {"a.pdf": b"\x00\xff", "ü.csv": "x,é\n"}
+
+
+@pytest.mark.parametrize("gap", ["\r\n", "\n", "\r", "\u2028", "\x85", " =?utf-8?q?=0D=0A?="])
+def test_a_line_break_in_a_subject_adds_no_header(smtp, gap):
+    mailer(smtp).send(**{**HELLO, "subject": f"Hi{gap}Bcc: b@example.test"})
+    (got,) = smtp.messages
+    assert "Bcc" not in got and smtp.envelopes[0].rcpt_tos == ["a@example.test"]
+    assert got["Subject"] == f"Hi{gap if '=' in gap else ' '}Bcc: b@example.test"
+
+
+@given(
+    st.lists(st.sampled_from(["\r", "\n", "X: y", "=?utf-8?q?=0A?=", "é", " ", "a" * 70, '"', "\\"])).map(
+        "".join
+    )
+)
+@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+def test_no_text_changes_which_headers_there_are(text):
+    def headers(value):
+        built = message.build(
+            sender=Address("", "a", "example.test"),
+            **dict.fromkeys(["cc", "bcc", "reply_to", "html"]),
+            **{**HELLO, "subject": value},
+            attachments=[mail.Attachment(f"a{value}", b"")],
+            headers={"X-Note": value},
+        )
+        return [part.keys() for part in email.message_from_bytes(built.content).walk()]
+
+    assert headers(text) == headers("plain")
+
+
+@pytest.mark.parametrize(
+    "to", ["", None, "nobody", "a@", "a@example.test\nBcc: b@example.test", "a b@c d", [7]]
+)
+def test_a_bad_address_fails_its_record(smtp, to):
+    with pytest.raises(BadRecord, match=r"address|recipient"):
+        mailer(smtp).send(**{**HELLO, "to": to})
+    assert not smtp.messages
+
+
+@pytest.mark.parametrize("way", ["starttls", "tls"])
+def test_certificates_are_verified(start_smtp, certificates, way):
+    server = start_smtp(**{way: certificates})
+    with pytest.raises(Misconfigured, match="not trusted"):
+        mailer(server).send(**HELLO)
+    other_name = mail.Mailer(server.url.replace("127.0.0.1", "localhost"), ca_file=certificates.ca_file)
+    with pytest.raises(Misconfigured, match="mismatch"):
+        other_name.send(**HELLO, sender="a@example.test")
+    mailer(server, ca_file=certificates.ca_file).send(**HELLO)
+    assert len(server.messages) == 1
+
+
+def test_a_remote_server_without_tls_is_refused_unless_allowed(smtp, monkeypatch):
+    monkeypatch.setattr(conversation, "is_loopback", lambda host: False)
+    with pytest.raises(Misconfigured, match="starttls=False"):
+        mailer(smtp).send(**HELLO)
+    mailer(smtp, starttls=False).send(**HELLO)
+    assert len(smtp.messages) == 1
+
+
+@pytest.mark.filterwarnings("ignore:Session.login_data")
+def test_a_refused_password_is_no_fault_of_the_record(start_smtp, certificates):
+    server = start_smtp(starttls=certificates, login=("jobs", "right/one"))
+    wrong = mailer(server, ca_file=certificates.ca_file, user="jobs", password="wrong-one")
+    with pytest.raises(Misconfigured, match="535") as raised:
+        wrong.send(**HELLO)
+    assert "wrong-one" not in f"{raised.value} {wrong!r}"
+    server.url = server.url.replace("://", "://jobs:right%2Fone@")
+    mailer(server, ca_file=certificates.ca_file).send(**HELLO)
+    assert len(server.messages) == 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "error"),
+    [
+        ("550 5.1.1 No such user", mail.Refused),
+        ("452 4.2.2 Mailbox full", mail.Deferred),
+        ("451 4.3.0 Try later", Unavailable),
+        ("554 5.7.1 Relay access denied", Misconfigured),
+    ],
+)
+def test_one_refused_recipient_means_that_nothing_is_sent_or_marked(smtp, answer, error):
+    smtp.refuse["b@example.test"] = answer
+    with in_step() as call, pytest.raises(error, match=answer):
+        mailer(smtp).send(**HELLO, cc="b@example.test")
+    assert not smtp.messages and not call.marks
+
+
+def test_the_call_is_marked_before_the_message_is_handed_over(smtp):
+    marks = []
+    with in_step() as call:
+        smtp.after_data = lambda server: marks.append(call.marks) or server.transport.abort()
+        with pytest.raises(Unavailable) as raised:
+            mailer(smtp).send(**HELLO)
+    assert raised.value.maybe_sent and marks == [1]
+
+
+def test_a_connection_is_reused_and_replaced_when_it_has_gone(smtp):
+    sender = mailer(smtp)
+    with in_step():
+        sender.send(**HELLO), sender.send(**HELLO)
+        smtp.stop(), smtp.start()
+        sender.send(**HELLO)
+        smtp.stop()
+        with pytest.raises(Unavailable) as raised:
+            sender.send(**HELLO)
+    assert (len(smtp.messages), len(smtp.peers), raised.value.maybe_sent) == (3, 2, False)
+
+
+def test_a_message_too_big_for_the_server_fails_its_record(start_smtp):
+    with pytest.raises(mail.Refused, match="552"):
+        mailer(start_smtp(data_size_limit=1000)).send(**{**HELLO, "text": "x" * 2000})
+
+
+def test_the_sink_fills_templates_and_keeps_text_as_text(smtp):
+    sink = mail.send(mailer(smtp), to="{email}", subject="For {name}", html="<p>{name}: {sum:.2f}</p>")
+    payload = {"email": "a@example.test", "name": "<i>{sum}", "sum": 5}
+    assert sink.write([payload], []) == [smtp.messages[0]["Message-ID"]]
+    assert smtp.messages[0].get_content().strip() == "<p>&lt;i&gt;{sum}: 5.00</p>"
+    with pytest.raises(BadRecord, match="several addresses"):
+        sink.write([{**payload, "email": "a@example.test, b@example.test"}], [])
+    with pytest.raises(BadRecord, match="'name'"):
+        sink.write([{"email": "a@example.test"}], [])
+    with pytest.raises(UsageError, match="brace"):
+        mail.send(mailer(smtp), to="{email}", subject="", html="p { color: red }")
+
+
+def test_the_mark_is_taken_back_when_the_server_declines(smtp):
+    smtp.after_data = lambda server: "451 4.3.0 Try later"
+    with in_step() as call, pytest.raises(Unavailable) as raised:
+        mailer(smtp).send(**HELLO)
+    assert not raised.value.maybe_sent and not call.marks
