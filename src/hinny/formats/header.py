@@ -50,10 +50,10 @@ class Layout:
     line: int
 
     def pick(self, cells: list[Any]) -> list[Any] | str:
-        """The named cells of a row of the right width, or what is wrong with it."""
-        if self.width == len(self.names):
+        """The named cells of a row that is not too short, or what is wrong with it."""
+        if len(cells) == len(self.names):
             return cells
-        for position in set(range(self.width)).difference(self.positions):
+        for position in sorted(set(range(len(cells))).difference(self.positions)):
             if cells[position] is not None and str(cells[position]).strip():
                 return f"field {position + 1} holds a value, but the header has no name for it."
         return [cells[position] for position in self.positions]

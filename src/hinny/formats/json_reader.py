@@ -91,7 +91,8 @@ def _top_level(cursor: JsonCursor) -> Iterator[Item]:
 
 
 def _at_path(cursor: JsonCursor, path: Path, name: str) -> Iterator[Item]:
-    reached, keys = 0, []
+    reached = 0
+    keys: list[str] = []
 
     def walk(depth: int) -> Iterator[Item]:
         nonlocal reached, keys
@@ -121,9 +122,8 @@ def _at_path(cursor: JsonCursor, path: Path, name: str) -> Iterator[Item]:
         yield from walk(0)
     if reached < len(path):
         place = repr(".".join(path[:reached])) if reached else "The top level"
-        raise InputError(
-            f"{name}: record_path={'.'.join(path)!r} matches nothing. {place} has: {', '.join(keys) or 'no keys'}."
-        )
+        found = ", ".join(keys) or "no keys"
+        raise InputError(f"{name}: record_path={'.'.join(path)!r} matches nothing. {place} has: {found}.")
 
 
 def _find_records(cursor: JsonCursor, name: str) -> Path:

@@ -1,14 +1,24 @@
 """Bytes as blocks of text."""
 
 import codecs
+import logging
+import math
+import re
 from collections.abc import Iterable, Iterator
 from typing import IO
 
 from hinny.formats import limits
 from hinny.model.errors import InputError, UsageError
 
+log = logging.getLogger("hinny.files")
+
 BLOCK = 2**17
-_ADVICE = 'Pass encoding=, such as "cp1252", "cp1250" or "shift_jis".'
+_USUAL = ["utf_16", "utf_8", "cp1252"]
+_ADVICE = 'Pass encoding=, such as "cp1252", "cp1250", "utf-16-le" or "shift_jis".'
+# Nearly any bytes decode as cp1252. This is what other scripts, and stray UTF-8, look like when they do.
+_NOT_WESTERN = re.compile(
+    r"[À-ÿŒŠŽœšžŸ]{4}|[Â-Åâã][€‚„†‡ˆ‰‹˜Ÿ\xa1-\xaa\xac-\xba]|[ƒˆ¯¸‹‚¤¼-¾±¶¹³£][À-ÿŒŠŽœšžŸƒ]|ƒ"
+)
 
 
 def check_encoding(encoding: str | None) -> None:
@@ -21,18 +31,20 @@ def check_encoding(encoding: str | None) -> None:
 def decode(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterator[str]:
     """The stream's text, without a byte-order mark. A byte that does not fit is an `InputError`."""
     decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
-    first = True
+    first, doubted = True, False
     while True:
         block = stream.read(BLOCK)
         # Plain ASCII says nothing about the encoding, so the first block that is not plain decides.
         if decoder is None and not (block.isascii() and b"\0" not in block):
             block = _to_whole_character(block, stream)
             encoding = _encoding_of(block, name)
-            decoder = codecs.getincrementaldecoder(encoding)()
+            decoder, doubted = codecs.getincrementaldecoder(encoding)(), encoding == "cp1252"
         try:
             text = decoder.decode(block, not block) if decoder else block.decode()
         except UnicodeError as error:
             raise InputError(f"{name} is not {encoding} text throughout ({error}). {_ADVICE}") from None
+        if doubted and not text.isascii() and (garbled := _NOT_WESTERN.search(text)):
+            raise InputError(f"{name} is not UTF-8, and as Windows-1252 it holds {garbled[0]!r}. {_ADVICE}")
         if text:
             yield text.removeprefix("\ufeff") if first else text
             first = False
@@ -50,9 +62,13 @@ def _to_whole_character(block: bytes, stream: IO[bytes]) -> bytes:
 def _encoding_of(sample: bytes, name: str) -> str:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False).best()
-    if match is None:
-        raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. {_ADVICE}")
+    # Its own ranking can put cp1252 before valid UTF-8 ("€5" does it), so every match is kept, in our order.
+    matches = from_bytes(sample, cp_isolation=_USUAL, threshold=math.inf, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: _USUAL.index(match.encoding), default=None)
+    if match is None or "\0" in str(match)[:4]:
+        raise InputError(f"{name} is not text in UTF-8, Windows-1252, or UTF-16 with its mark. {_ADVICE}")
+    if match.encoding == "cp1252":
+        log.warning("%s is not UTF-8, so it is read as Windows-1252. To settle that, pass encoding=.", name)
     return match.encoding
 
 

@@ -6,7 +6,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import IO, Any, ClassVar
+from typing import IO, Any, ClassVar, cast
 
 from hinny.formats.text import check_encoding
 from hinny.formats.values import as_text, fields_of
@@ -19,6 +19,10 @@ class Writer(ABC):
 
     #: One file's records can follow another's.
     appendable: ClassVar[bool] = False
+
+    #: Where a writer that needs temporary files makes its folder for them, and how that folder's name starts.
+    scratch_folder = cast("str | None", None)
+    scratch_prefix = "hinny-"
 
     def start(self, stream: IO[bytes]) -> None:
         self.stream = stream

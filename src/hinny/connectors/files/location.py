@@ -107,7 +107,8 @@ def _on_server(text: str, login: dict[str, Any]) -> Location:
     if match is None or int(match["port"] or 22) > 65535:
         # The URL is not shown, since there is no telling which part of it is the password.
         raise UsageError(
-            "An SFTP URL looks like sftp://user:password@host:22/folder/file.csv. In a password, write / as %2F."
+            "An SFTP URL looks like sftp://user:password@host:22/folder/file.csv. "
+            "In a password, write / as %2F."
         )
     given: dict[str, Any] = {name: unquote(match[name]) for name in ("user", "password") if match[name]}
     for pair in filter(None, (match["query"] or "").split("&")):

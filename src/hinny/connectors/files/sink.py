@@ -6,10 +6,12 @@ commit may follow one that already took effect, so the notes say beforehand what
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
@@ -53,7 +55,7 @@ class FileSink(Sink):
     def check(self, context: SinkContext) -> None:
         if context.incremental and self.if_exists is None and _INSTANCE not in self.location.path:
             raise UsageError(
-                f"This job reads only what is new, so each run would overwrite the last run's {self.location}. "
+                f"This job reads only what is new, so each run would overwrite the last {self.location}. "
                 f'Put {_INSTANCE} in the name, or pass if_exists="append", "replace" or "error".'
             )
 
@@ -73,29 +75,38 @@ class _OpenFile(Sink):
     def __init__(self, sink: FileSink, location: Location, context: SinkContext) -> None:
         self._sink, self._location, self._notes = sink, location, context.notes
         self._path, self._url = location.path, str(location)
-        owner = f"{context.job}\0{context.instance_id}\0{context.step}"
-        self._token = hashlib.sha256(owner.encode()).hexdigest()[:12] if context.instance_id else None
+        # Temporary files are named after their owner, which lets a resumed run clear away what a crash left.
+        owner = repr((context.job, context.instance_id or uuid.uuid4(), context.step, self._url))
+        self._token = hashlib.sha256(owner.encode()).hexdigest()[:12]
+        # Beside a local file, since the system's temporary folder is often small, or in memory.
+        self._scratch = tempfile.gettempdir() if location.server else os.path.dirname(self._path) or "."
         self._cleanup = ExitStack()
         try:
             # The connection is not held while records arrive, which may take hours.
             with whose_fault(self._url), location.connect() as system:
                 system.mkdirs(os.path.dirname(self._path))
+                system.delete(system.part_of(self._path, self._token))
                 self._options = sink.options
                 if sink.if_exists in ("append", "error"):
                     with self._old(system) as old:
                         self._options = self._options_beside(old)
                 self._records = self._cleanup.enter_context(self._spool())
-                self._writer = formats.writer(sink.format, **self._options)
-                self._writer.start(self._records)
-                self._cleanup.callback(self._writer.close)
+                self._writer = self._start_writer()
         except BaseException:
             self.abort()
             raise
 
     def _spool(self) -> IO[bytes]:
-        # Beside a local file, since the system's temporary folder is often small, or in memory.
-        folder = None if self._location.server else os.path.dirname(self._path) or "."
-        return tempfile.TemporaryFile(dir=folder, prefix=".")
+        return tempfile.TemporaryFile(dir=self._scratch, prefix=".")
+
+    def _start_writer(self) -> formats.Writer:
+        writer = formats.writer(self._sink.format, **self._options)
+        writer.scratch_folder, writer.scratch_prefix = self._scratch, f".hinny-{self._token}-"
+        for stale in glob.glob(os.path.join(glob.escape(self._scratch), writer.scratch_prefix + "*")):
+            shutil.rmtree(stale, ignore_errors=True)
+        writer.start(self._records)
+        self._cleanup.callback(writer.close)
+        return writer
 
     @contextmanager
     def _old(self, system: FileSystem) -> Iterator[IO[bytes] | None]:
@@ -215,16 +226,20 @@ class _OpenFile(Sink):
         if old is None:
             return 0, 0
         publishing, published = self._notes.get("publishing"), self._notes.get("published")
-        # What may never have been published counts only in its own place: another run may have added the same.
-        if publishing != published and appending.stands_at(old, publishing, publishing["offset"]):
+        # What may not have been published counts only in its own place: another run may have added the same.
+        if (
+            publishing
+            and publishing != published
+            and appending.stands_at(old, publishing, publishing["offset"])
+        ):
             self._notes["published"] = published = publishing
         if not published or not published["size"]:
             return (old.seek(0, os.SEEK_END),) * 2
         start = appending.find(old, published)
         if start is None:
             raise Misconfigured(
-                f"{self._url} was edited or replaced since this instance added its records, so they cannot be "
-                "brought up to date in it. Move it away, and they are written to a new file."
+                f"{self._url} was edited or replaced since this instance added its records, so they cannot "
+                "be brought up to date in it. Move it away, and they are written to a new file."
             )
         return start, start + published["size"]
 

@@ -100,11 +100,10 @@ class FileSystem(ABC):
         A writer that gives the same `token` after a crash reuses its temporary file, so that none is left.
         """
         path = self.resolve(path)
-        folder, name = posixpath.split(path)
-        part = posixpath.join(folder, f".{name[:50]}.{token or secrets.token_hex(6)}.part")
+        part = self.part_of(path, token or secrets.token_hex(6))
         if (old := self.stat(path)) and old.is_dir:
             raise Misconfigured(f"{self.url(path)} is a folder, so it cannot be written as a file.")
-        self.mkdirs(folder)
+        self.mkdirs(posixpath.dirname(path))
         try:
             self.delete(part)
             with self._create(part, like=path) as stream:
@@ -114,6 +113,11 @@ class FileSystem(ABC):
             with suppress(OSError, Unavailable, Misconfigured):
                 self.delete(part)
             raise
+
+    def part_of(self, path: str, token: str) -> str:
+        """The temporary file in which `write` gathers the bytes."""
+        folder, name = posixpath.split(self.resolve(path))
+        return posixpath.join(folder, f".{name[:50]}.{token}.part")
 
     def append(self, path: str, data: bytes) -> None:
         """Adds to the end of a file, making it if need be. A crash can leave part of the data."""

@@ -1,0 +1,227 @@
+"""The files of an SFTP server."""
+
+import errno
+import io
+import posixpath
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+import paramiko
+from paramiko.sftp import CMD_EXTENDED
+
+from hinny.connectors.files.location import Server
+from hinny.connectors.files.ssh import log_in
+from hinny.connectors.files.system import Entry, FileSystem, whose_fault
+from hinny.model.errors import Misconfigured, Unavailable
+
+_BATCH = 2 * 2**20
+
+
+class SftpFiles(FileSystem):
+    """Connects at its first use, and again after a connection is lost."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._ssh: paramiko.SSHClient | None = None
+
+    def url(self, path: str) -> str:
+        return self._server.url_of(path)
+
+    def close(self) -> None:
+        if self._ssh:
+            self._ssh.close()
+            self._ssh = None
+
+    def _connect(self) -> None:
+        self._ssh = log_in(self._server)
+        try:
+            self._client = self._ssh.open_sftp()
+        except (paramiko.SSHException, paramiko.SFTPError, OSError, EOFError) as error:
+            transport = self._ssh.get_transport()
+            kind = Misconfigured if transport and transport.is_active() else Unavailable
+            self.close()
+            raise kind(f"{self._server.url} took the login, but did not start SFTP: {error}.") from None
+        self._channel = self._client.sock
+        self._channel.settimeout(self._server.timeout)
+        self._channel.get_transport().set_keepalive(15)
+
+    @contextmanager
+    def _asking(self, path: str, *, needs_space: bool = False) -> Iterator[paramiko.SFTPClient]:
+        if self._ssh is None:
+            self._connect()
+        url = self.url(path)
+        try:
+            yield self._client
+        except FileNotFoundError:
+            raise FileNotFoundError(errno.ENOENT, "No such file", url) from None
+        except PermissionError:
+            raise Misconfigured(f"{url}: Permission denied.") from None
+        except UnicodeDecodeError:
+            raise Misconfigured(f"{url} holds a name that is not UTF-8. Rename that file.") from None
+        except (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError) as error:
+            if (
+                type(error) is not OSError
+                or self._channel.closed
+                or not self._channel.get_transport().is_active()
+            ):
+                self.close()
+                what = (
+                    "gave no answer in time" if isinstance(error, TimeoutError) else "dropped the connection"
+                )
+                raise Unavailable(f"The server of {url} {what}.") from None
+            if error.errno is not None:
+                with whose_fault(f"the local copy of {url}"):
+                    raise
+            # The protocol has no code for a full disk: servers answer with a bare "Failure".
+            if needs_space:
+                raise Unavailable(
+                    f"{url} cannot be written ({error}). The server's disk may be full."
+                ) from None
+            raise Misconfigured(f"{url}: the server refused ({error}).") from None
+
+    def stat(self, path: str) -> Entry | None:
+        try:
+            with self._asking(path) as client:
+                return _entry(path, client.stat(path))
+        except FileNotFoundError:
+            return None
+
+    def entries(self, folder: str) -> list[Entry]:
+        with self._asking(folder) as client:
+            listed = sorted(client.listdir_attr(folder or "."), key=lambda found: found.filename)
+        entries = []
+        for found in listed:
+            path = posixpath.join(folder, found.filename)
+            # A name with a slash in it would lead out of the folder.
+            if "/" not in found.filename:
+                entries.append(self.stat(path) if stat.S_ISLNK(found.st_mode or 0) else _entry(path, found))
+        return list(filter(None, entries))
+
+    def resolve(self, path: str) -> str:
+        with suppress(FileNotFoundError), self._asking(path) as client:
+            if stat.S_ISLNK(client.lstat(path).st_mode or 0):
+                return client.normalize(path)
+        return path
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[IO[bytes]]:
+        """Downloads the file first, so that no reader waits on the network or sees half of it."""
+        with tempfile.TemporaryFile() as copy:
+            before = self.stat(path)
+            with self._asking(path) as client:
+                client.getfo(path, copy)
+                copy.flush()
+            # Some servers take a file away once it has been fetched.
+            if before and (copy.tell() != before.size or self.stat(path) not in (before, None)):
+                raise Unavailable(f"{self.url(path)} changed while it was downloaded.")
+            copy.seek(0)
+            yield copy
+
+    def mkdirs(self, folder: str) -> None:
+        folder = folder.rstrip("/")
+        if not folder:
+            return
+        if (entry := self.stat(folder)) is None:
+            self.mkdirs(posixpath.dirname(folder))
+            try:
+                with self._asking(folder, needs_space=True) as client:
+                    client.mkdir(folder)
+            except Unavailable:
+                if not self.exists(folder):
+                    raise
+        elif not entry.is_dir:
+            raise Misconfigured(f"{self.url(folder)} is a file, so nothing can be put in it.")
+
+    @contextmanager
+    def _create(self, path: str, *, like: str | None = None) -> Iterator[IO[bytes]]:
+        mode = None
+        with suppress(FileNotFoundError), self._asking(like or path) as client:
+            mode = client.stat(like or path).st_mode
+        with self._upload(path, "wb", like or path, mode) as stream:
+            yield stream
+
+    @contextmanager
+    def _extend(self, path: str) -> Iterator[IO[bytes]]:
+        with self._upload(path, "ab", path, None) as stream:
+            yield stream
+
+    @contextmanager
+    def _upload(self, path: str, how: str, shown: str, mode: int | None) -> Iterator[IO[bytes]]:
+        with self._asking(shown, needs_space=True) as client:
+            file = client.open(path, how, 0)
+            if mode is not None:
+                with suppress(OSError):  # Many servers have no permissions.
+                    file.chmod(stat.S_IMODE(mode))
+        upload = _Upload(self, file, shown)
+        stream = io.BufferedWriter(upload, _BATCH)
+        try:
+            yield stream
+            stream.flush()
+            with self._asking(shown, needs_space=True):
+                _sync(file)
+                file.close()
+        finally:
+            upload.close()
+            with suppress(OSError, EOFError, paramiko.SSHException):
+                file.close()
+
+    def _rename(self, source: str, target: str, overwrite: bool) -> None:
+        if not overwrite and self.exists(target):
+            raise FileExistsError(errno.EEXIST, "File exists", self.url(target))
+        with self._asking(target) as client:
+            if not overwrite:
+                client.rename(source, target)
+                return
+            try:
+                client.posix_rename(source, target)
+            except OSError as error:
+                if not _is_unsupported(error):
+                    raise
+                with suppress(FileNotFoundError):
+                    client.remove(target)
+                client.rename(source, target)
+
+    def _remove(self, entry: Entry) -> None:
+        with self._asking(entry.path) as client:
+            (client.rmdir if entry.is_dir else client.remove)(entry.path)
+
+
+class _Upload(io.RawIOBase):
+    """Sends a batch without waiting, then reads all its answers. paramiko's pipelining drops late errors."""
+
+    def __init__(self, system: SftpFiles, file: paramiko.SFTPFile, path: str) -> None:
+        self._system, self._file, self._path = system, file, path
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        batch = bytes(data[:_BATCH])
+        with self._system._asking(self._path, needs_space=True):
+            self._file.set_pipelined(True)
+            self._file.write(batch[:-1])
+            self._file.set_pipelined(False)
+            self._file.write(batch[-1:])
+        return len(batch)
+
+
+def _entry(path: str, found: paramiko.SFTPAttributes) -> Entry:
+    return Entry(path, found.st_size or 0, float(found.st_mtime or 0), stat.S_ISDIR(found.st_mode or 0))
+
+
+def _is_unsupported(error: OSError) -> bool:
+    return error.errno is None and any(
+        word in str(error).lower() for word in ("support", "implement", "unknown")
+    )
+
+
+def _sync(file: paramiko.SFTPFile) -> None:
+    try:
+        # paramiko has no call of its own for this extension of OpenSSH.
+        file.sftp._request(CMD_EXTENDED, "fsync@openssh.com", file.handle)  # type: ignore[attr-defined]
+    except OSError as error:
+        if type(error) is not OSError and not isinstance(error, PermissionError):
+            raise

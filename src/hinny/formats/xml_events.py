@@ -1,0 +1,83 @@
+"""XML of any size as a stream of events. No entity is expanded and nothing outside the stream is read."""
+
+from collections.abc import Iterator
+from typing import IO, Any
+from xml.parsers import expat
+
+from hinny.formats import limits
+from hinny.formats.text import BLOCK, decode
+from hinny.model.errors import InputError
+
+START, TEXT, END = "start", "text", "end"
+
+#: The kind; the element's name as written, or the text; and for a start, the attributes and the line.
+Event = tuple[str, str, dict[str, str], int]
+
+_NONE: dict[str, str] = {}
+
+
+def events(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterator[Event]:
+    """One text may come as several events. `encoding` overrules the one that the document declares."""
+    parser = expat.ParserCreate(intern=None)
+    parser.buffer_text = True
+    # Default values of attributes could multiply a document's size, as entities can.
+    parser.specified_attributes = True
+    found: list[Event] = []
+    depth = 0
+
+    def error(problem: str) -> InputError:
+        return InputError(f"{name} line {parser.CurrentLineNumber}: {problem}")
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal depth
+        depth += 1
+        if depth > limits.MAX_DEPTH:
+            raise error(f"the file is {limits.TOO_DEEP}")
+        found.append((START, tag, attributes, parser.CurrentLineNumber))
+
+    def end(tag: str) -> None:
+        nonlocal depth
+        depth -= 1
+        found.append((END, tag, _NONE, 0))
+
+    def refuse_entity(entity: str, *_: Any) -> None:
+        raise error(
+            f"the entity &{entity}; is refused, since entities can read other files or fill the memory."
+        )
+
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler = lambda text: found.append((TEXT, text, _NONE, 0))
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
+
+    blocks: Iterator[Any] = (
+        decode(stream, name, encoding) if encoding else iter(lambda: stream.read(BLOCK), b"")
+    )
+    # People leave an empty line above the declaration, where XML allows none.
+    block: Any = next(blocks, b"")
+    declared = block.lstrip()
+    if declared[:5] in ("<?xml", b"<?xml") and (blank := len(block) - len(declared)):
+        close = declared.find("?>" if encoding else b"?>") + 2
+        block = declared[:close] + block[:blank] + declared[close:]
+    silent = 0
+    while True:
+        try:
+            parser.Parse(block, not block)
+        except expat.ExpatError as problem:
+            advice = " If the file is not in the encoding that it declares, pass encoding=."
+            raise error(
+                f"not XML: {expat.ErrorString(problem.code)}.{advice * ('token' in str(problem))}"
+            ) from None
+        except (ValueError, LookupError):
+            raise error("the declared encoding cannot be used as it is. Name it with encoding=.") from None
+        silent = 0 if found else silent + len(block)
+        if silent > limits.MAX_RECORD:
+            raise limits.too_large(name, parser.CurrentLineNumber)
+        yield from found
+        found.clear()
+        if not block:
+            return
+        block = next(blocks, b"")
+
+
+def local_name(name: str) -> str:
+    return name.rpartition(":")[2]
