@@ -104,8 +104,7 @@ class _Convention:
             choices = self.shown or usual
             if len(choices) != 1:
                 raise InputError(doubt)
-            self.relied = (doubt, *choices)  # type: ignore[assignment]
-        assert self.relied
+            self.relied = (doubt, min(choices))
         return readings[self.relied[1]]
 
 
@@ -126,14 +125,13 @@ class Converter:
                 given = None if columns.day_first is None else int(not columns.day_first)
                 self._conventions[column] = _Convention("Pass day_first=True or day_first=False.", given)
 
-    def rename(self, header: tuple[str, ...]) -> tuple[str, ...]:
-        """The header with the declared spelling of each name. All the declared names must be in it."""
+    def check(self, header: tuple[str, ...]) -> None:
+        """Each declared name must be in the header, once."""
         names = self._respell(header)
         if len(set(names)) < len(names):
             twice = [old for old, new in zip(header, names, strict=True) if names.count(new) > 1]
             raise InputError(f"{self._name}: the columns {twice[0]!r} and {twice[1]!r} have one name.")
         self.finish()
-        return names
 
     def _respell(self, keys: tuple[str, ...]) -> tuple[str, ...]:
         names = tuple(self._columns.by_fold.get(_fold(key), key) for key in keys)
@@ -146,8 +144,9 @@ class Converter:
             missing = ", ".join(repr(name) for name in self._columns.names if name in self._unseen)
             raise InputError(f"{self._name} has no column {missing}. It has: {', '.join(self._keys[:50])}.")
 
-    def convert(self, chunk: Chunk, raw: Iterable[str]) -> Chunk:
+    def convert(self, chunk: Chunk, texts: list[str]) -> Chunk:
         """Converts in place. A record that does not convert fails, and its value becomes its raw text."""
+        chunk.values = list(chunk.values)  # It may be the same list as `texts`.
         good = [at for at in range(len(chunk.values)) if at not in chunk.errors]
         problems: dict[int, str] = {}
         if chunk.columns is None:
@@ -163,9 +162,8 @@ class Converter:
                 chunk.separator = None
         for column in self._columns.types:
             self._convert_column(chunk, good, column, problems)
-        texts = list(raw) if problems else []
         for at, problem in problems.items():
-            chunk.values[at], chunk.errors[at] = texts[at], f"{chunk.origin(at)}: {problem}"
+            chunk.values[at], chunk.errors[at] = texts[at].rstrip("\r\n"), f"{chunk.origin(at)}: {problem}"
         return chunk
 
     def _respell_keys(self, chunk: Chunk, at: int) -> str | None:

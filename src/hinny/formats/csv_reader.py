@@ -2,11 +2,12 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice, repeat
 from typing import IO, Any, NamedTuple
 
+from hinny.formats.footer import Parsed, without_footer
 from hinny.formats.header import SAMPLE_ROWS, HeaderRule, Layout, Row
 from hinny.formats.reader import TableReader
 from hinny.formats.safe import unescape
@@ -55,15 +56,11 @@ class CsvReader(TableReader):
         dialect, layout, _ = table
         if self.spreadsheet_safe:
             layout = replace(layout, names=tuple(map(unescape, layout.names)))
-        converter = self.converter(name, point_is_decimal=dialect.delimiter == ",")
-        if converter:
-            converter.rename(layout.names)
-        for stretch in table.stretches:
-            chunk, texts = _to_chunk(stretch, layout, dialect.delimiter, name)
-            if self.spreadsheet_safe:
-                _unescape(chunk)
-            if chunk.values:
-                yield converter.convert(chunk, _raw(texts)) if converter else chunk
+        parsed = (_to_chunk(stretch, layout, dialect.delimiter, name) for stretch in table.stretches)
+        if self.spreadsheet_safe:
+            parsed = ((_unescaped(chunk), texts) for chunk, texts in parsed)
+        records = without_footer(((chunk, texts) for chunk, texts in parsed if texts), self.footer)
+        yield from self.converted(records, name, layout.names, point_is_decimal=dialect.delimiter == ",")
 
     def table(self, stream: IO[bytes], name: str) -> Table | None:
         """Works out how the file is laid out. None if it holds no row at all."""
@@ -73,9 +70,9 @@ class CsvReader(TableReader):
             head, line, delimiter = head[hint.end() :], 2, delimiter or hint[1]
             if delimiter in (self.quote, self.escape):
                 raise InputError(f"{name} line 1: {delimiter!r} cannot be the separator. Pass delimiter=.")
-        while line < (self.header_line or 0) or not head.strip():
+        while (above := (self.header_line or 0) - line) > 0 or not head.strip():
             lines = io.StringIO(head, newline="").readlines()
-            skipped = lines[: self.header_line - line] if line < (self.header_line or 0) else lines  # type: ignore[operator]
+            skipped = lines[:above] if above > 0 else lines
             line += len(skipped)
             head = "".join(lines[len(skipped) :]) or next(blocks, "")
             if not head:
@@ -165,8 +162,7 @@ def _choose(trials: list[_Trial], name: str) -> _Trial:
     return ranked[0]
 
 
-def _to_chunk(stretch: Stretch, layout: Layout, delimiter: str, name: str) -> tuple[Chunk, list[str]]:
-    """The stretch's records, and the text of each."""
+def _to_chunk(stretch: Stretch, layout: Layout, delimiter: str, name: str) -> Parsed:
     if stretch.lines[0] <= layout.line:
         skip = sum(1 for line in stretch.lines if line <= layout.line)
         errors = {at - skip: why for at, why in stretch.errors.items() if at >= skip}
@@ -190,7 +186,7 @@ def _all_split_into(width: int, texts: list[str], delimiter: str) -> bool:
     }
 
 
-def _row_by_row(stretch: Stretch, layout: Layout, delimiter: str, name: str) -> tuple[Chunk, list[str]]:
+def _row_by_row(stretch: Stretch, layout: Layout, delimiter: str, name: str) -> Parsed:
     lines: list[int] = []
     texts = []
     plain = stretch.cells is None
@@ -226,13 +222,10 @@ def _wrong_width(count: int, layout: Layout, raw: str) -> str:
     return f"{found} If the file uses another separator, pass delimiter=."
 
 
-def _raw(texts: list[str]) -> Iterable[str]:
-    return map(str.rstrip, texts, repeat("\r\n"))
-
-
-def _unescape(chunk: Chunk) -> None:
+def _unescaped(chunk: Chunk) -> Chunk:
     def cells(value: Any) -> list[str]:
         return list(map(unescape, value.split(chunk.separator) if chunk.separator else value))
 
     chunk.values = [value if at in chunk.errors else cells(value) for at, value in enumerate(chunk.values)]
     chunk.separator = None
+    return chunk

@@ -5,8 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
+from hinny.formats import limits
 from hinny.formats.columns import Columns
 from hinny.model.errors import InputError, UsageError
 
@@ -20,17 +22,18 @@ _YEAR = re.compile(r"(19|20)\d\d")
 _MEASURE = re.compile(r"-?(\d+[.,]\d+|\d{7,})")
 
 
-class Row(NamedTuple):
+@dataclass
+class Row:
     """A row that is not empty, with its cells as text."""
 
     line: int
     cells: list[str]
 
-    @property
+    @cached_property
     def filled(self) -> list[str]:
         return [cell for cell in self.cells if cell.strip()]
 
-    @property
+    @cached_property
     def span(self) -> int:
         """Cells up to the last that holds something."""
         return max((at for at, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
@@ -85,6 +88,8 @@ class HeaderRule:
         return next((at for at in range(1, len(top)) if _follows_titles(rows, at)), 0)
 
     def layout(self, rows: Sequence[Row], name: str) -> Layout:
+        if len(rows[self.find(rows)].cells) > limits.MAX_COLUMNS:
+            raise InputError(f"{name} has more than {limits.MAX_COLUMNS:,} columns, which is the limit.")
         if not self.present:
             width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
             names = self.columns.names if self.columns else [f"column_{n + 1}" for n in range(width)]
@@ -120,7 +125,7 @@ def _names(header: Row, body: Sequence[Row]) -> dict[int, str]:
     for at, cell in enumerate(header.cells):
         if cell.strip():
             names[at] = cell.strip()
-        elif _most(body, lambda row, at=at: "".join(row.cells[at : at + 1]).strip()):  # type: ignore[misc]
+        elif 2 * sum(at < row.span and bool(row.cells[at].strip()) for row in body) > len(body):
             names[at] = f"column_{at + 1}"
     return names
 
@@ -145,9 +150,10 @@ def _follows_titles(rows: Sequence[Row], position: int) -> bool:
             return len(row.filled) < size and (len(row.filled) == 1 or row.span < header.span)
         if len(row.cells) == len(header.cells):
             return len(row.filled) == 1 and (size > 2 or bool(row.cells[0]))
-        # "Smith, John" under "name" is a value with a comma in it.
-        prose = size == 2 and header.cells[1].startswith(" ")
-        return bool(body) and 2 * len(row.filled) <= size and not prose
+        # "Smith, John" under "name" is a value with a comma in it, and "Sales, March" above a header a title.
+        if not body or 2 * len(row.filled) > size or (size == 2 and header.cells[1].startswith(" ")):
+            return False
+        return len(row.filled) == 1 or row.cells[1].startswith(" ") or not _reads_as_names(row)
 
     return all(map(is_title, above))
 

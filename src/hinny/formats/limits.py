@@ -4,6 +4,8 @@ from hinny.model.errors import InputError
 
 #: Characters in one record.
 MAX_RECORD = 16 * 2**20
+#: Columns in a table.
+MAX_COLUMNS = 100_000
 #: Levels of nesting in JSON and XML.
 MAX_DEPTH = 100
 #: Bytes in a workbook once it is unpacked.

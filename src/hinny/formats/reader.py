@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import IO, Any, NamedTuple
 
 from hinny.formats.columns import Columns, Converter
+from hinny.formats.footer import Parsed
 from hinny.formats.header import HeaderRule
 from hinny.model.errors import UsageError
 from hinny.model.source import Chunk
@@ -41,27 +43,33 @@ class Reader(ABC):
     def chunks(self, stream: IO[bytes], name: str) -> Iterator[Chunk]:
         """The records in the stream. `name` is what origins and messages call it."""
 
-    def converter(self, name: str, *, point_is_decimal: bool) -> Converter | None:
-        return Converter(self.declared, name, point_is_decimal) if self.declared else None
+    def gather(self, items: Iterable[Item], name: str) -> Iterator[Chunk]:
+        """Makes chunks of items whose values are payloads."""
+        return self.converted(in_chunks(items, name), name, None, point_is_decimal=True)
 
-    def gather(
-        self, items: Iterable[Item], name: str, names: tuple[str, ...] | None = None
+    def converted(
+        self, parsed: Iterable[Parsed], name: str, header: tuple[str, ...] | None, *, point_is_decimal: bool
     ) -> Iterator[Chunk]:
-        """Makes chunks of items, whose values are rows of cells if `names` is given."""
-        converter = self.converter(name, point_is_decimal=names is None)
-        if converter and names:
-            converter.rename(names)
-        for batch in _batches(items):
-            chunk = Chunk(
-                [item.raw if item.error else item.value for item in batch],
-                names,
-                file=name,
-                lines=[item.line for item in batch],
-                errors={at: f"{name} line {it.line}: {it.error}" for at, it in enumerate(batch) if it.error},
-            )
-            yield converter.convert(chunk, (item.raw for item in batch)) if converter else chunk
-        if converter:
-            converter.finish()
+        if self.declared is None:
+            yield from (chunk for chunk, _ in parsed)
+            return
+        converter = Converter(self.declared, name, point_is_decimal)
+        if header:
+            converter.check(header)
+        yield from starmap(converter.convert, parsed)
+        converter.finish()
+
+
+def in_chunks(items: Iterable[Item], name: str, header: tuple[str, ...] | None = None) -> Iterator[Parsed]:
+    for batch in _batches(items):
+        chunk = Chunk(
+            [item.raw if item.error else item.value for item in batch],
+            header,
+            file=name,
+            lines=[item.line for item in batch],
+            errors={at: f"{name} line {it.line}: {it.error}" for at, it in enumerate(batch) if it.error},
+        )
+        yield chunk, [item.raw for item in batch]
 
 
 def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
@@ -80,7 +88,11 @@ def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
 class TableReader(Reader):
     header: bool = True
     header_line: int | None = None
+    #: Rows at the end that are not records.
+    footer: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.footer is not None and (type(self.footer) is not int or self.footer < 0):
+            raise UsageError("footer= is the number of rows at the end that are not records.")
         self.rule = HeaderRule(self.header, self.header_line, self.declared)

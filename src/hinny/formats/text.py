@@ -16,9 +16,8 @@ BLOCK = 2**17
 _USUAL = ["utf_16", "utf_8", "cp1252"]
 _ADVICE = 'Pass encoding=, such as "cp1252", "cp1250", "utf-16-le" or "shift_jis".'
 # Nearly any bytes decode as cp1252. This is what other scripts, and stray UTF-8, look like when they do.
-_NOT_WESTERN = re.compile(
-    r"[À-ÿŒŠŽœšžŸ]{4}|[Â-Åâã][€‚„†‡ˆ‰‹˜Ÿ\xa1-\xaa\xac-\xba]|[ƒˆ¯¸‹‚¤¼-¾±¶¹³£][À-ÿŒŠŽœšžŸƒ]|ƒ"
-)
+_NOT_WESTERN = re.compile(r"[¡-ÿŒŠŽœšžŸ]{4}|[Â-Åâã][€„†‡ˆ‰‹˜Ÿ¡-ª¬-º]|[ˆ¯¸‹¤¹³£][À-ÿŒŠŽœšžŸ]|[ƒ‚]")
+_BEYOND_ASCII = re.compile(r"[^\0-\x7f]+")
 
 
 def check_encoding(encoding: str | None) -> None:
@@ -43,7 +42,7 @@ def decode(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterato
             text = decoder.decode(block, not block) if decoder else block.decode()
         except UnicodeError as error:
             raise InputError(f"{name} is not {encoding} text throughout ({error}). {_ADVICE}") from None
-        if doubted and not text.isascii() and (garbled := _NOT_WESTERN.search(text)):
+        if doubted and (garbled := _NOT_WESTERN.search(" ".join(_BEYOND_ASCII.findall(text)))):
             raise InputError(f"{name} is not UTF-8, and as Windows-1252 it holds {garbled[0]!r}. {_ADVICE}")
         if text:
             yield text.removeprefix("\ufeff") if first else text

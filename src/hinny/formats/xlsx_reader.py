@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from itertools import chain, dropwhile, islice
 from typing import IO
 
+from hinny.formats.footer import without_footer
 from hinny.formats.header import SAMPLE_ROWS, Layout, Row
-from hinny.formats.reader import Item, TableReader
+from hinny.formats.reader import Item, TableReader, in_chunks
 from hinny.formats.values import as_text
 from hinny.formats.workbook import Sheet, SheetRow, Workbook
 from hinny.model.errors import InputError, UsageError
@@ -47,7 +48,8 @@ class XlsxReader(TableReader):
                 return
             layout = self.rule.layout(sample, name)
             body = (row for row in chain(first, rows) if row.number > layout.line)
-            yield from self.gather(_items(body, layout), name, layout.names)
+            records = without_footer(in_chunks(_items(body, layout), name, layout.names), self.footer)
+            yield from self.converted(records, name, layout.names, point_is_decimal=False)
 
     def _rows(self, book: Workbook, sheet: Sheet) -> Iterator[SheetRow]:
         return dropwhile(lambda row: row.number < (self.header_line or 0), book.rows(sheet))

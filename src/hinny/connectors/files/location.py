@@ -36,6 +36,13 @@ class Server:
     host_key: str | None = None
     timeout: float = 30.0
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A listed file may become a payload, so what is stored leaves the secrets with this process."""
+        public = tuple({**vars(self), "password": None, "passphrase": None}.items())
+        if self.password or self.passphrase:
+            _with_secrets[public] = self
+        return _restore, (public,)
+
     @property
     def url(self) -> str:
         user = f"{quote(self.user, safe='')}@" if self.user else ""
@@ -43,7 +50,16 @@ class Server:
         return f"sftp://{user}{host}{'' if self.port == 22 else f':{self.port}'}"
 
     def url_of(self, path: str) -> str:
-        return self.url + (path if path.startswith("/") else f"/~/{path}").replace("%", "%25")
+        return self.url + (path if path.startswith("/") else f"/~/{path}").replace("%", "%25").replace(
+            "=", "%3D"
+        )
+
+
+_with_secrets: dict[tuple[tuple[str, Any], ...], Server] = {}
+
+
+def _restore(public: tuple[tuple[str, Any], ...]) -> Server:
+    return _with_secrets.get(public) or Server(**dict(public))
 
 
 _LOGIN_OPTIONS = [item.name for item in dataclasses.fields(Server) if item.name not in ("host", "port")]
@@ -82,6 +98,9 @@ def locate(url: Url, **login: Any) -> Location:
     """Does no I/O. A local path ignores `login`, so that one job can take both kinds of place."""
     _refuse_unknown(login)
     if isinstance(url, Location):
+        given = {name: value for name, value in login.items() if value is not None}
+        if url.server and given:
+            return _on_server(str(url), {name: getattr(url.server, name) for name in _LOGIN_OPTIONS} | given)
         return url
     if not isinstance(url, str | os.PathLike) or not os.fspath(url):
         raise UsageError(f"A file is named by a path or an sftp:// URL, not by {url!r}.")
@@ -104,7 +123,8 @@ def _refuse_unknown(login: dict[str, Any]) -> None:
 
 def _on_server(text: str, login: dict[str, Any]) -> Location:
     match = _SFTP.fullmatch(text)
-    if match is None or int(match["port"] or 22) > 65535:
+    # In "user:12/34@host", what looks like a port and a path is a password.
+    if not match or int(match["port"] or 22) > 65535 or re.match(r"[^:]+://[^@/]+:\d+/[^/]*@", text):
         # The URL is not shown, since there is no telling which part of it is the password.
         raise UsageError(
             "An SFTP URL looks like sftp://user:password@host:22/folder/file.csv. "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import os
 import posixpath
 from dataclasses import dataclass
 from typing import Any
@@ -57,6 +56,8 @@ def move(source: Url, target: Url, *, if_exists: str = "error", **login: Any) ->
     if if_exists not in ("error", "replace", "rename"):
         raise UsageError(f'if_exists={if_exists!r} must be "error", "replace" or "rename".')
     origin, goal = locate(source, **login), locate(target, **login)
+    if origin.server and goal.server and origin.server.url == goal.server.url:
+        goal = origin.at(goal.path)
     with origin.connect() as here, goal.connect() as other:
         there = here if origin.server == goal.server else other
         at_goal = there.stat(goal.path)
@@ -104,8 +105,10 @@ def _move_one(here: FileSystem, path: str, there: FileSystem, target: str, if_ex
 
 
 def _same_content(here: FileSystem, path: str, there: FileSystem, target: str) -> bool:
+    if len({entry and entry.size for entry in (here.stat(path), there.stat(target))}) > 1:
+        return False
     with here.open(path) as one, there.open(target) as other:
-        return one.seek(0, os.SEEK_END) == other.seek(0, os.SEEK_END) and digest(one) == digest(other)
+        return digest(one) == digest(other)
 
 
 def delete(url: Url, **login: Any) -> int:
