@@ -105,6 +105,21 @@ def test_the_rest_of_a_column_settles_an_ambiguous_value():
     assert records("id,v\nx,1.234\n", columns={"v": Decimal})[0]["v"] == Decimal("1.234")
 
 
+def test_another_column_settles_an_ambiguous_value():
+    columns = {"n": int, "sum": Decimal, "day": date, "due": date}
+    assert records("n;sum;day;due\n1.200;5,50;01/02/2026;25/02/2026\n", columns=columns) == [
+        {"n": 1200, "sum": Decimal("5.50"), "day": date(2026, 2, 1), "due": date(2026, 2, 25)}
+    ]
+    with pytest.raises(InputError, match="decimal="):
+        records('a,b\n1.234,"5,50"\n', columns={"a": Decimal, "b": Decimal})
+
+
+@pytest.mark.parametrize("kind", [Decimal, float, int])
+@pytest.mark.parametrize("word", ["NaN", "Infinity"])
+def test_a_declared_number_in_json_is_finite(kind, word):
+    assert outcomes(f'{{"v": {word}}}', "jsonl", columns={"v": kind})[0][2].endswith("number.")
+
+
 def test_a_column_that_contradicts_itself_much_later_is_refused():
     with pytest.raises(InputError, match="day_first="):
         converted(date, "01/02/2026", "25/02/2026", *["2026-01-01"] * 20_000, "02/25/2026")

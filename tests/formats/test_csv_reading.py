@@ -35,6 +35,9 @@ SAVED = {
     "title saved by a spreadsheet": "Transactions,,\n,,\n" + CLEAN,
     "title with a comma above semicolons": "Transactions, March\n\n" + CLEAN.replace(",", ";"),
     "details above": "Account:,12345678\nPeriod:,March\n\n" + CLEAN,
+    "details right above": "Account,12345678\nPeriod,March\n" + CLEAN,
+    "two files joined": CLEAN.replace("008", "id,name,amount\n008"),
+    "two files joined on Windows": CLEAN.replace("008", "\ufeffid,name,amount\n008") + "\x1a",
     "comments above": "# exported\n# by the bank\n" + CLEAN,
     "separator ends every line": CLEAN.replace("\n", ",\n"),
     "separator ends every record": CLEAN.replace("\n", ",\n").replace("amount,", "amount"),
@@ -111,15 +114,16 @@ def test_quotes_that_keep_reopening_are_refused_before_the_work_explodes(monkeyp
         ("a,b,a\n1,2,3\n", "line 1: two columns are named 'a'"),
         ('a,"b\n1,2\n', "line 1: a quote opens"),
         ("a,b|c\n1,2|3\n", "could be the separator. Pass delimiter="),
+        ("Report,2026-03-01\nid,name\n1,a\n", "may be a title.*header_line=2"),
+        ("Report\n\nid\n1\n2\n", "may be a title.*header_line=3"),
+        ("<html><body>Not found</body></html>\n", "holds XML or a web page"),
+        ('{"a": 1, "b": 2}\n', "holds JSON"),
+        ("PK\x03\x04\x14\0\0", "xlsx workbook"),
         ("T1,5.99\nT2,6.99\n", "pass header=False"),
         ("1,Ann\n2,Bob\n", "pass header=False"),
         ("Who,,Sums,\nid,name,net,gross\n1,a,2,3\n", "header_line=1 or header_line=2"),
-        ("name\nИван Петров\n".encode("cp1251"), "encoding="),
-        ("name\n東京都\n".encode("cp932"), "encoding="),
-        ("name\n北京市\n".encode("gbk"), "encoding="),
-        ("name\nŁódź\n".encode("cp1250"), "encoding="),
+        ("name\n、東京\n".encode("cp932"), "encoding="),
         ("name\nAnn\n".encode("utf-16-le"), "encoding="),
-        ("name\nJosé\n".encode() + "José\n".encode("cp1252"), "encoding="),
         (("name\nJosé\n" + "Ann\n" * 50_000).encode() + "José\n".encode("cp1252"), "encoding="),
         ("," * 100_001 + "x\n", "100,000 columns"),
         ("a\n" + "x" * (limits.MAX_RECORD + 2**18), "16,777,216 characters"),
@@ -147,7 +151,7 @@ def test_a_character_across_two_blocks_does_not_confuse_the_encoding(encoding, s
     ("data", "options", "expected"),
     [
         ("name\nGyőr\n".encode("cp1250"), {"encoding": "cp1250"}, [{"name": "Győr"}]),
-        ("a,b|c\n1,2|3\n", {"delimiter": "|"}, [{"a,b": "1", "c": "2|3"}]),
+        ("a,b|c\n1,2|3\n", {"delimiter": "|"}, [{"a,b": "1,2", "c": "3"}]),
         ("a;b\n1,5;2,5\n", {}, [{"a": "1,5", "b": "2,5"}]),
         ('a,b\n"1,2\n', {"quote": None}, [{"a": '"1', "b": "2"}]),
         ('a,b\n"x\\"y",2\n', {"escape": "\\"}, [{"a": 'x"y', "b": "2"}]),
@@ -158,6 +162,7 @@ def test_a_character_across_two_blocks_does_not_confuse_the_encoding(encoding, s
         ("name,2025,2026\nx,1,2\n", {}, [{"name": "x", "2025": "1", "2026": "2"}]),
         ("a,b\n1,2\nTRAILER\nend,1\n\n", {"footer": 2}, [{"a": "1", "b": "2"}]),
         ("a,b,c\nTotal,,3\n", {"footer": 0}, [{"a": "Total", "b": "", "c": "3"}]),
+        ("a,b\na,b\n", {"header_line": 1}, [{"a": "a", "b": "b"}]),
         ("a,b\n", {}, []),
         ("", {}, []),
         ("\n,,\n", {}, []),
@@ -195,15 +200,31 @@ def test_plain_rows_come_in_the_cheapest_form():
     assert (chunk.values, chunk.separator, chunk.lines) == (["1,2", "3,4"], ",", range(2, 4))
 
 
+def test_rows_with_quotes_come_in_the_cheapest_form_too():
+    (chunk,) = chunks('a,b\n1,2\n"3,""x""",4\n5,6"\n')
+    assert [value.split(chunk.separator) for value in chunk.values] == [
+        ["1", "2"],
+        ['3,"x"', "4"],
+        ["5", '6"'],
+    ]
+
+
+def test_a_file_that_is_read_as_windows_1252_says_so(caplog):
+    assert records(CLEAN.encode("cp1252")) == RECORDS
+    assert "read as Windows-1252" in caplog.text
+
+
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(
-    st.text('a,,\n\n\r "é\0', max_size=60), st.sampled_from(["x", "x,y", "x,y,z", "x,y,"]), st.integers(1, 9)
+    st.text('a,,\n\n\r ""é\0\x1f\f', max_size=60),
+    st.sampled_from(["x", "x,y", "x,y,z", "x,y,"]),
+    st.integers(1, 9),
 )
 def test_neither_the_plain_path_nor_the_size_of_blocks_changes_the_outcome(body, header, block):
     data = f"{header}\n" + f"{header}\n" * 100 + body
     options = {"delimiter": ",", "encoding": "utf-8", "header_line": 1}
     usual = outcomes(data, **options)
-    with mock.patch.object(tokens.Dialect, "is_plain", return_value=False):
+    with mock.patch.object(tokens, "_line_by_line", return_value=None):
         assert outcomes(data, **options) == usual
     with mock.patch.object(text, "BLOCK", block):
         assert outcomes(data, **options) == usual

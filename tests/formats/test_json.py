@@ -31,7 +31,6 @@ def test_the_records_of_a_json_file_are_found(data, options):
 
 def test_an_object_without_a_list_of_objects_is_one_record():
     assert records('{"id": 1, "tags": ["a"]}', "json") == [{"id": 1, "tags": ["a"]}]
-    assert records('{"id": 1, "tags": []}', "json") == [{"id": 1, "tags": []}]
     assert records('{"lines": [{}]}', "json", record_path=".") == [{"lines": [{}]}]
 
 
@@ -53,6 +52,8 @@ def test_records_know_their_line_and_numbers_are_exact():
         ('{"data": {"rows": []}}', {"record_path": "data.items"}, "matches nothing. 'data' has: rows."),
         ('{"data": null}', {"record_path": "data"}, "single value"),
         ('{"a": [{}], "b": [{}]}', {}, "Pass record_path='a' or 'b'"),
+        ('{"name": "Ann", "tags": []}', {}, "Pass record_path='tags', or '.'"),
+        ('{"id": 1, "lines": [{"n": 1}]}', {}, "Pass record_path='lines', or '.'"),
         ('[{"id": 1},\n{"id": 2}', {}, "line 2: not JSON"),
         ('[{"id": 1},\n{"id": }]', {}, "line 2: not JSON"),
         ('[{"id": 1}]]', {}, "not JSON"),

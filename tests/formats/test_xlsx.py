@@ -45,6 +45,10 @@ def test_titles_empty_rows_and_an_empty_first_column_are_passed_over():
     assert outcomes(data, "xlsx") == [(5, {"id": 1, "name": "Ann"}, None), (6, {"id": 2, "name": None}, None)]
 
 
+def test_a_header_that_comes_again_is_not_a_record():
+    assert records(workbook(data=TABLE * 2), "xlsx") == [{"id": 1, "name": "Ann"}] * 2
+
+
 def test_a_value_outside_the_table_or_a_formula_without_a_result_fails_its_row():
     found = outcomes(workbook(data=[*TABLE, [2, "Bob", "stray"], [3, "=A1"], [4, "Di"]]), "xlsx")
     assert [bool(error) for _, _, error in found] == [False, True, True, False]

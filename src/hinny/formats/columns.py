@@ -19,6 +19,7 @@ from hinny.model.source import Chunk
 
 _NUMBERS = (int, float, Decimal)
 _DATES = (date, datetime)
+_Readings = dict[str, spellings.Readings[Any]]
 _WHAT: dict[object, str] = {
     int: "a whole number",
     float: "a number",
@@ -79,6 +80,8 @@ class _Convention:
     advice: str
     #: Set by an option, and then the other reading is never taken.
     given: int | None
+    #: What the file's columns of the same sort have shown. They share this set.
+    shown_in_file: set[int]
     #: The reading to take while no value has shown one.
     usual: int | None = None
     shown: set[int] = field(default_factory=set)
@@ -87,6 +90,7 @@ class _Convention:
 
     def observe(self, readings: Iterable[spellings.Readings[Any]]) -> None:
         self.shown.update(int(one is None) for one, other in readings if (one is None) != (other is None))
+        self.shown_in_file.update(self.shown)
         if self.relied and self.shown - {self.relied[1]}:
             raise InputError(self.relied[0])
 
@@ -101,7 +105,7 @@ class _Convention:
             doubt = f"{describe()} could be {first} or {second}. {self.advice}"
             # Only a point can be taken for granted: "1,234" is as often a thousand as not.
             usual = {self.usual} if self.usual is not None and abs(one) < abs(other) else set()
-            choices = self.shown or usual
+            choices = self.shown or usual | self.shown_in_file
             if len(choices) != 1:
                 raise InputError(doubt)
             self.relied = (doubt, min(choices))
@@ -116,14 +120,18 @@ class Converter:
         self._unseen = set(columns.names)
         self._keys: tuple[str, ...] = ()
         self._conventions: dict[str, _Convention] = {}
+        marks: set[int] = set()
+        orders: set[int] = set()
         for column, kind in columns.types.items():
             if kind in _NUMBERS:
+                advice = 'Pass decimal="." or decimal=",".'
                 given = None if columns.decimal is None else ".,".index(columns.decimal)
                 usual = 0 if point_is_decimal and kind is not int else None
-                self._conventions[column] = _Convention('Pass decimal="." or decimal=",".', given, usual)
+                self._conventions[column] = _Convention(advice, given, marks, usual)
             elif kind in _DATES:
+                advice = "Pass day_first=True or day_first=False."
                 given = None if columns.day_first is None else int(not columns.day_first)
-                self._conventions[column] = _Convention("Pass day_first=True or day_first=False.", given)
+                self._conventions[column] = _Convention(advice, given, orders)
 
     def check(self, header: tuple[str, ...]) -> None:
         """Each declared name must be in the header, once."""
@@ -160,8 +168,9 @@ class Converter:
                 for at in good:
                     chunk.values[at] = chunk.values[at].split(chunk.separator)
                 chunk.separator = None
+        readings = {column: self._observe(chunk, good, column) for column in self._conventions}
         for column in self._columns.types:
-            self._convert_column(chunk, good, column, problems)
+            self._convert_column(chunk, good, column, readings.get(column, {}), problems)
         for at, problem in problems.items():
             chunk.values[at], chunk.errors[at] = texts[at].rstrip("\r\n"), f"{chunk.origin(at)}: {problem}"
         return chunk
@@ -177,15 +186,19 @@ class Converter:
             respelled.setdefault(column, None)
         return None
 
-    def _convert_column(self, chunk: Chunk, good: list[int], column: str, problems: dict[int, str]) -> None:
+    def _observe(self, chunk: Chunk, good: list[int], column: str) -> _Readings:
+        key = column if chunk.columns is None else chunk.columns.index(column)
+        parse = spellings.number if self._columns.types[column] in _NUMBERS else spellings.moment
+        texts = {cell for at in good if isinstance(cell := chunk.values[at][key], str)}
+        readings: _Readings = {text: parse(text.strip()) for text in texts}
+        self._conventions[column].observe(readings.values())
+        return readings
+
+    def _convert_column(
+        self, chunk: Chunk, good: list[int], column: str, readings: _Readings, problems: dict[int, str]
+    ) -> None:
         kind, convention = self._columns.types[column], self._conventions.get(column)
         key = column if chunk.columns is None else chunk.columns.index(column)
-        readings: dict[str, spellings.Readings[Any]] = {}
-        if convention:
-            parse = spellings.number if kind in _NUMBERS else spellings.moment
-            texts = {cell for at in good if isinstance(cell := chunk.values[at][key], str)}
-            readings = {text: parse(text.strip()) for text in texts}
-            convention.observe(readings.values())
 
         def describe() -> str:
             return f"{chunk.origin(at)}: {column} {reprlib.repr(cell)}"
@@ -210,8 +223,8 @@ def _cast(value: Any, kind: Callable[..., Any]) -> Any:
         return as_text(value)
     if kind not in _WHAT:
         return kind(value)
-    if kind in _NUMBERS and type(value) in _NUMBERS and math.isfinite(value):
-        if kind is not int or value == int(value):
+    if kind in _NUMBERS and type(value) in _NUMBERS:
+        if math.isfinite(value) and (kind is not int or value == int(value)):
             return kind(value)
     elif type(value) is kind:
         return value

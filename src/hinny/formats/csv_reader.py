@@ -18,6 +18,8 @@ from hinny.model.source import Chunk
 
 _DELIMITERS = ",;\t|"
 _EXCEL_HINT = re.compile(r'"?sep=([^\r\n])"?[,;\t]*(\r\n|\r|\n|$)', re.I)
+_OTHER_FORMAT = re.compile(r'\s*(?:(PK\x03\x04)|(<(?:\?xml|!doctype|html)\b)|(\[?\s*\{\s*"))', re.I)
+_OTHER_NAMES = ("a zip archive or an xlsx workbook", "XML or a web page", "JSON")
 
 
 def check_marks(**marks: str | None) -> None:
@@ -56,7 +58,7 @@ class CsvReader(TableReader):
         dialect, layout, _ = table
         if self.spreadsheet_safe:
             layout = replace(layout, names=tuple(map(unescape, layout.names)))
-        parsed = (_to_chunk(stretch, layout, dialect.delimiter, name) for stretch in table.stretches)
+        parsed = (_to_chunk(stretch, layout, name) for stretch in table.stretches)
         if self.spreadsheet_safe:
             parsed = ((_unescaped(chunk), texts) for chunk, texts in parsed)
         records = without_footer(((chunk, texts) for chunk, texts in parsed if texts), self.footer)
@@ -66,6 +68,9 @@ class CsvReader(TableReader):
         """Works out how the file is laid out. None if it holds no row at all."""
         blocks = whole_lines(decode(stream, name, self.encoding), name)
         head, line, delimiter = next(blocks, ""), 1, self.delimiter
+        if not (delimiter or self.header_line) and (other := _OTHER_FORMAT.match(head)):
+            what = _OTHER_NAMES[(other.lastindex or 1) - 1]
+            raise InputError(f"{name} holds {what}, not delimited text. Check the file, or pass format=.")
         if hint := _EXCEL_HINT.match(head):
             head, line, delimiter = head[hint.end() :], 2, delimiter or hint[1]
             if delimiter in (self.quote, self.escape):
@@ -86,7 +91,7 @@ class CsvReader(TableReader):
         best = _choose([_Trial.of(sample, dialect, self.rule, name, line) for dialect in dialects], name)
         rest = stretches(chain([head], blocks), best.dialect, name, line)
         if not best.rows:
-            if any(stretch.errors or any(map(any, stretch.rows(best.dialect.delimiter))) for stretch in rest):
+            if any(stretch.errors or any(map(any, stretch.rows())) for stretch in rest):
                 raise InputError(f"{name} has no header in its first lines. Pass header_line= or quote=.")
             return None
         if self.header and best.broken and best.broken[0] < best.header.line:
@@ -120,7 +125,7 @@ class _Trial:
         rows: list[Row] = []
         broken = None
         for stretch in stretches([sample], dialect, name, line):
-            rows += filter(lambda row: row.span, map(Row, stretch.lines, stretch.rows(dialect.delimiter)))
+            rows += filter(lambda row: row.span, map(Row, stretch.lines, stretch.rows()))
             broken = broken or next(((stretch.lines[at], why) for at, why in stretch.errors.items()), None)
         trial = cls(dialect, rows[:SAMPLE_ROWS], rule.find(rows[:SAMPLE_ROWS]), broken)
         later = trial.header.cells[1 : trial.header.span] if rows and rule.present else []
@@ -137,6 +142,13 @@ class _Trial:
         """The lines of the rows that are as wide as the header."""
         return [row.line for row in self.rows[self.position :] if row.fits(self.header)]
 
+    def has_record_on(self, line: int) -> bool:
+        """The line is in a row below the header that fits it."""
+        started = [row for row in self.rows[self.position + 1 :] if row.line <= line]
+        if not started or not started[-1].fits(self.header):
+            return False
+        return line <= started[-1].line + sum(map(count_lines, started[-1].cells))
+
     @property
     def score(self) -> tuple[bool, bool, int, float]:
         if not self.rows or len(self.header.cells) < 2:
@@ -149,7 +161,7 @@ def _choose(trials: list[_Trial], name: str) -> _Trial:
     tables = [trial for trial in trials if trial.score[1]]
 
     def mistakes_header_for_title(trial: _Trial) -> bool:
-        return any(trial.header.line in other.fitting[1:] for other in tables if other is not trial)
+        return any(other.has_record_on(trial.header.line) for other in tables if other is not trial)
 
     ranked = sorted(
         [trial for trial in tables if not mistakes_header_for_title(trial)] or trials,
@@ -162,40 +174,38 @@ def _choose(trials: list[_Trial], name: str) -> _Trial:
     return ranked[0]
 
 
-def _to_chunk(stretch: Stretch, layout: Layout, delimiter: str, name: str) -> Parsed:
+def _to_chunk(stretch: Stretch, layout: Layout, name: str) -> Parsed:
     if stretch.lines[0] <= layout.line:
-        skip = sum(1 for line in stretch.lines if line <= layout.line)
-        errors = {at - skip: why for at, why in stretch.errors.items() if at >= skip}
-        cells = None if stretch.cells is None else stretch.cells[skip:]
-        stretch = Stretch(stretch.texts[skip:], stretch.lines[skip:], cells, errors)
-    texts, cells, width = stretch.texts, stretch.cells, layout.width
+        stretch = stretch.after(layout.line)
+    values, separator, width = stretch.values, stretch.separator, layout.width
     # Most stretches need no look at single rows.
     if width == len(layout.names) and not stretch.errors:
-        if cells is None and _all_split_into(width, texts, delimiter):
-            return Chunk(texts, layout.names, delimiter, name, stretch.lines), texts
-        if cells and width > 1 and set(map(len, cells)) == {width} and all(map(any, cells)):
-            return Chunk(cells, layout.names, None, name, stretch.lines), texts
-    return _row_by_row(stretch, layout, delimiter, name)
+        if separator:
+            regular = _all_split_into(width, values, separator)
+        else:
+            regular = width > 1 and set(map(len, values)) == {width} and all(map(any, values))
+        repeats = [separator.join(cells) if separator else cells for cells in layout.repeats]
+        if regular and not any(row in values for row in repeats):
+            return Chunk(values, layout.names, separator, name, stretch.lines), stretch.texts
+    return _row_by_row(stretch, layout, name)
 
 
-def _all_split_into(width: int, texts: list[str], delimiter: str) -> bool:
-    if width == 1 and not all(map(str.strip, texts)):
+def _all_split_into(width: int, texts: list[str], separator: str) -> bool:
+    if width == 1 and not {"", "\x1a"}.isdisjoint(map(str.strip, texts)):
         return False
-    return delimiter * (width - 1) not in texts and set(map(str.count, texts, repeat(delimiter))) == {
-        width - 1
-    }
+    empty_row = separator * (width - 1)
+    return empty_row not in texts and set(map(str.count, texts, repeat(separator))) == {width - 1}
 
 
-def _row_by_row(stretch: Stretch, layout: Layout, delimiter: str, name: str) -> Parsed:
+def _row_by_row(stretch: Stretch, layout: Layout, name: str) -> Parsed:
     lines: list[int] = []
-    texts = []
-    plain = stretch.cells is None
-    chunk = Chunk([], layout.names, delimiter if plain else None, name, lines)
-    for position, cells in enumerate(stretch.rows(delimiter)):
+    texts, separator = [], stretch.separator
+    chunk = Chunk([], layout.names, separator, name, lines)
+    for position, cells in enumerate(stretch.rows()):
         picked: list[Any] | str
         if position in stretch.errors:
             picked = stretch.errors[position]
-        elif not any(cells) or (len(cells) == 1 and cells[0].isspace()):
+        elif _is_empty(cells) or cells in layout.repeats:
             continue
         elif len(cells) == layout.width:
             picked = layout.pick(cells)
@@ -205,10 +215,15 @@ def _row_by_row(stretch: Stretch, layout: Layout, delimiter: str, name: str) -> 
             chunk.errors[len(lines)] = f"{name} line {stretch.lines[position]}: {picked}"
             chunk.values.append(stretch.raw(position))
         else:
-            chunk.values.append(delimiter.join(picked) if plain else picked)
+            chunk.values.append(separator.join(picked) if separator else picked)
         lines.append(stretch.lines[position])
         texts.append(stretch.texts[position])
     return chunk, texts
+
+
+def _is_empty(cells: list[str]) -> bool:
+    # Windows ends a file that was joined from others with Ctrl-Z.
+    return not any(cells) or (len(cells) == 1 and cells[0].strip() in ("", "\x1a"))
 
 
 def _wrong_width(count: int, layout: Layout, raw: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hinny.formats.csv_reader import check_marks
-from hinny.formats.safe import escape
+from hinny.formats.safe import SUSPECT, escape
 from hinny.formats.values import as_text
 from hinny.formats.writer import TableWriter, TextWriter
 from hinny.model.errors import UsageError
@@ -29,6 +29,8 @@ class CsvWriter(TableWriter, TextWriter):
             raise UsageError(f'newline={self.newline!r} must be "\\n" or "\\r\\n".')
         # Semicolons and tabs are quoted too, since a spreadsheet may take either for the separator.
         self._needs_quotes = re.compile(f'[";\t\r\n{re.escape(self.delimiter)}]').search
+        self._suspect = re.compile(re.escape(self.delimiter) + SUSPECT).search
+        self._specials = '";\t\r\n'.replace(self.delimiter, "")
 
     def put_row(self, cells: list[Any], header: list[str] | None) -> None:
         line = self._line(cells) if cells else ""
@@ -39,12 +41,20 @@ class CsvWriter(TableWriter, TextWriter):
             self.put(line)
 
     def _line(self, cells: list[Any]) -> str:
-        texts = map(escape, map(as_text, cells)) if self.spreadsheet_safe else map(as_text, cells)
+        texts = [cell if type(cell) is str else as_text(cell) for cell in cells]
+        line = self.delimiter.join(texts)
+        if self.spreadsheet_safe and self._suspect(self.delimiter + line):
+            texts = list(map(escape, texts))
+        elif line and not self.quote_all and self._is_plain(line, len(texts)):
+            return line + self.newline
         quoted = [
             '"' + text.replace('"', '""') + '"' if self.quote_all or self._needs_quotes(text) else text
             for text in texts
         ]
         return (self.delimiter.join(quoted) or '""') + self.newline
+
+    def _is_plain(self, line: str, width: int) -> bool:
+        return line.count(self.delimiter) == width - 1 and not any(map(line.__contains__, self._specials))
 
 
 @dataclass(kw_only=True)

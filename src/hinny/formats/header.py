@@ -51,6 +51,8 @@ class Layout:
     width: int
     #: The header's line, or the line before the first record.
     line: int
+    #: The header's cells, as they come again where files or pages were joined. Such rows are not records.
+    repeats: tuple[list[str], ...] = ()
 
     def pick(self, cells: list[Any]) -> list[Any] | str:
         """The named cells of a row that is not too short, or what is wrong with it."""
@@ -113,7 +115,9 @@ class HeaderRule:
         widths = Counter([len(header.cells)])
         widths.update(len(row.cells) for row in body for _ in range(2) if row.fits(header))
         width = max(widths.most_common(1)[0][0], max(named) + 1)
-        return Layout(tuple(named.values()), tuple(named), width, header.line)
+        marked = ["\ufeff" + header.cells[0], *header.cells[1:]]
+        repeats = (header.cells, marked) if len(named) > 1 and not self.line else ()
+        return Layout(tuple(named.values()), tuple(named), width, header.line, repeats)
 
 
 def _most(rows: Sequence[Row], test: Callable[[Row], object]) -> bool:
@@ -141,10 +145,13 @@ def _follows_titles(rows: Sequence[Row], position: int) -> bool:
     size = len(header.filled)
     if size < 2 or not _reads_as_names(header) or (body and not _most(body, lambda row: row.fits(header))):
         return False
+    over_figures = bool(body) and not _most(body, _reads_as_names)
     set_apart = header.line > above[-1].line + 1
 
     def is_title(row: Row) -> bool:
         if row.cells[0].startswith("#") and row.span != header.span:
+            return True
+        if over_figures and row.span == 2 < size:  # A label and its value
             return True
         if set_apart:
             return len(row.filled) < size and (len(row.filled) == 1 or row.span < header.span)
@@ -168,9 +175,13 @@ def _refuse_doubtful(header: Row, body: Sequence[Row], where: str) -> None:
             + settle
         )
     if body and _reads_as_names(body[0]) and len(body[0].cells) == len(cells):
+        choice = (
+            f"line {body[0].line} could be the header too. Pass header_line={header.line} or "
+            f"header_line={body[0].line}."
+        )
         unnamed = [at for at, cell in enumerate(cells) if at and not cell and body[0].cells[at].strip()]
         if unnamed and (len(unnamed) > 1 or not all(map(_reads_as_names, body))):
-            raise InputError(
-                f"{where} has no name for column {unnamed[0] + 1}, and line {body[0].line} could be the "
-                f"header too. Pass header_line={header.line} or header_line={body[0].line}."
-            )
+            raise InputError(f"{where} has no name for column {unnamed[0] + 1}, and {choice}")
+        like_title = body[0].line > header.line + 1 or cells[0][:2] == "# " or not _reads_as_names(header)
+        if like_title and len(cells) < 3 and body[1:] and not any(map(_reads_as_names, body[1:])):
+            raise InputError(f"{where} may be a title, and {choice}")

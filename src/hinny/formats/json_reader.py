@@ -1,5 +1,6 @@
 """Reads JSON and JSON Lines."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -12,6 +13,13 @@ from hinny.model.errors import InputError, UsageError
 from hinny.model.source import Chunk
 
 Path = tuple[str, ...]
+
+# Keys that describe a list, as those of a service's answer or an export do.
+_ABOUT_A_LIST = re.compile(
+    "count|total|size|length|limit|offset|page|next|prev|cursor|more|done|link|meta|status|success|^ok$|error"
+    "|version|generated|exported|timestamp|request|^@|^\\$",
+    re.I,
+)
 
 
 @dataclass(kw_only=True)
@@ -130,8 +138,10 @@ def _find_records(cursor: JsonCursor, name: str) -> Path:
     """The path of the one list of objects in an object. Empty if the object is itself a record."""
     full: list[Path] = []
     empty: list[Path] = []
+    has_id = has_data = False
 
     def walk(path: Path) -> None:
+        nonlocal has_id, has_data
         if cursor.peek() == "{":
             for key in cursor.members():
                 walk((*path, *key.split(".")))
@@ -143,15 +153,21 @@ def _find_records(cursor: JsonCursor, name: str) -> Path:
             found = full if kinds & {"{", "["} else None if kinds else empty
             if found is not None and len(found) < 10:
                 found.append(path)
+            has_data |= found is not empty
         else:
             cursor.value()
+            has_id |= len(path) == 1 and path[0].lower() == "id"
+            has_data |= not any(map(_ABOUT_A_LIST.search, path))
 
     walk(())
-    if cursor.peek():
+    lists = full or empty
+    if cursor.peek() or not lists:
         return ()
-    if len(full) + len(empty) > 1 and len(full) != 1:
-        choices = " or ".join(repr(".".join(path)) for path in full or empty)
+    # One order with its lines looks like a batch with its records, and one without lines like an empty batch.
+    if len(lists) > 1 or (has_id if full else has_data):
+        choices = " or ".join(repr(".".join(path)) for path in lists)
         raise InputError(
-            f"{name} holds several lists. Pass record_path={choices}, or '.' if the file is one record."
+            f"{name}: it is not clear where the records are. Pass record_path={choices}, or '.' if the file "
+            "is one record."
         )
-    return next(iter(full or empty), ())
+    return lists[0]

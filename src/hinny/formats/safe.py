@@ -5,6 +5,8 @@ import re
 # Apostrophes are part of the pattern so that text which already starts with one comes back as it was.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])")
 _HARMLESS = re.compile(r" *[+-](?:[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?%?)? *")
+#: Without one of these at its start, a text needs no escaping.
+SUSPECT = r"['\s=+\-@＝＋－＠]"
 
 
 def escape(text: str) -> str:

@@ -3,7 +3,6 @@
 import codecs
 import logging
 import math
-import re
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -15,9 +14,7 @@ log = logging.getLogger("hinny.files")
 BLOCK = 2**17
 _USUAL = ["utf_16", "utf_8", "cp1252"]
 _ADVICE = 'Pass encoding=, such as "cp1252", "cp1250", "utf-16-le" or "shift_jis".'
-# Nearly any bytes decode as cp1252. This is what other scripts, and stray UTF-8, look like when they do.
-_NOT_WESTERN = re.compile(r"[¡-ÿŒŠŽœšžŸ]{4}|[Â-Åâã][€„†‡ˆ‰‹˜Ÿ¡-ª¬-º]|[ˆ¯¸‹¤¹³£][À-ÿŒŠŽœšžŸ]|[ƒ‚]")
-_BEYOND_ASCII = re.compile(r"[^\0-\x7f]+")
+_OTHER_BREAKS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 
 
 def check_encoding(encoding: str | None) -> None:
@@ -30,20 +27,18 @@ def check_encoding(encoding: str | None) -> None:
 def decode(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterator[str]:
     """The stream's text, without a byte-order mark. A byte that does not fit is an `InputError`."""
     decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
-    first, doubted = True, False
+    first = True
     while True:
         block = stream.read(BLOCK)
         # Plain ASCII says nothing about the encoding, so the first block that is not plain decides.
         if decoder is None and not (block.isascii() and b"\0" not in block):
             block = _to_whole_character(block, stream)
             encoding = _encoding_of(block, name)
-            decoder, doubted = codecs.getincrementaldecoder(encoding)(), encoding == "cp1252"
+            decoder = codecs.getincrementaldecoder(encoding)()
         try:
             text = decoder.decode(block, not block) if decoder else block.decode()
         except UnicodeError as error:
             raise InputError(f"{name} is not {encoding} text throughout ({error}). {_ADVICE}") from None
-        if doubted and (garbled := _NOT_WESTERN.search(" ".join(_BEYOND_ASCII.findall(text)))):
-            raise InputError(f"{name} is not UTF-8, and as Windows-1252 it holds {garbled[0]!r}. {_ADVICE}")
         if text:
             yield text.removeprefix("\ufeff") if first else text
             first = False
@@ -97,9 +92,9 @@ def whole_lines(blocks: Iterable[str], name: str) -> Iterator[str]:
 
 def split_lines(text: str) -> list[str]:
     """The lines without their ends. Unlike `str.splitlines`, it takes a form feed and the like for data."""
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    lines = text.split("\n")
+    if not any(mark in text for mark in _OTHER_BREAKS):
+        return text.splitlines()
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     if not lines[-1]:
         lines.pop()
     return lines

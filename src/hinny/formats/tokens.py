@@ -2,13 +2,19 @@
 
 import csv
 import io
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice, pairwise
 from typing import Any
 
 from hinny.formats import limits
 from hinny.formats.text import split_lines
 from hinny.model.errors import InputError
+
+#: Stands between the cells of a row whose quotes have been taken off.
+UNIT = "\x1f"
+_MOST_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -20,7 +26,7 @@ class Dialect:
     #: Spaces after a delimiter are not part of the value.
     padded: bool = False
 
-    def reader(self, lines: Iterable[str], *, strict: bool = True) -> Any:
+    def reader(self, lines: Iterable[str]) -> Any:
         # The csv module has one limit for the whole process, so it is only ever raised.
         csv.field_size_limit(max(csv.field_size_limit(), 4 * limits.MAX_RECORD))
         return csv.reader(
@@ -30,12 +36,8 @@ class Dialect:
             quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
             escapechar=self.escape,
             skipinitialspace=self.padded,
-            strict=strict,
+            strict=True,
         )
-
-    def is_plain(self, text: str) -> bool:
-        """Splitting at line ends and delimiters is all that the text needs."""
-        return not (self.padded or any(mark in text for mark in (self.quote, self.escape) if mark))
 
 
 @dataclass(slots=True)
@@ -44,13 +46,19 @@ class Stretch:
 
     texts: list[str]
     lines: Sequence[int]
-    #: None if splitting each text at the delimiter gives its cells.
-    cells: list[list[str]] | None = None
+    #: For each row a list of cells, or with `separator`, one line that splits into them.
+    values: list[Any]
+    separator: str | None = None
     #: Why a row could not be cut, by its position.
     errors: dict[int, str] = field(default_factory=dict)
 
-    def rows(self, delimiter: str) -> list[list[str]]:
-        return [text.split(delimiter) for text in self.texts] if self.cells is None else self.cells
+    def rows(self) -> list[list[str]]:
+        return [value.split(self.separator) for value in self.values] if self.separator else self.values
+
+    def after(self, line: int) -> "Stretch":
+        skip = bisect_right(self.lines, line)
+        errors = {at - skip: why for at, why in self.errors.items() if at >= skip}
+        return Stretch(self.texts[skip:], self.lines[skip:], self.values[skip:], self.separator, errors)
 
     def raw(self, position: int) -> str:
         return self.texts[position].rstrip("\r\n")
@@ -67,10 +75,9 @@ def stretches(blocks: Iterable[str], dialect: Dialect, name: str, line: int = 1)
         # An open quote is looked at again only once the text has doubled, which keeps the work linear.
         if block is not None and len(text) < min(2 * open_size, limits.MAX_RECORD + 1):
             continue
-        if text and dialect.is_plain(text):
-            texts = split_lines(text)
-            yield Stretch(texts, range(line, line + len(texts)))
-            text, line = "", line + len(texts)
+        if text and (stretch := _line_by_line(text, dialect, line)):
+            yield stretch
+            text, line = "", line + len(stretch.texts)
         elif text:
             texts = io.StringIO(text, newline="").readlines()
             cutter = _Cutter(texts, dialect, name, line, allowance, last=block is None)
@@ -79,6 +86,29 @@ def stretches(blocks: Iterable[str], dialect: Dialect, name: str, line: int = 1)
         open_size = len(text)
         if block is None:
             return
+
+
+def _line_by_line(text: str, dialect: Dialect, line: int) -> Stretch | None:
+    """The fast way, in which only lines with quotes are parsed. None unless each line is one sound row."""
+    if dialect.padded or (dialect.escape and dialect.escape in text):
+        return None
+    texts, quote = split_lines(text), dialect.quote
+    lines = range(line, line + len(texts))
+    if not quote or quote not in text:
+        return Stretch(texts, lines, texts, dialect.delimiter)
+    if UNIT in text:
+        return None
+    quoted = [at for at, row in enumerate(texts) if quote in row]
+    values = split_lines(text.replace(dialect.delimiter, UNIT))
+    reader = dialect.reader(map(texts.__getitem__, quoted))
+    try:
+        for count, (at, cells) in enumerate(zip(quoted, reader, strict=False), 1):
+            if reader.line_num != count:
+                return None
+            values[at] = UNIT.join(cells)
+    except csv.Error:
+        return None
+    return Stretch(texts, lines, values, UNIT)
 
 
 @dataclass
@@ -95,42 +125,35 @@ class _Cutter:
     done: int = 0
 
     def cut(self) -> Iterator[Stretch]:
-        try:
-            cells = list(self.dialect.reader(self.texts)) if len(self.texts) < 50_000 else []
-        except csv.Error:
-            cells = []
-        if len(cells) == len(self.texts):
-            self.done = len(cells)
-            yield Stretch(self.texts, range(self.line, self.line + len(cells)), cells)
-            return
-        while self.done < len(self.texts) and (stretch := self._row_by_row()).texts:
+        while self.done < len(self.texts) and (stretch := self._next_rows()).texts:
             yield stretch
 
-    def _row_by_row(self) -> Stretch:
-        texts: list[str] = []
-        lines: list[int] = []
-        cells: list[list[str]] = []
+    def _next_rows(self) -> Stretch:
+        rows: list[list[str]] = []
         errors: dict[int, str] = {}
-        reader = None
-        while self.done < len(self.texts) and len(texts) < 2000:
-            if reader is None:
-                start = self.done
-                reader = self.dialect.reader(map(self.texts.__getitem__, range(start, len(self.texts))))
+        bounds = [self.done]
+        while self.done < len(self.texts) and len(rows) < _MOST_ROWS:
+            start = self.done
+            reader = self.dialect.reader(map(self.texts.__getitem__, range(start, len(self.texts))))
             try:
-                row, end = next(reader), start + reader.line_num
+                for row in islice(reader, _MOST_ROWS - len(rows)):
+                    rows.append(row)
+                    bounds.append(start + reader.line_num)
             except csv.Error as error:
+                self.done = bounds[-1]
                 problem = self._problem(error, start + reader.line_num)
                 if problem is None:
                     break
-                errors[len(texts)] = problem
-                row, end, reader = [], self.done + 1, None
-            texts.append("".join(self.texts[self.done : end]))
-            lines.append(self.line + self.done)
-            cells.append(row)
-            if len(texts[-1]) > limits.MAX_RECORD:
-                raise limits.too_large(self.name, lines[-1])
-            self.done = end
-        return Stretch(texts, lines, cells, errors)
+                errors[len(rows)] = problem
+                rows.append([])
+                bounds.append(self.done + 1)
+            self.done = bounds[-1]
+        source = self.texts
+        texts = [source[at] if end == at + 1 else "".join(source[at:end]) for at, end in pairwise(bounds)]
+        lines = [self.line + at for at in bounds[:-1]]
+        if len(longest := max(texts, key=len, default="")) > limits.MAX_RECORD:
+            raise limits.too_large(self.name, lines[texts.index(longest)])
+        return Stretch(texts, lines, rows, None, errors)
 
     def _problem(self, error: csv.Error, end: int) -> str | None:
         """What is wrong with the row, or None if more text may close its quote."""

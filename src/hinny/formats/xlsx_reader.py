@@ -26,8 +26,6 @@ class XlsxReader(TableReader):
 
     #: A name, or a position from 1.
     sheet: str | int | None = None
-    #: Taken so that one set of options reads back any table. A workbook's text needs no escaping.
-    spreadsheet_safe: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -101,5 +99,5 @@ def _items(rows: Iterable[SheetRow], layout: Layout) -> Iterator[Item]:
         raw = "\t".join(map(as_text, row.cells))
         if isinstance(picked, str):
             yield Item(row.number, None, raw, picked, row.size)
-        elif raw.strip():
+        elif raw.strip() and not (layout.repeats and tuple(picked) == layout.names):
             yield Item(row.number, picked, raw, None, row.size)

@@ -26,6 +26,7 @@ __all__ = [
     "locate",
     "move",
     "read",
+    "read_back",
     "save",
     "write",
 ]
@@ -35,6 +36,16 @@ def read(url: Url, *, format: str | None = None, **options: Any) -> Source:
     """The records of a file, or of all that match a pattern. The options are the format's, and SFTP's."""
     login, options = split_login(options)
     return FileSource(locate(url, **login), format, options)
+
+
+def read_back(url: Url, *, format: str | None = None, **options: Any) -> Source:
+    """Like `read`, for a file that hinny wrote: text that was made safe for spreadsheets is as it was."""
+    kind = formats.format_of(str(locate(url)), format)
+    if kind in ("csv", "tsv", "xlsx"):
+        options = {"footer": 0, "header_line": 1 if options.get("header", True) else None, **options}
+    if kind in ("csv", "tsv"):
+        options = {"spreadsheet_safe": True, **options}
+    return read(url, format=kind, **options)
 
 
 def write(url: Url, *, format: str | None = None, if_exists: str | None = None, **options: Any) -> Sink:

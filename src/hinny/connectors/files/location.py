@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from hinny.connectors.files.local import LocalFiles
-from hinny.connectors.files.system import FileSystem
+from hinny.connectors.files.system import Entry, FileSystem, is_pattern
 from hinny.model import secrets
 from hinny.model.durations import seconds
 from hinny.model.errors import UsageError, needs_extra
@@ -50,9 +50,8 @@ class Server:
         return f"sftp://{user}{host}{'' if self.port == 22 else f':{self.port}'}"
 
     def url_of(self, path: str) -> str:
-        return self.url + (path if path.startswith("/") else f"/~/{path}").replace("%", "%25").replace(
-            "=", "%3D"
-        )
+        absolute = path if path.startswith("/") else f"/~/{path}"
+        return self.url + absolute.replace("%", "%25").replace("=", "%3D")
 
 
 _with_secrets: dict[tuple[tuple[str, Any], ...], Server] = {}
@@ -77,6 +76,17 @@ class Location:
     def at(self, path: str) -> Location:
         return Location(path, self.server)
 
+    @property
+    def is_pattern(self) -> bool:
+        return is_pattern(self.path)
+
+    def matches(self, system: FileSystem) -> list[Entry]:
+        """The files that it names."""
+        if self.is_pattern:
+            return system.glob(self.path)
+        entry = system.stat(self.path)
+        return [entry] if entry and not entry.is_dir else []
+
     def connect(self) -> FileSystem:
         if self.server is None:
             return LocalFiles()
@@ -100,7 +110,8 @@ def locate(url: Url, **login: Any) -> Location:
     if isinstance(url, Location):
         given = {name: value for name, value in login.items() if value is not None}
         if url.server and given:
-            return _on_server(str(url), {name: getattr(url.server, name) for name in _LOGIN_OPTIONS} | given)
+            known = {name: getattr(url.server, name) for name in _LOGIN_OPTIONS}
+            return dataclasses.replace(url, server=_on_server(url.server.url, known | given).server)
         return url
     if not isinstance(url, str | os.PathLike) or not os.fspath(url):
         raise UsageError(f"A file is named by a path or an sftp:// URL, not by {url!r}.")

@@ -9,7 +9,7 @@ from typing import Any
 
 from hinny.connectors.files.appending import digest
 from hinny.connectors.files.location import Location, Url, locate
-from hinny.connectors.files.system import FileSystem, is_pattern
+from hinny.connectors.files.system import FileSystem
 from hinny.model.errors import UsageError
 
 
@@ -26,6 +26,11 @@ class File(Location):
         return posixpath.basename(self.path)
 
     @property
+    def is_pattern(self) -> bool:
+        """Once "report[1].csv" is gone, it must not come to mean "report1.csv"."""
+        return False
+
+    @property
     def url(self) -> str:
         """Without a password."""
         return str(self)
@@ -36,14 +41,14 @@ def list_files(url: Url, **login: Any) -> list[File]:
     location = locate(url, **login)
     with location.connect() as system:
         entry = system.stat(location.path)
-        if entry is None and not is_pattern(location.path):
+        if entry is None and not location.is_pattern:
             raise FileNotFoundError(errno.ENOENT, "No such folder", str(location))
         if entry and entry.is_dir:
             found = [
                 e for e in system.entries(entry.path) if not (e.is_dir or e.name.startswith((".", "~$")))
             ]
         else:
-            found = system.glob(location.path)
+            found = location.matches(system)
     return [File(entry.path, location.server, entry.size, entry.mtime) for entry in found]
 
 
@@ -62,12 +67,12 @@ def move(source: Url, target: Url, *, if_exists: str = "error", **login: Any) ->
         there = here if origin.server == goal.server else other
         at_goal = there.stat(goal.path)
         into = goal.path.endswith("/") or bool(at_goal and at_goal.is_dir)
-        paths = [entry.path for entry in here.glob(origin.path)]
+        paths = [entry.path for entry in origin.matches(here)]
         if len(paths) > 1 and not into:
             raise UsageError(f'{origin} matches several files, so {goal} must be a folder. End it with "/".')
         if not paths and here.exists(origin.path):
             raise UsageError(f"{origin} is a folder. Name its files with a pattern such as *.csv.")
-        for path in paths or ([] if is_pattern(origin.path) else [origin.path]):
+        for path in paths or ([] if origin.is_pattern else [origin.path]):
             new = posixpath.join(goal.path, posixpath.basename(path)) if into else goal.path
             if paths:
                 _move_one(here, path, there, new, if_exists)
@@ -117,4 +122,4 @@ def delete(url: Url, **login: Any) -> int:
     with location.connect() as system:
         if (entry := system.stat(location.path)) and entry.is_dir:
             raise UsageError(f"{location} is a folder. Name its files with a pattern such as *.csv.")
-        return sum(system.delete(entry.path) for entry in system.glob(location.path))
+        return sum(system.delete(entry.path) for entry in location.matches(system))

@@ -1,6 +1,7 @@
 """The files of an SFTP server."""
 
 import errno
+import hashlib
 import io
 import posixpath
 import stat
@@ -169,20 +170,41 @@ class SftpFiles(FileSystem):
                 file.close()
 
     def _rename(self, source: str, target: str, overwrite: bool) -> None:
-        if not overwrite and self.exists(target):
+        taken = self.exists(target)
+        if taken and not overwrite:
             raise FileExistsError(errno.EEXIST, "File exists", self.url(target))
         with self._asking(target) as client:
-            if not overwrite:
+            if not taken:
                 client.rename(source, target)
                 return
             try:
                 client.posix_rename(source, target)
+                return
             except OSError as error:
-                if not _is_unsupported(error):
+                # Servers that lack this extension of OpenSSH have many ways to say so.
+                if type(error) not in (OSError, PermissionError):
                     raise
-                with suppress(FileNotFoundError):
-                    client.remove(target)
+        self._replace_in_steps(source, target)
+
+    def _replace_in_steps(self, source: str, target: str) -> None:
+        """The old file is set aside, not deleted, until the new one has its name."""
+        self.recover(target)
+        try:
+            with self._asking(target) as client:
+                client.rename(target, _aside(target))
                 client.rename(source, target)
+        finally:
+            self.recover(target)
+
+    def recover(self, path: str) -> None:
+        path = self.resolve(path)
+        if self.exists(aside := _aside(path)):
+            replaced = self.exists(path)
+            with self._asking(path) as client:
+                if replaced:
+                    client.remove(aside)
+                else:
+                    client.rename(aside, path)
 
     def _remove(self, entry: Entry) -> None:
         with self._asking(entry.path) as client:
@@ -212,10 +234,9 @@ def _entry(path: str, found: paramiko.SFTPAttributes) -> Entry:
     return Entry(path, found.st_size or 0, float(found.st_mtime or 0), stat.S_ISDIR(found.st_mode or 0))
 
 
-def _is_unsupported(error: OSError) -> bool:
-    return error.errno is None and any(
-        word in str(error).lower() for word in ("support", "implement", "unknown")
-    )
+def _aside(path: str) -> str:
+    folder, name = posixpath.split(path)
+    return posixpath.join(folder, f".{name[:50]}.{hashlib.sha256(name.encode()).hexdigest()[:12]}.old")
 
 
 def _sync(file: paramiko.SFTPFile) -> None:

@@ -85,6 +85,7 @@ class _OpenFile(Sink):
             # The connection is not held while records arrive, which may take hours.
             with whose_fault(self._url), location.connect() as system:
                 system.mkdirs(os.path.dirname(self._path))
+                system.recover(self._path)
                 system.delete(system.part_of(self._path, self._token))
                 self._options = sink.options
                 if sink.if_exists in ("append", "error"):

@@ -29,7 +29,7 @@ class FileSource(Source):
 
     def chunks(self, loading: Loading) -> Iterator[Chunk]:
         with self.location.connect() as system:
-            for entry in system.glob(self.location.path) or self._nothing(system):
+            for entry in self.location.matches(system) or self._nothing(system):
                 name = system.url(entry.path)
                 # A file without records has no chunk to name it.
                 if name not in loading.sources:
@@ -58,6 +58,5 @@ class FileSource(Source):
         if system.exists(path):
             raise InputError(f"{self.location} is a folder. Name its files with a pattern such as *.csv.")
         where = "" if self.location.server or os.path.isabs(path) else f" in {os.getcwd()}"
-        raise InputError(
-            f"{'No file matches' if is_pattern(path) else 'There is no file'} {self.location}{where}."
-        )
+        problem = "No file matches" if self.location.is_pattern else "There is no file"
+        raise InputError(f"{problem} {self.location}{where}.")

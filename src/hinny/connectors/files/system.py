@@ -86,6 +86,9 @@ class FileSystem(ABC):
         """Keeps other hinny processes from rewriting the file meanwhile, where the system can."""
         return nullcontext()
 
+    def recover(self, path: str) -> None:  # noqa: B027
+        """Puts a file back that a crash caught while it was being replaced."""
+
     def resolve(self, path: str) -> str:
         """The file that a link stands for."""
         return path

@@ -1,0 +1,232 @@
+import os
+import pickle
+import re
+import shutil
+import socket
+import subprocess
+import threading
+import traceback
+from urllib.parse import quote
+
+import paramiko
+import pytest
+
+from hinny.connectors import files
+from hinny.model.errors import Misconfigured, Unavailable, UsageError
+from tests.files.sinks import instance, names, rows, run
+from tests.servers.sftp import make_key, running_sshd
+
+PASSWORD = "s3cret@p:ss/word?#"
+
+
+@pytest.fixture(autouse=True)
+def ssh_folder(tmp_path, monkeypatch):
+    """Stands in for ~/.ssh, so that the user's own keys and agent play no part."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    (tmp_path / ".ssh").mkdir()
+    return tmp_path / ".ssh"
+
+
+@pytest.fixture
+def read(folder, sftp_server):
+    (folder / "tx.csv").write_text("id\n1\n")
+    return lambda **login: list(files.read(sftp_server.bare_url(folder / "tx.csv"), **login))
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_an_unknown_or_changed_host_key_is_refused_and_the_advice_works(
+    read, sftp_server, ssh_folder, changed
+):
+    if changed:
+        other = make_key(ssh_folder / "other")
+        (ssh_folder / "known_hosts").write_text(f"[127.0.0.1]:{sftp_server.port} {other}\n")
+    with pytest.raises(Misconfigured, match="has changed" if changed else "is unknown") as refusal:
+        read(key_file=sftp_server.key_file)
+    (fingerprint,) = re.findall('host_key="(.*?)"', str(refusal.value))
+    assert read(key_file=sftp_server.key_file, host_key=fingerprint) == rows(1)
+    for command in re.findall("`(.*?)`", str(refusal.value)):
+        subprocess.run(command, shell=True, check=True, capture_output=True)
+    assert read(key_file=sftp_server.key_file) == rows(1)
+
+
+def test_a_pinned_key_overrules_known_hosts(read, sftp_server):
+    with pytest.raises(Misconfigured, match="has changed"):
+        read(**sftp_server.options, host_key="SHA256:" + "A" * 43)
+    assert read(key_file=sftp_server.key_file, host_key="any") == rows(1)
+
+
+def test_known_hosts_may_be_hashed_hold_one_type_of_key_and_revoke_it(read, sftp_server, ssh_folder):
+    key, known = sftp_server.host_keys["ecdsa"], ssh_folder / "known_hosts"
+    known.write_text(f"# a comment here\n[127.0.0.1]:{sftp_server.port} {key}\n")
+    subprocess.run(["ssh-keygen", "-H", "-f", known], check=True, capture_output=True)
+    assert read(key_file=sftp_server.key_file) == rows(1)
+    known.write_text(f"{known.read_text()}@revoked * {key}\n")
+    with pytest.raises(Misconfigured, match="revoked"):
+        read(key_file=sftp_server.key_file)
+
+
+@pytest.mark.parametrize("kind", ["ed25519", "rsa"])
+def test_a_key_may_have_a_passphrase(read, sftp_server, ssh_folder, kind):
+    login = {"known_hosts": sftp_server.known_hosts, "key_file": ssh_folder / "key"}
+    public = make_key(ssh_folder / "key", kind, "open sesame")
+    with pytest.raises(Misconfigured, match="passphrase= is missing or wrong"):
+        read(**login)
+    with pytest.raises(Misconfigured, match="refused the login"):
+        read(**login, passphrase="open sesame")
+    with open(sftp_server.authorized_keys, "a") as authorized:
+        print(public, file=authorized)
+    assert read(**login, passphrase="open sesame") == rows(1)
+
+
+def test_the_users_own_key_is_found(read, sftp_server, ssh_folder):
+    shutil.copy(sftp_server.known_hosts, ssh_folder)
+    with pytest.raises(Misconfigured, match="refused the login"):
+        read()
+    make_key(ssh_folder / "id_ed25519")
+    with pytest.raises(Misconfigured, match="refused the login"):
+        read()
+    (ssh_folder / "id_ed25519.pub").unlink()
+    shutil.copy(sftp_server.key_file, ssh_folder / "id_ed25519")
+    assert read() == rows(1)
+
+
+def test_the_ssh_agent_is_asked(read, sftp_server, tmp_path_factory, monkeypatch):
+    address = tmp_path_factory.mktemp("a") / "s"
+    monkeypatch.setenv("SSH_AUTH_SOCK", str(address))
+    with subprocess.Popen(["ssh-agent", "-D", "-a", address], stdout=subprocess.PIPE) as agent:
+        try:
+            agent.stdout.readline()
+            subprocess.run(["ssh-add", "-q", sftp_server.key_file], check=True)
+            assert read(known_hosts=sftp_server.known_hosts) == rows(1)
+        finally:
+            agent.terminate()
+
+
+class PasswordServer(paramiko.ServerInterface):
+    """OpenSSH takes only the passwords of the system's accounts, so this stands in for it."""
+
+    class Files(paramiko.SFTPServerInterface):
+        def stat(self, path):
+            return paramiko.SFTPAttributes.from_stat(os.stat(path))
+
+    def __init__(self, listener):
+        self.listener, self.key, self.offered = listener, paramiko.ECDSAKey.generate(), []
+
+    def check_auth_password(self, username, password):
+        self.offered.append(password)
+        return paramiko.AUTH_SUCCESSFUL if password == PASSWORD else paramiko.AUTH_FAILED
+
+    def check_channel_request(self, kind, chanid):
+        return paramiko.OPEN_SUCCEEDED
+
+    def url(self, password, path):
+        """Takes one connection."""
+        threading.Thread(target=self.serve, daemon=True).start()
+        return f"sftp://ann:{quote(password, safe='@:?#')}@127.0.0.1:{self.listener.getsockname()[1]}{path}"
+
+    def serve(self):
+        transport = paramiko.Transport(self.listener.accept()[0])
+        transport.add_server_key(self.key)
+        transport.set_subsystem_handler("sftp", paramiko.SFTPServer, self.Files)
+        transport.start_server(threading.Event(), self)
+
+
+@pytest.fixture
+def password_server():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield PasswordServer(listener)
+
+
+def test_a_password_logs_in_and_is_shown_and_stored_nowhere(password_server):
+    url = password_server.url(PASSWORD, __file__)
+    (file,) = files.list(url, host_key=password_server.key.fingerprint)
+    assert file.size == os.path.getsize(__file__)
+    sinks = [files.read(url, format="csv"), files.write(url, format="csv")]
+    assert "s3cret" not in f"{file!r} {file} {sinks} {pickle.dumps(file)}"
+    assert pickle.loads(pickle.dumps(file)) == file
+
+
+def test_a_wrong_password_is_not_an_outage_and_is_not_shown(password_server):
+    url = password_server.url("wrong-s3cret", "/")
+    with pytest.raises(Misconfigured, match="refused the login") as refusal:
+        files.list(url, host_key="any")
+    assert "s3cret" not in "".join(traceback.format_exception(refusal.value))
+
+
+def test_no_password_is_sent_to_a_server_that_is_not_trusted(password_server):
+    with pytest.raises(Misconfigured, match="is unknown"):
+        files.list(password_server.url(PASSWORD, "/"))
+    assert password_server.offered == []
+
+
+@pytest.mark.parametrize("password", ["s3cret/x", "12/s3cret"])
+def test_a_url_that_cannot_be_parsed_is_not_shown(password):
+    with pytest.raises(UsageError, match="%2F") as refusal:
+        files.locate(f"sftp://ann:{password}@host.example/tx.csv")
+    assert "s3cret" not in str(refusal.value)
+
+
+def test_a_path_may_start_in_the_home_folder():
+    location = files.locate("sftp://ann@host.example:2222/~/in/a%20b.csv")
+    assert (location.path, files.locate(str(location))) == ("in/a b.csv", location)
+
+
+def test_a_server_that_never_answers_is_an_outage():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(Unavailable, match="cannot be reached"),
+    ):
+        files.list(f"sftp://127.0.0.1:{silent.getsockname()[1]}/", timeout=0.2)
+
+
+def test_a_server_that_goes_away_is_an_outage_and_leaves_the_old_file(folder, own_sftp_server):
+    (folder / "out.csv").write_text("old")
+    url = own_sftp_server.url(folder / "out.csv")
+    with files.locate(url).connect() as system:
+        with pytest.raises(Unavailable), system.write(f"{folder}/out.csv", token="t") as stream:
+            stream.write(bytes(3_000_000))
+            own_sftp_server.stop()
+            stream.write(bytes(3_000_000))
+        with pytest.raises(Unavailable, match="cannot be reached"):
+            system.stat(str(folder))
+        assert (folder / "out.csv").read_text() == "old"
+        own_sftp_server.start()
+        with system.write(f"{folder}/out.csv", token="t") as stream:
+            stream.write(b"new")
+    assert ((folder / "out.csv").read_text(), names(folder)) == ("new", ["out.csv"])
+
+
+def test_a_download_that_is_cut_off_is_an_outage(folder, own_sftp_server):
+    with open(folder / "tx.csv", "wb") as file:
+        file.truncate(10**9)
+    with files.locate(own_sftp_server.url(folder)).connect() as system:
+        system.stat(str(folder))
+        threading.Timer(0.2, own_sftp_server.drop_connections).start()
+        with pytest.raises(Unavailable, match="dropped the connection"), system.open(f"{folder}/tx.csv"):
+            pass
+
+
+def test_a_write_that_the_server_fails_is_noticed(folder, tmp_path):
+    with running_sshd(tmp_path / "sshd", "internal-sftp -P write") as server:
+        with pytest.raises(Misconfigured, match="Permission denied"):
+            files.save(server.url(folder / "out.csv"), rows(1))
+    assert names(folder) == []
+
+
+def test_a_server_that_cannot_replace_a_file_in_one_step_loses_nothing(folder, tmp_path, monkeypatch):
+    def dying_rename(client, source, target):
+        rename(client, source, target)
+        own.stop()
+
+    (folder / "out.csv").write_text("id\n1\n")
+    rename, context = paramiko.SFTPClient.rename, instance()
+    with running_sshd(tmp_path / "sshd", "internal-sftp -P posix-rename,fsync") as own:
+        sink = files.write(own.url(folder / "out.csv"), if_exists="append")
+        with monkeypatch.context() as patch, pytest.raises(Unavailable):
+            patch.setattr(paramiko.SFTPClient, "rename", dying_rename)
+            run(sink, context, rows(2))
+        assert not (folder / "out.csv").exists()
+        own.start()
+        run(sink, context, rows(2))
+    assert ((folder / "out.csv").read_text(), names(folder)) == ("id\n1\n2\n", ["out.csv"])
