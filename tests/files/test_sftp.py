@@ -12,6 +12,7 @@ import paramiko
 import pytest
 
 from hinny.connectors import files
+from hinny.connectors.files import transfer
 from hinny.model.errors import Misconfigured, Unavailable, UsageError
 from tests.files.sinks import instance, names, rows, run
 from tests.servers.sftp import make_key, running_sshd
@@ -207,10 +208,27 @@ def test_a_download_that_is_cut_off_is_an_outage(folder, own_sftp_server):
             pass
 
 
+def test_a_server_may_give_less_than_was_asked_for(folder, sftp_server, monkeypatch):
+    monkeypatch.setattr(transfer, "_PIECE", 2**20)  # More than OpenSSH sends at once.
+    (folder / "a.bin").write_bytes(data := os.urandom(3_000_000))
+    with files.locate(sftp_server.url(folder)).connect() as system, system.open(f"{folder}/a.bin") as stream:
+        assert stream.read() == data
+
+
+def test_a_file_that_grows_while_it_is_downloaded_is_not_read(folder, read, sftp_server, monkeypatch):
+    def download(*arguments, real=transfer.download):
+        real(*arguments)
+        (folder / "tx.csv").write_text("id\n1\n2\n")
+
+    monkeypatch.setattr(transfer, "download", download)
+    with pytest.raises(Unavailable, match="changed while it was downloaded"):
+        read(**sftp_server.options)
+
+
 def test_a_write_that_the_server_fails_is_noticed(folder, tmp_path):
-    with running_sshd(tmp_path / "sshd", "internal-sftp -P write") as server:
-        with pytest.raises(Misconfigured, match="Permission denied"):
-            files.save(server.url(folder / "out.csv"), rows(1))
+    refusing = running_sshd(tmp_path / "sshd", "internal-sftp -P write")
+    with refusing as server, pytest.raises(Misconfigured, match="Permission denied"):
+        files.save(server.url(folder / "out.csv"), rows(1))
     assert names(folder) == []
 
 

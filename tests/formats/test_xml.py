@@ -68,6 +68,7 @@ def test_an_empty_list_has_no_records():
         ('<?xml version="1.0" encoding="shift_jis"?><a/>', {}, "encoding="),
         ("<a>" * 1000, {}, "100 levels"),
         ("<a><b>" + "x" * 400_000 + "</b><b/></a>", {}, "longer than"),
+        ("<a><b>" + "x" * 900_000, {}, "longer than"),
         ('<a b="' + "x" * 900_000 + '"/>', {}, "longer than"),
     ],
     ids=lambda value: str(value)[:20],

@@ -67,11 +67,11 @@ class Stretch:
 def stretches(blocks: Iterable[str], dialect: Dialect, name: str, line: int = 1) -> Iterator[Stretch]:
     """The rows in blocks of whole lines. A row with a stray quote is cut short at the end of its line."""
     blocks = iter(blocks)
-    text, open_size, allowance = "", 0, 8 * limits.MAX_RECORD
+    text, open_size, allowance = "", 0, limits.MAX_RECORD
     while True:
         block = next(blocks, None)
         text += block or ""
-        allowance += 8 * len(block or "")
+        allowance += 3 * len(block or "")
         # An open quote is looked at again only once the text has doubled, which keeps the work linear.
         if block is not None and len(text) < min(2 * open_size, limits.MAX_RECORD + 1):
             continue

@@ -58,7 +58,7 @@ def events(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterato
     if declared[:5] in ("<?xml", b"<?xml") and (blank := len(block) - len(declared)):
         close = declared.find("?>" if encoding else b"?>") + 2
         block = declared[:close] + block[:blank] + declared[close:]
-    silent = 0
+    silent = 0  # Bytes since the last tag.
     while True:
         try:
             parser.Parse(block, not block)
@@ -69,7 +69,7 @@ def events(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterato
             ) from None
         except (ValueError, LookupError):
             raise error("the declared encoding cannot be used as it is. Name it with encoding=.") from None
-        silent = 0 if found else silent + len(block)
+        silent = 0 if any(event[0] != TEXT for event in found) else silent + len(block)
         if silent > limits.MAX_RECORD:
             raise limits.too_large(name, parser.CurrentLineNumber)
         yield from found

@@ -45,6 +45,8 @@ def read_back(url: Url, *, format: str | None = None, **options: Any) -> Source:
         options = {"footer": 0, "header_line": 1 if options.get("header", True) else None, **options}
     if kind in ("csv", "tsv"):
         options = {"spreadsheet_safe": True, **options}
+    if kind == "xml":
+        options = {"record_path": "/records/record", **options}
     return read(url, format=kind, **options)
 
 

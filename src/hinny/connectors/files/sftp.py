@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import paramiko
-from paramiko.sftp import CMD_EXTENDED
 
+from hinny.connectors.files import transfer
 from hinny.connectors.files.location import Server
 from hinny.connectors.files.ssh import log_in
 from hinny.connectors.files.system import Entry, FileSystem, whose_fault
@@ -111,12 +111,13 @@ class SftpFiles(FileSystem):
     def open(self, path: str) -> Iterator[IO[bytes]]:
         """Downloads the file first, so that no reader waits on the network or sees half of it."""
         with tempfile.TemporaryFile() as copy:
-            before = self.stat(path)
             with self._asking(path) as client:
-                client.getfo(path, copy)
+                before = _entry(path, client.stat(path))
+                with client.open(path, "rb") as file:
+                    transfer.download(file, before.size, copy)
                 copy.flush()
             # Some servers take a file away once it has been fetched.
-            if before and (copy.tell() != before.size or self.stat(path) not in (before, None)):
+            if copy.tell() != before.size or self.stat(path) not in (before, None):
                 raise Unavailable(f"{self.url(path)} changed while it was downloaded.")
             copy.seek(0)
             yield copy
@@ -162,7 +163,7 @@ class SftpFiles(FileSystem):
             yield stream
             stream.flush()
             with self._asking(shown, needs_space=True):
-                _sync(file)
+                transfer.sync(file)
                 file.close()
         finally:
             upload.close()
@@ -237,12 +238,3 @@ def _entry(path: str, found: paramiko.SFTPAttributes) -> Entry:
 def _aside(path: str) -> str:
     folder, name = posixpath.split(path)
     return posixpath.join(folder, f".{name[:50]}.{hashlib.sha256(name.encode()).hexdigest()[:12]}.old")
-
-
-def _sync(file: paramiko.SFTPFile) -> None:
-    try:
-        # paramiko has no call of its own for this extension of OpenSSH.
-        file.sftp._request(CMD_EXTENDED, "fsync@openssh.com", file.handle)  # type: ignore[attr-defined]
-    except OSError as error:
-        if type(error) is not OSError and not isinstance(error, PermissionError):
-            raise

@@ -3,6 +3,7 @@
 import base64
 import logging
 import os
+import socket
 from typing import Any
 
 import paramiko
@@ -58,9 +59,11 @@ class _Trust(paramiko.MissingHostKeyPolicy):
         except ValueError:
             return False
 
-    def transport(self, *arguments: Any, **options: Any) -> paramiko.Transport:
+    def transport(self, connection: Any, **options: Any) -> paramiko.Transport:
         """A transport that asks first for a type of key that is known for this server."""
-        transport = paramiko.Transport(*arguments, **options)
+        transport = paramiko.Transport(connection, **options)
+        # Otherwise two small packets in a row wait 40 ms for each other.
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         security, known = transport.get_security_options(), set(self._known.values())
         security.key_types = sorted(
             security.key_types, key=lambda kind: ("ssh-rsa" if kind.startswith("rsa-") else kind) not in known
