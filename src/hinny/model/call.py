@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from hinny.model.record import Record
 
@@ -46,6 +46,9 @@ class Call(Protocol):
     @property
     def group(self) -> Group | None:
         """None outside an aggregator."""
+
+    def resource(self, opener: Callable[[], Any]) -> Any:
+        """What the generator function yields, opened once for each worker thread."""
 
     def at_most_once(self) -> None:
         """Says that something which must not be repeated is about to be sent. Returns once that is on disk.

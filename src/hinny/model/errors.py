@@ -69,7 +69,11 @@ class JobFailed(HinnyError):
         self.result = result
 
     def __reduce__(self) -> tuple[type[JobFailed], tuple[str, Result]]:
-        return JobFailed, (str(self), self.result)
+        return type(self), (str(self), self.result)
+
+
+class InputNotProcessed(JobFailed):
+    """An interrupted instance was finished, as `result` tells, but the input has changed since it began."""
 
 
 class MissingExtra(UsageError, Misconfigured):

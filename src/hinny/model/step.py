@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -26,6 +26,8 @@ class UserFunction:
     takes_record: bool = False
     #: The parameters that are named after a resource, with the generator function that opens it.
     resources: tuple[tuple[str, Callable[[], Any]], ...] = ()
+    #: How the console shows it, if it is an `accept`.
+    text: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +71,7 @@ class FailureLimit:
             valid = False
         if not valid:
             raise UsageError(
-                f'max_failed_records={self.given!r}: give a number, a percentage like "5%", or -1 for no limit.'
+                f'max_failed_records={self.given!r}: give a number, a percentage like "5%", or -1 for none.'
             )
 
     def allowance(self, loaded: int) -> float:
@@ -100,8 +102,8 @@ class JobReference:
 class Plan:
     name: str
     steps: tuple[Step, ...] = ()
-    #: Called with the params.
-    input: Callable[..., Iterable[Any]] | None = None
+    #: Checks the params, and returns the function that opens the source with them.
+    input: Callable[[Mapping[str, Any]], Callable[[], Any]] | None = None
     on_complete: tuple[Callable[[Result], Any], ...] = ()
     block_size: int = 100
     max_concurrency: int = 4

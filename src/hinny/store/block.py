@@ -169,6 +169,14 @@ class Block:
             payloads.update(zip(missing, map(self.chunk().payload, missing), strict=True))
         return payloads, variables
 
+    def fill(self, live: Values, indices: Sequence[int]) -> None:
+        """Decodes into `live` those of these records that it lacks."""
+        payloads, variables = live
+        if len(payloads) < self.size and (missing := [i for i in indices if i not in payloads]):
+            more_payloads, more_vars = self.values(missing)
+            payloads.update(more_payloads)
+            variables.update(more_vars)
+
     def having(self, step: int, outcome: int) -> list[int]:
         row = self.rows[step]
         return list(compress(range(self.size), row.translate(_JUST[outcome]))) if outcome in row else []

@@ -69,7 +69,7 @@ class Database:
                         self.write(statement)
         if (version := self._version()) > FORMAT:
             raise StoreError(
-                f"{self.path} was written by a newer hinny (format {version}; this one reads up to {FORMAT}). "
+                f"{self.path} was written by a newer hinny (format {version}; this one has {FORMAT}). "
                 "Upgrade hinny to use it."
             )
         if version == 0:

@@ -62,7 +62,7 @@ class RecordHistory:
 
 
 def step_errors(block: Block, index: int, names: Sequence[str]) -> list[StepError]:
-    return [StepError(names[step], *rest) for step, *rest in block.failures.get(index, ())]
+    return [StepError(names[each[0]], *each[1:]) for each in block.failures.get(index, ())]
 
 
 def histories(
@@ -120,7 +120,7 @@ def _add_visits(block: Block, found: dict[int, RecordHistory], names: list[str],
     for body in map(block.decode, block.stored.bodies):
         for index in passes.keys() & body.cleared:
             passes[index] += 1
-        errors = {(index, step): StepError(names[step], *rest) for index, (step, *rest) in body.failures}
+        errors = {(index, each[0]): StepError(names[each[0]], *each[1:]) for index, each in body.failures}
         after = {
             (index, step - 1): [payload]
             for step, patched, data in (body.patches if load else ())

@@ -189,7 +189,9 @@ class Home:
 
     # Changing the catalog
 
-    def create(self, summary: Summary, parent: int | None) -> tuple[Instance, InstanceFile, Lock]:
+    def create(
+        self, summary: Summary, parent: int | None, notes: Mapping[str, bytes]
+    ) -> tuple[Instance, InstanceFile, Lock]:
         """A new instance, which is listed only once it has its file and its owner."""
         with self._db.transaction():
             if any(other.job == summary.job for other in self.with_id(summary.id)):
@@ -209,6 +211,8 @@ class Home:
                 raise StoreError(f"The lock of a new instance in {self.path} is held by another process.")
             try:
                 file = InstanceFile(self.file_path(instance), summary)
+                for key, value in notes.items():
+                    file.set_encoded_note(key, value)
                 file.commit()
                 self._db.commit()
             except BaseException:
@@ -225,10 +229,19 @@ class Home:
                 f"UPDATE instance SET {assignments} WHERE number = ?", (*parameters, instance.number)
             )
 
-    def close_instance(self, instance: Instance, summary: Summary) -> None:
+    def close_instance(
+        self, instance: Instance, summary: Summary, state: Mapping[str, Any] | None = None
+    ) -> None:
+        """`state` holds changes to the job's keys, to be made by the same commit."""
         nothing_to_mend = summary.loaded == summary.successful
         purge_at = time.time() + summary.keep if nothing_to_mend and summary.keep is not None else None
-        self._update(instance, "summary = ?, purge_at = ?, request = NULL", summary.encode(), purge_at)
+        with self._db.transaction():
+            self._write_state(instance.job, state or {})
+            self._db.write(
+                "UPDATE instance SET summary = ?, purge_at = ?, request = NULL, state_copied = 1"
+                " WHERE number = ?",
+                (summary.encode(), purge_at, instance.number),
+            )
 
     def reopen(self, instance: Instance) -> None:
         self._update(instance, "summary = NULL, purge_at = NULL, request = NULL")
@@ -280,15 +293,18 @@ class Home:
     def change_state(self, job: str, changes: Mapping[str, Any], copied_from: Instance | None = None) -> None:
         """Sets these keys. None removes one."""
         with self._db.transaction():
-            for key, value in changes.items():
-                if value is None:
-                    self._db.write("DELETE FROM job_state WHERE job = ? AND key = ?", (job, key))
-                else:
-                    self._db.write(
-                        "INSERT OR REPLACE INTO job_state VALUES (?, ?, ?)", (job, key, values.dump(value))
-                    )
+            self._write_state(job, changes)
             if copied_from:
                 self._db.write("UPDATE instance SET state_copied = 1 WHERE number = ?", (copied_from.number,))
+
+    def _write_state(self, job: str, changes: Mapping[str, Any]) -> None:
+        for key, value in changes.items():
+            if value is None:
+                self._db.write("DELETE FROM job_state WHERE job = ? AND key = ?", (job, key))
+            else:
+                self._db.write(
+                    "INSERT OR REPLACE INTO job_state VALUES (?, ?, ?)", (job, key, values.dump(value))
+                )
 
 
 def _read_records(path: Path, number: int, load: Load, status: str | None) -> Iterator[Record]:

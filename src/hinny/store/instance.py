@@ -19,7 +19,7 @@ SCHEMA = (
     "CREATE TABLE block (number INTEGER PRIMARY KEY, first INTEGER, size INTEGER, input BLOB)",
     "CREATE TABLE entry (id INTEGER PRIMARY KEY, block INTEGER, position INTEGER, failed INTEGER, body BLOB)",
     "CREATE INDEX entry_by_block ON entry (block, id, position, failed)",
-    "CREATE TABLE open_group (number INTEGER PRIMARY KEY, id TEXT, step INTEGER, members BLOB, marked INTEGER)",
+    "CREATE TABLE open_group (number INTEGER PRIMARY KEY, id TEXT, step INTEGER, members BLOB, marked INT)",
 )
 _MOST_BUFFERED_BYTES = 2_000_000
 _PAGE = 4096
@@ -162,22 +162,27 @@ class InstanceFile:
         return default if encoded is None else json.loads(encoded)
 
     def block(self, number: int, load: Load = values.load) -> Block:
+        return self.blocks([number], load)[0]
+
+    def blocks(self, numbers: Sequence[int], load: Load = values.load) -> list[Block]:
+        chosen = ",".join(map(str, numbers))
         with self.lock:
-            if number in self._buffered_for:
+            if not self._buffered_for.isdisjoint(numbers):
                 self._flush()
             rows = self._db.read(
-                "SELECT 0, first, size, input FROM block WHERE number = ?1"
-                " UNION ALL SELECT id, 0, 0, body FROM entry WHERE block = ?1",
-                (number,),
+                f"SELECT number, 0, first, size, input FROM block WHERE number IN ({chosen})"
+                f" UNION ALL SELECT block, id, 0, 0, body FROM entry WHERE block IN ({chosen})"
             )
-        rows.sort()
-        if not rows or rows[0][0]:
-            raise StoreError(f"{self.path} is damaged: block {number} is missing.")
-        _, first, size, encoded = rows[0]
-        bodies = [row[3] for row in rows[1:]]
-        return Block(
-            StoredBlock(number, first, size, len(self.summary.steps), encoded, bodies, str(self.path)), load
-        )
+        found: dict[int, StoredBlock] = {}
+        steps, path = len(self.summary.steps), str(self.path)
+        for number, entry, first, size, data in sorted(rows):
+            if not entry:
+                found[number] = StoredBlock(number, first, size, steps, data, [], path)
+            elif number in found:
+                found[number].bodies.append(data)
+        if missing := set(numbers) - found.keys():
+            raise StoreError(f"{self.path} is damaged: block {min(missing)} is missing.")
+        return [Block(found[number], load) for number in numbers]
 
     def block_of(self, record: int) -> int:
         """The number of the block that holds a record."""
@@ -212,4 +217,6 @@ class InstanceFile:
             if self._groups or self._closed_groups:
                 self._flush()
             rows = self._db.read("SELECT * FROM open_group ORDER BY number")
-        return [StoredGroup(*row[:3], inert.load(row[3]), bool(row[4])) for row in rows]
+        return [
+            StoredGroup(n, id_, step, inert.load(members), bool(mark)) for n, id_, step, members, mark in rows
+        ]

@@ -91,7 +91,7 @@ class Summary:
 
     @property
     def has_watermark(self) -> bool:
-        return self.from_input and self.incremental and not self.labels
+        return self.incremental and not self.labels
 
     def count_block(self, size: int) -> None:
         self.blocks += 1
@@ -132,9 +132,9 @@ class Summary:
     ) -> Result:
         names = self.step_names
         steps = {
-            name: StepCounts(successful + failed + filtered, successful, failed, filtered, seconds)
-            for name, (successful, failed, filtered, seconds) in zip(names, self.step_counts, strict=True)
-            if name != LOAD or failed
+            names[step]: StepCounts(successful + failed + filtered, successful, failed, filtered, seconds)
+            for step, (successful, failed, filtered, seconds) in enumerate(self.step_counts)
+            if step or failed
         }
         kinds = sorted(self.kinds.values(), key=lambda kind: (-kind[0], kind[4]))
         return Result(

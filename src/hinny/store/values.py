@@ -15,7 +15,9 @@ import lz4.frame
 
 from hinny.model.errors import Misconfigured, StoreError
 
-IMMUTABLE = frozenset({str, int, float, bool, type(None), bytes, Decimal, date, datetime, time, timedelta})
+IMMUTABLE: frozenset[type] = frozenset(
+    {str, int, float, bool, type(None), bytes, Decimal, date, datetime, time, timedelta}
+)
 
 #: Job files loaded by name. A class that one of them stored while it ran as a script is found here.
 job_modules: list[ModuleType] = []
@@ -40,9 +42,9 @@ class _ScriptReader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module in ("__main__", _SCRIPT):
             for candidate in (*reversed(job_modules), sys.modules["__main__"]):
-                if module in ("__main__", candidate.__name__) or candidate.__name__ == "__main__":
-                    if hasattr(candidate, name.partition(".")[0]):
-                        return super().find_class(candidate.__name__, name)
+                is_same_file = module in ("__main__", candidate.__name__) or candidate.__name__ == "__main__"
+                if is_same_file and hasattr(candidate, name.partition(".")[0]):
+                    return super().find_class(candidate.__name__, name)
         return super().find_class(module, name)
 
 

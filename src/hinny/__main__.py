@@ -1,0 +1,3 @@
+from hinny.cli import main
+
+main()

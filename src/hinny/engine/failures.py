@@ -1,0 +1,85 @@
+"""Reduces an exception to what is stored of it, and sorts errors into kinds."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+import traceback
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+from hinny.model.errors import HinnyError
+from hinny.model.redaction import redact_text
+from hinny.model.secrets import scrub
+from hinny.store.block import Failure
+
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LONGEST_MESSAGE = 10_000
+_PARTICULARS = re.compile(
+    r"""'[^']*'|"[^"]*"|\([^)]*\)|\S*(?:\d{4}|\d[./-]|[/@])\S*|\b\d{1,2}\b|(?<=line )\d+"""
+)
+
+
+def message_of(error: BaseException) -> str:
+    try:
+        message = scrub(str(error))
+    except Exception:
+        return "(its message cannot be shown)"
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}... (cut)"
+
+
+def shape(message: str) -> str:
+    """The message without what differs from record to record."""
+    return _PARTICULARS.sub("_", message[:200].partition("\n")[0])[:100]
+
+
+def _place(trace: TracebackType | None) -> str:
+    """The innermost line that is not hinny's."""
+    place = None
+    while trace:
+        if not trace.tb_frame.f_code.co_filename.startswith(_OURS):
+            place = trace
+        trace = trace.tb_next
+    return f"{place.tb_frame.f_code.co_filename}:{place.tb_lineno}" if place else ""
+
+
+def user_traceback(error: BaseException) -> str:
+    """The user's own frames; nothing for an error whose message says it all."""
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_OURS)
+    ]
+    if not frames or isinstance(error, HinnyError):
+        return ""
+    return scrub("Traceback (most recent call last):\n" + "".join(traceback.format_list(frames)))
+
+
+class Describer:
+    """Reports each kind of error once, to `on_new_kind(kind, text)`."""
+
+    def __init__(self, redact: tuple[str, ...], on_new_kind: Callable[[str, str], None]) -> None:
+        self._redact = redact
+        self._on_new_kind = on_new_kind
+        self._seen: dict[str, str] = {}
+
+    def describe(
+        self, error: BaseException, step: int, name: str, record: int, holders: Callable[[], list[Any]]
+    ) -> tuple[Failure, str]:
+        """The failure, and its message as summaries may show it. `holders` gives the record's values."""
+        message = example = message_of(error)
+        error_type = type(error).__name__
+        place = _place(error.__traceback__)
+        kind = f"{step} {error_type} {place}"
+        if not place or isinstance(error, HinnyError):
+            kind = f"{kind} {shape(message)}"
+        if self._redact:
+            # In a row that could not be parsed, no field can be told from another.
+            example = redact_text(message, self._redact, *holders()) if step else shape(message)
+            kind = f"{step} {error_type} {place} {shape(example) if kind.count(' ') > 2 else ''}"
+        if kind not in self._seen and len(self._seen) < 100:
+            self._seen[kind] = kind
+            trace = user_traceback(error)
+            detail = f"\n{trace}" if trace else " "
+            self._on_new_kind(kind, f"Record {record} failed at {name}:{detail}{error_type}: {example}")
+        return (step, error_type, message, time.time(), self._seen.get(kind, kind)), example

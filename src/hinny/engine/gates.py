@@ -1,0 +1,130 @@
+"""Forms the groups of one fixed-size aggregator, in input order, from the blocks that wait for it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from hinny.engine.calls import Caller
+from hinny.engine.control import POLL, Control
+from hinny.engine.desk import Desk
+from hinny.engine.groups import GroupCall, GroupRun, Outcome, new_group
+from hinny.engine.members import Part
+from hinny.store.block import WAITING, Block
+
+#: Encoded bytes of formed groups, beyond which the steps before them pause.
+_BACKLOG_BYTES = 1_500_000
+_BLOCKS_IN_A_TURN = 64
+
+
+class Judged(NamedTuple):
+    gate: Gate
+    outcome: Outcome
+    #: To be set once the outcome's children are on disk.
+    stored: threading.Event | None
+
+
+class Returned(NamedTuple):
+    """The gate's thread has done all that it will with a group."""
+
+    gate: Gate
+    weight: float
+
+
+class Gate:
+    def __init__(
+        self,
+        desk: Desk,
+        control: Control,
+        step: int,
+        place: int,
+        post: Callable[[Judged | Returned], None],
+        *,
+        failed_only: bool,
+    ) -> None:
+        self.step = step
+        #: What the sweep's `places` holds for a block that waits here.
+        self.place = place
+        #: Groups that wait for a commit, since their members and id must be on disk before they are sent.
+        self.formed: list[tuple[GroupCall, float]] = []
+        self.sent = 0
+        self.width = Caller.of(desk.shop, step).width
+        self._desk, self._control, self._post, self._failed_only = desk, control, post, failed_only
+        self._definition = desk.plan.step(step)
+        self._run = GroupRun(desk.shop, control, step, desk.group_numbers, self._report)
+        self._cursor = 0
+        self._parts: list[Part] = []
+        self._room = self._definition.size
+        self._weight = self._backlog = 0.0
+
+    @property
+    def is_full(self) -> bool:
+        return self._backlog >= _BACKLOG_BYTES and len(self.formed) + self.sent >= 2 * self.width
+
+    def waiting(self, block: Block) -> list[int]:
+        indices = block.having(self.step, WAITING)
+        return [index for index in indices if index in block.failures] if self._failed_only else indices
+
+    def collect(self, places: bytearray) -> bool:
+        """Returns whether it has more to collect right away."""
+        taken = 0
+        while self._cursor < len(places) and places[self._cursor] >= self.place and not self.is_full:
+            if places[self._cursor] == self.place:
+                if (taken := taken + 1) > _BLOCKS_IN_A_TURN:
+                    return True
+                [block] = self._desk.take([self._cursor])
+                self._add(block)
+                self._desk.keep(block)
+            self._cursor += 1
+        if self._cursor == len(places) and self._parts:
+            self._form()
+        return False
+
+    def _add(self, block: Block) -> None:
+        indices, live = self.waiting(block), block.live or ({}, {})
+        block.fill(live, indices)
+        # A function may change its payloads, so the block does not keep them.
+        block.live = live if self._definition.sink else None
+        each = block.weight / block.size
+        while indices:
+            some, indices = indices[: self._room], indices[self._room :]
+            self._parts.append(Part.of(block, some, live))
+            self._room -= len(some)
+            self._weight += each * len(some)
+            if not self._room:
+                self._form()
+
+    def _form(self) -> None:
+        stored = new_group(next(self._desk.group_numbers), self.step, self._parts)
+        self._desk.file.add_group(stored)
+        weight = self._weight + 1000
+        self.formed.append((GroupCall(self._desk.shop, stored, self._parts, maybe_sent=False), weight))
+        self._backlog += weight
+        self._parts, self._room, self._weight = [], self._definition.size, 0.0
+
+    def release(self) -> None:
+        """Sends the formed groups, after a commit."""
+        pool = self._desk.shop.pool(("groups", self.step), self.width)
+        for call, weight in self.formed:
+            pool.submit(partial(self._send, call, weight))
+        self.sent += len(self.formed)
+        self.formed = []
+
+    def returned(self, weight: float) -> None:
+        self.sent -= 1
+        self._backlog -= weight
+
+    # On the gate's own threads
+
+    def _send(self, call: GroupCall, weight: float) -> None:
+        with self._control.guard():
+            self._run.send(call)
+        self._post(Returned(self, weight))
+
+    def _report(self, outcome: Outcome) -> None:
+        stored = threading.Event() if outcome.children else None
+        self._post(Judged(self, outcome, stored))
+        while stored and not stored.wait(POLL) and not self._control.ending:
+            pass

@@ -1,0 +1,184 @@
+"""Sends one group to a fixed-size aggregator, and splits off the members that need another call."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+from hinny.engine.calls import ABANDONED, Caller, Failed, StepCall
+from hinny.engine.control import Control
+from hinny.engine.members import Part, Records, Verdict, check_entries, choose, judge
+from hinny.engine.workshop import Workshop
+from hinny.model.call import Group
+from hinny.model.errors import Misconfigured, OutcomeUnknown, Skip
+from hinny.store.instance import StoredGroup
+
+
+class Outcome(NamedTuple):
+    """Closes a stored group. Each member has a verdict, or is in one of the children."""
+
+    group: StoredGroup
+    verdicts: list[Verdict]
+    children: list[StoredGroup]
+
+
+def new_group(number: int, step: int, parts: list[Part]) -> StoredGroup:
+    return StoredGroup(number, os.urandom(12).hex(), step, [(part.block, part.indices) for part in parts])
+
+
+class GroupCall(StepCall):
+    def __init__(self, shop: Workshop, stored: StoredGroup, parts: list[Part], *, maybe_sent: bool) -> None:
+        self.shop, self.stored, self.parts = shop, stored, parts
+        self.step = shop.names[stored.step]
+        self.size = sum(len(part.indices) for part in parts)
+        self._group = shop.group(stored.step, stored.id, maybe_sent)
+        self.records: Records | None = None
+
+    @property
+    def group(self) -> Group:
+        return self._group
+
+    def bind(self) -> Callable[..., Any]:
+        step = self.shop.plan.step(self.stored.step)
+        payloads = list(chain.from_iterable(part.payloads for part in self.parts))
+        self.records = records = Records(self.shop, self.stored.step, self.parts, self.attempt)
+        if step.function is None:
+            return partial(self._write, payloads, records)
+        if step.function.takes_record:
+            return partial(step.function.fn, payloads, records=list(records))
+        return partial(step.function.fn, payloads)
+
+    def _write(self, payloads: list[Any], records: Records) -> Any:
+        number, resources = self.stored.step, self.shop.resources
+        sink = self.shop.plan.step(number).sink
+        assert sink
+        opened = resources.sink(number, sink, self.shop.sink_context(number))
+        try:
+            return opened.write(payloads, records)
+        except BaseException:
+            resources.abort_sink(number)
+            raise
+
+    def restore(self) -> None:
+        maybe_sent = self._group.maybe_sent or self.records is not None
+        self._group = self.shop.group(self.stored.step, self.stored.id, maybe_sent)
+        if self.shop.plan.step(self.stored.step).function:
+            self.parts = read_parts(self.shop, self.stored)
+
+    def store_mark(self, marked: bool) -> None:
+        assert self.shop.file
+        self.shop.file.mark_group(self.stored.number, marked)
+        self.shop.file.commit()
+
+
+def read_parts(shop: Workshop, stored: StoredGroup) -> list[Part]:
+    assert shop.file
+    blocks = ((shop.file.block(number), indices) for number, indices in stored.members)
+    return [Part.of(block, indices, block.values(indices)) for block, indices in blocks]
+
+
+class GroupRun:
+    """`report` returns at once for an outcome without children, and else when they are on disk."""
+
+    def __init__(
+        self,
+        shop: Workshop,
+        control: Control,
+        step: int,
+        numbers: Iterator[int],
+        report: Callable[[Outcome], None],
+    ) -> None:
+        self._shop, self._control, self._numbers, self._report = shop, control, numbers, report
+        self._caller = Caller.of(shop, step)
+        self._step = self._caller.step
+
+    def send(self, call: GroupCall) -> None:
+        caller, control = self._caller, self._control
+        todo: list[tuple[GroupCall, BaseException | None]] = [(call, None)]
+        while todo and not control.ending:
+            call, error = todo.pop()
+            started = time.perf_counter()
+            result = caller.finish(caller.persist(call, control, error))
+            if result is ABANDONED:
+                return
+            if type(result) is not Failed:
+                todo += self._accept(call, result, started)
+            elif self._step.isolate and call.size > 1 and not isinstance(result.error, Skip | OutcomeUnknown):
+                halves = [range(call.size // 2), range(call.size // 2, call.size)]
+                todo += [(half, None) for half in reversed(self.split(call, halves))]
+            else:
+                self.fail(call, result.error, started)
+
+    def fail(self, call: GroupCall, error: BaseException, started: float) -> None:
+        self._close(call, call.parts, [error] * call.size, [], started, changed=False)
+
+    def split(self, call: GroupCall, pieces: Sequence[Collection[int]]) -> list[GroupCall]:
+        call.restore()
+        children = [self._child(call, places) for places in pieces]
+        for child in children:
+            child.may_retry = child.size == 1
+        self._report(Outcome(call.stored, [], [child.stored for child in children]))
+        return children
+
+    def _child(self, call: GroupCall, places: Collection[int]) -> GroupCall:
+        parts = choose(call.parts, places)
+        stored = new_group(next(self._numbers), call.stored.step, parts)
+        return GroupCall(self._shop, stored, parts, maybe_sent=False)
+
+    def _accept(self, call: GroupCall, result: Any, started: float) -> list[tuple[GroupCall, BaseException]]:
+        """Returns the call for the members whose entries ask for another attempt."""
+        try:
+            entries = check_entries(result, call.size)
+        except Misconfigured as error:
+            self._control.interrupt(Misconfigured(f"At {self._step.name}: {error}"))
+            return []
+        changed = self._step.function is not None
+        if changed and call.records:
+            call.records.keep_vars()
+        again: dict[int, BaseException] = {}
+        if entries:
+            entries = list(entries)
+            # A sink's entry says what became of that record, whatever it sent for the others.
+            call.sent *= changed
+            for place, entry in enumerate(entries):
+                if isinstance(entry, BaseException):
+                    entries[place] = self._caller.final_error(call, entry)
+                    if entries[place] is None:
+                        again[place] = entry
+        if not again or not entries:
+            self._close(call, call.parts, entries, [], started, changed=changed)
+            return []
+        child = self._child(call, again)
+        child.attempt, child.outages, child.outage_began = call.attempt, call.outages, call.outage_began
+        done = {place: entry for place, entry in enumerate(entries) if place not in again}
+        self._close(
+            call, choose(call.parts, done), [*done.values()], [child.stored], started, changed=changed
+        )
+        return [(child, self._caller.gravest(again.values()))]
+
+    def _close(
+        self,
+        call: GroupCall,
+        parts: list[Part],
+        entries: Sequence[Any] | None,
+        children: list[StoredGroup],
+        started: float,
+        *,
+        changed: bool,
+    ) -> None:
+        verdicts, start = [], 0
+        for part in parts:
+            own = entries and entries[start : start + len(part.indices)]
+            verdict = judge(self._shop, call.stored.step, part, own, changed=changed)
+            verdict.attempts = call.attempt
+            verdicts.append(verdict)
+            start += len(part.indices)
+        if verdicts:
+            verdicts[0].seconds = time.perf_counter() - started
+        if failures := sum(verdict.newly_failed for verdict in verdicts):
+            self._control.count_failures(failures)
+        self._report(Outcome(call.stored, verdicts, children))

@@ -1,0 +1,52 @@
+"""Ctrl-C and SIGTERM: the first lets calls under way finish, and the second exits at once."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from hinny.engine.control import Ending
+from hinny.model.result import Status
+
+EXIT_INTERRUPTED = 4
+
+#: The `halt` of each run under way in this process.
+listeners: set[Callable[[Ending], None]] = set()
+_received: list[Ending] = []
+
+
+def received() -> Ending | None:
+    """The ending that a signal has asked for, while `handled` is in force."""
+    return _received[0] if _received else None
+
+
+def _on_signal(number: int, _frame: object) -> None:
+    if _received:
+        os._exit(EXIT_INTERRUPTED)
+    _received.append(Ending(Status.INTERRUPTED, f"It received {signal.Signals(number).name}."))
+    for halt in list(listeners):
+        halt(_received[0])
+    # Not through logging, whose lock the interrupted code may hold.
+    with suppress(OSError):
+        os.write(2, b"\nFinishing the calls under way. A second signal exits at once.\n")
+
+
+@contextmanager
+def handled() -> Iterator[None]:
+    """Does nothing off the main thread, and leaves alone a signal that the program handles or ignores."""
+    is_main = threading.current_thread() is threading.main_thread()
+    usual = (signal.SIG_DFL, signal.default_int_handler)
+    numbers = [
+        each for each in (signal.SIGINT, signal.SIGTERM) if is_main and signal.getsignal(each) in usual
+    ]
+    earlier = {number: signal.signal(number, _on_signal) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+        if earlier:
+            _received.clear()

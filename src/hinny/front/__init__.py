@@ -1,0 +1,1 @@
+"""The parts of the Python front that `hinny.job` puts together."""

@@ -1,0 +1,76 @@
+"""Loads the file that defines a job, without running the job."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+import threading
+import zlib
+from contextvars import ContextVar
+from pathlib import Path
+from types import ModuleType
+
+from hinny.model.errors import UsageError
+from hinny.store import values
+
+is_importing: ContextVar[bool] = ContextVar("hinny.importing", default=False)
+_loaded: dict[Path, ModuleType] = {}
+_lock = threading.RLock()
+
+
+class Defined(BaseException):
+    """Ends the import of a file at a `job.run()` that no `if __name__` guards."""
+
+
+def _module_name(path: Path) -> tuple[str, Path]:
+    """The name under which `import` would find it, and the folder to look in."""
+    parts, root = [path.stem], path.parent
+    while (root / "__init__.py").exists() and root.name.isidentifier():
+        parts, root = [root.name, *parts], root.parent
+    name = ".".join(parts)
+    if name in sys.modules or parts[0] in sys.stdlib_module_names or "." in path.stem:
+        name = f"hinny_job_{zlib.crc32(bytes(path)):08x}"
+    return name, root
+
+
+def load_module(given: str | Path) -> ModuleType:
+    """Raises whatever the file raises. A file is run once in a process."""
+    path = Path(given).resolve()
+    with _lock:
+        if path not in _loaded:
+            if not path.is_file():
+                raise UsageError(f"There is no file {given}.")
+            _loaded[path] = _already_imported(path) or _execute(path)
+            values.job_modules.append(_loaded[path])
+        return _loaded[path]
+
+
+def _already_imported(path: Path) -> ModuleType | None:
+    modules = list(sys.modules.values())
+    return next(
+        (each for each in modules if getattr(each, "__dict__", {}).get("__file__") == str(path)), None
+    )
+
+
+def _execute(path: Path) -> ModuleType:
+    name, root = _module_name(path)
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise UsageError(f"{path} is not a Python file.")
+    for folder in {str(root), str(path.parent)} - set(sys.path):
+        # Last, if the file's own name would hide a standard module.
+        sys.path.insert(
+            len(sys.path) if path.stem in sys.stdlib_module_names or folder != str(root) else 0, folder
+        )
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    token = is_importing.set(True)
+    try:
+        spec.loader.exec_module(module)
+    except Defined:
+        pass
+    except BaseException:
+        del sys.modules[name]
+        raise
+    finally:
+        is_importing.reset(token)
+    return module

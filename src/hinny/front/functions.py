@@ -1,0 +1,82 @@
+"""Reads a user's function: its name, what it asks for, and how params become its arguments."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+from collections.abc import Callable, Mapping
+from functools import partial
+from inspect import Parameter
+from typing import Any
+
+from hinny.model.errors import UsageError
+from hinny.model.step import UserFunction
+
+_BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+_VARIABLE = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_LONGEST_TEXT = 200
+
+
+def _innermost(fn: Any) -> Any:
+    while isinstance(fn, partial):
+        fn = fn.func
+    return fn
+
+
+def name_of(fn: Any) -> str:
+    inner = _innermost(fn)
+    return str(getattr(inner, "__name__", type(inner).__name__))
+
+
+def is_async(fn: Any) -> bool:
+    inner = _innermost(fn)
+    return inspect.iscoroutinefunction(inner) or inspect.iscoroutinefunction(type(inner).__call__)
+
+
+def parameters_of(fn: Callable[..., Any]) -> list[Parameter] | None:
+    try:
+        return list(inspect.signature(fn).parameters.values())
+    except (TypeError, ValueError):  # Some built-ins do not say.
+        return None
+
+
+def read(
+    fn: Callable[..., Any], what: str, record_name: str, resources: Mapping[str, Callable[[], Any]]
+) -> UserFunction:
+    """`what` names it in errors. `record_name` is the parameter that gets the record or the records."""
+    inner = _innermost(fn)
+    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+        raise UsageError(f"{what} yields. Return the new payload instead; a step gives one record for one.")
+    parameters = parameters_of(fn)
+    if parameters is None:
+        return UserFunction(fn)
+    if not parameters or parameters[0].kind in (Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD):
+        raise UsageError(f"{what} must take the payload as its first parameter.")
+    named = [each.name for each in parameters[1:] if each.kind in _BY_NAME]
+    for each in parameters[1:]:
+        is_given = each.name in named and (each.name == record_name or each.name in resources)
+        if not is_given and each.default is Parameter.empty and each.kind not in _VARIABLE:
+            raise UsageError(
+                f"{what} has a parameter {each.name} that nothing fills. After the payload it may take "
+                f"`{record_name}`, and a resource by its name."
+            )
+    wanted = tuple((name, resources[name]) for name in named if name in resources and name != record_name)
+    return UserFunction(fn, is_async(fn), record_name in named, wanted)
+
+
+def text_of(fn: Any) -> str:
+    """A condition as a person reads it: a lambda's body, a script's source, or a function's name."""
+    if isinstance(source := getattr(fn, "source", None), str):
+        return " ".join(source.split())[:_LONGEST_TEXT]
+    if name_of(fn) != "<lambda>":
+        return name_of(fn)
+    code = _innermost(fn).__code__
+    spans = [span for span in code.co_positions() if None not in span and span[2:] != (0, 0)]
+    lines = linecache.getlines(code.co_filename)
+    if not spans or not lines:
+        return "lambda"
+    (first, start), (last, end) = min((s[0], s[2]) for s in spans), max((s[1], s[3]) for s in spans)
+    chosen = [line.encode() for line in lines[first - 1 : last]] or [b""]
+    chosen[-1] = chosen[-1][:end]
+    chosen[0] = chosen[0][start:]
+    return " ".join(b" ".join(chosen).decode(errors="replace").split())[:_LONGEST_TEXT] or "lambda"
