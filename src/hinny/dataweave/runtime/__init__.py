@@ -1,0 +1,1 @@
+"""What compiled scripts call: values, coercions, operators and selectors."""
