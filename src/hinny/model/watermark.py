@@ -10,7 +10,6 @@ from __future__ import annotations
 import json
 import math
 import re
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from copy import deepcopy
@@ -30,8 +29,8 @@ __all__ = ["Poll", "Watermark", "Watermarked", "marks", "position", "read", "rew
 _DIGEST_BYTES = 8
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}\b|\d:\d\d|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{2,4}\b")
-# Wide enough for a naive time in any zone, read as if it were UTC.
-_FUTURE_SECONDS = 86400
+# How far ahead of our clock a time may be and still move the mark. One without a zone may be in any.
+_AHEAD, _AHEAD_WITHOUT_ZONE = timedelta(minutes=5), timedelta(days=1)
 
 
 def position(value: Any) -> Any:
@@ -74,7 +73,7 @@ def _describe(value: Any) -> Any:
         return {str(key): each for key, each in value.items()}
     if is_dataclass(value):
         return [getattr(value, each.name) for each in fields(value)]
-    if type(value).__repr__ is object.__repr__ and hasattr(value, "__dict__"):
+    if hasattr(value, "__dict__") and " object at 0x" in repr(value):
         return vars(value)
     return repr(value)
 
@@ -127,19 +126,17 @@ class Poll:
         self._watermark, self._state, self._key = watermark, loading.state, _key(watermark.name)
         self._source = _digest([watermark.field.lower(), source if watermark.name is None else None])
         self._claim(loading)
-        ties = self._state.get(f"ties:{self._key}")
+        ties = self._state.get(f"ties:{self._key}", b"")
         #: The mark was taken from a row, not from `start` or from an operator, so it has the rows' type.
-        self.settled = ties is not None and self._key in self._state
-        self._delivered = Counter(
-            ties[at : at + _DIGEST_BYTES] for at in range(0, len(ties or b""), _DIGEST_BYTES)
-        )
+        self.settled = f"ties:{self._key}" in self._state and self._key in self._state
+        self._delivered = Counter(ties[at : at + _DIGEST_BYTES] for at in range(0, len(ties), _DIGEST_BYTES))
         self._mark = self._state.get(self._key)
         self._top = None if self._mark is None else position(self._mark)
         #: The lowest value wanted, itself included, in the type of the mark. None asks for every row.
         self.since = self._since()
         self._floor = None if self.since is None else position(self.since)
         self._next_floor = self._floor
-        self._future = datetime.fromtimestamp(time.time() + _FUTURE_SECONDS, UTC)
+        self._future = datetime.now(UTC) + _AHEAD
         # The digests of the rows that the next poll will meet again, by position.
         self._window: dict[Any, bytearray] = {}
         self._prune_at = 1024
@@ -221,7 +218,7 @@ class Poll:
         try:
             if self._floor is not None and place < self._floor:
                 return place
-            if isinstance(place, datetime) and place > self._future:
+            if isinstance(place, datetime) and place > self._future and self._is_future(value, place):
                 return None  # A mistyped year would hide every later row.
             if self._top is None or place >= self._top:
                 self._top, self._mark = place, value
@@ -230,6 +227,12 @@ class Poll:
             self.check(value, self.since if self._mark is None else self._mark)
             raise
         return place
+
+    def _is_future(self, value: Any, place: datetime) -> bool:
+        moment = datetime.fromisoformat(value) if isinstance(value, str) else value
+        return place > datetime.now(UTC) + (
+            _AHEAD if getattr(moment, "tzinfo", None) else _AHEAD_WITHOUT_ZONE
+        )
 
     def _lowest_kept(self) -> Any:
         if self._next_floor is None and self._mark is not None:

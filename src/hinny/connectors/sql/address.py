@@ -66,7 +66,7 @@ class Address:
     def _read_server(self, scheme: str, rest: str) -> None:
         # An @ among the options, as in ?user=a@b, does not end a password.
         head, mark, query = rest.partition("?")
-        plain = _SERVER.fullmatch(head) if "/" in head else None
+        plain = _SERVER.fullmatch(head) if "/" in head and re.match(r"\w+=|$", query) else None
         match = plain or _SERVER.fullmatch(rest)
         if not match:
             raise UsageError(f"The URL is not of the form {scheme}://user:password@host:port/database.")
@@ -91,23 +91,26 @@ class Address:
         dialect: type[Connection] = import_module(f"hinny.connectors.sql.{self.kind}").DIALECT
         return dialect
 
+    @property
+    def login(self) -> dict[str, Any]:
+        """The parts of the URL that were given, by libpq's names."""
+        parts = {
+            "user": self._user and unquote(self._user),
+            "password": self._password and unquote(self._password),
+            "host": unquote(self._host).strip("[]"),
+            "port": self._port and int(self._port),
+            "dbname": self.database,
+        }
+        return {name: value for name, value in parts.items() if value}
+
     def driver_arguments(self) -> dict[str, Any]:
-        """The arguments for the driver's `connect`, so that a URL's options mean what they do in SQLAlchemy."""
+        """The arguments for the driver's `connect`. A URL's options mean what they do in SQLAlchemy."""
         from sqlalchemy.engine import URL
 
-        driver = _DRIVERS[self.kind][1]
-        url = URL.create(
-            f"{self.kind}+{driver}",
-            unquote(self._user) if self._user else None,
-            None if self._password is None else unquote(self._password),
-            unquote(self._host).strip("[]") or None,
-            int(self._port) if self._port else None,
-            self.database or None,
-        ).update_query_pairs(self._query)
+        parts: list[Any] = list(map(self.login.get, ("user", "password", "host", "port", "dbname")))
+        url = URL.create(f"{self.kind}+{_DRIVERS[self.kind][1]}", *parts).update_query_pairs(self._query)
         dialect: Any = url.get_dialect()
-        arguments = dict(dialect(dbapi=dialect.import_dbapi()).create_connect_args(url)[1])
-        arguments.pop("context", None)
-        return arguments
+        return dict(dialect(dbapi=dialect.import_dbapi()).create_connect_args(url)[1])
 
     def connect(self, *, create: bool = False) -> Connection:
         dialect = self.dialect

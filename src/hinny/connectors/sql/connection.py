@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from hinny.connectors.sql.errors import Fault
 from hinny.connectors.sql.statement import Statement
@@ -27,7 +27,7 @@ class Column(NamedTuple):
     kind: Kind
     #: The database's own name for the type.
     type: str = ""
-    #: The database numbers it.
+    #: The database numbers it (on PostgreSQL: and refuses any other value).
     automatic: bool = False
 
 
@@ -58,6 +58,9 @@ class Insert:
     @property
     def updated(self) -> list[Column]:
         return [column for column in self.columns if column not in self.key]
+
+    def key_values(self, row: Sequence[Any]) -> list[Any]:
+        return [row[self.columns.index(column)] for column in self.key]
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,14 @@ class Connection(ABC):
     def open(cls, address: Address, *, create: bool) -> Connection:
         """`create` allows a database that is a file to be created."""
 
+    def set_up(self, settings: str) -> Self:
+        try:
+            self.run(settings)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
     @staticmethod
     @abstractmethod
     def diagnose(error: Exception) -> tuple[Fault, str | None, str] | None:
@@ -108,6 +119,10 @@ class Connection(ABC):
     @staticmethod
     @abstractmethod
     def placeholder(index: int) -> str: ...
+
+    def expression(self, index: int, column: Column) -> str:
+        """What stands in a statement for a converted value."""
+        return self.placeholder(index)
 
     @abstractmethod
     def adapt(self, value: Any) -> Any:
@@ -161,7 +176,7 @@ class Connection(ABC):
             return next(self._pages(cursor, count))
 
     def pages(self, text: str, values: Sequence[Any], size: int) -> Iterator[Page]:
-        """Streams a result. The first page may be empty. If it is not read to its end, `close` must follow."""
+        """Streams a result. A page may be empty. If it is not read to its end, `close` must follow."""
         return self._pages(self.run(text, values), size)
 
     def _pages(self, cursor: Any, size: int) -> Iterator[Page]:
@@ -182,7 +197,7 @@ class Connection(ABC):
         """The number of rows that each execution changed."""
         return [self.execute(text, row, ()).affected_rows for row in rows]
 
-    def insert_text(self, insert: Insert, count: int) -> str:
+    def insert_text(self, insert: Insert, count: int, *, returning: bool = True) -> str:
         """The statement for `count` rows."""
         if (text := insert.cache.get(count)) is None:
             width = len(insert.columns)
@@ -192,7 +207,7 @@ class Connection(ABC):
             )
             head = f"INSERT INTO {insert.table.sql} ({self.names(insert.columns)}) VALUES "
             tail = self.on_conflict(insert) if insert.key else ""
-            if insert.returning:
+            if insert.returning and returning:
                 tail += f" RETURNING {self.names(insert.returning)}"
             if len(insert.cache) > 16:
                 insert.cache.clear()
@@ -235,9 +250,20 @@ class Connection(ABC):
         """Inserts a row, and returns its `returning` columns."""
         return next(iter(self.rows(self.insert_text(insert, 1), values)), None)
 
+    def read_back(self, insert: Insert, key: list[Column], values: list[Any]) -> Sequence[Any] | None:
+        """The `returning` columns of the row with this key."""
+        marks = map(self.expression, range(len(key)), key)
+        names = [self.quote(column.name).replace("%", self.percent) for column in key]
+        head = f"SELECT {self.names(insert.returning)} FROM {insert.table.sql}".replace("%", self.percent)
+        where = " AND ".join(f"{name} = {mark}" for name, mark in zip(names, marks, strict=True))
+        return next(iter(self.rows(f"{head} WHERE {where}", values)), None)
+
+    def start_transaction(self) -> None:
+        self.run("BEGIN")
+
     def begin(self, receipt: Sequence[str] | None = None) -> None:
         """`receipt` is the id, job, instance and time of a receipt to insert first."""
-        self.run("BEGIN")
+        self.start_transaction()
         if receipt:
             self.insert_receipt(receipt)
 

@@ -6,15 +6,17 @@ import os
 import re
 import threading
 import weakref
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from itertools import islice
 from typing import Any, Self, TypeVar
 
 from hinny.connectors.sql import receipts
 from hinny.connectors.sql.address import Address
 from hinny.connectors.sql.connection import Connection, Executed
-from hinny.connectors.sql.errors import Refused
+from hinny.connectors.sql.errors import Fault, Refused
 from hinny.connectors.sql.plans import StatementPlanner
+from hinny.connectors.sql.reads import Reads, digest
 from hinny.connectors.sql.receipts import Receipt
 from hinny.connectors.sql.source import check_fetch_size, check_heading
 from hinny.connectors.sql.statement import Statement, parse
@@ -114,30 +116,71 @@ class Database:
             raise UsageError(f"Use execute() for {statement.verb.upper()}. Its result has the returned rows.")
         return statement
 
-    def _receipt(self, statement: Statement) -> Receipt | None:
-        receipt = Receipt.next() if self._receipts else None
+    def _reads(self) -> Reads | None:
+        return Reads.current(self._address.label) if self._receipts else None
+
+    @contextmanager
+    def _receipt(self, statement: Statement, values: object) -> Iterator[Receipt | None]:
+        """Surrounds a write."""
+        reads = self._reads()
+        if reads is None or (receipt := Receipt.next()) is None:
+            yield None
+            return
         # If a repeat takes another branch, its statement must not pass for the one first made in its place.
-        return receipt and receipt.part(f"{zlib.crc32(statement.text.encode(errors='replace')):x}")
+        yield reads.attach(receipt.part(digest(statement.text)), values)
+        reads.wrote()
+
+    def _find_receipt(self, receipt_id: str) -> list[Any]:
+        def work(connection: Connection) -> list[Any]:
+            if not connection.has_receipts and not connection.describe(None, receipts.TABLE):
+                return []
+            try:
+                return receipts.find(connection, receipt_id)
+            except Exception as error:
+                if self._address.fault(error) is not Fault.SETUP:
+                    raise
+                return []  # A user who may only read has written none.
+
+        return self._use(work)
 
     def one(self, query: str, params: Any = None, /, **named: Any) -> dict[str, Any] | None:
         """The query's row, or None if it has none. More than one is the record's failure."""
-        statement, values = self._query(query), _params(params, named)
+        statement, values, reads = self._query(query), _params(params, named), self._reads()
 
-        def work(connection: Connection) -> tuple[tuple[str, ...], list[Any]]:
-            return connection.first_rows(*connection.bind(statement, values), 2)
+        def work(connection: Connection) -> list[dict[str, Any]]:
+            heading, rows = connection.first_rows(*connection.bind(statement, values), 2)
+            return [dict(zip(check_heading(heading), row, strict=True)) for row in rows]
 
-        heading, rows = self._use(work)
+        if reads is None or (rows := reads.earlier(query, self._find_receipt)) is None:
+            rows = self._use(work)
+            if reads:
+                reads.note(query, rows)
         if len(rows) > 1:
             raise Refused("The lookup found more than one row. Narrow it, or use select().")
-        return dict(zip(check_heading(heading), rows[0], strict=True)) if rows else None
+        return rows[0] if rows else None
 
     def select(
         self, query: str, params: Any = None, /, *, fetch_size: int = 1000, **named: Any
     ) -> Iterator[dict[str, Any]]:
         """Streams the query's rows. It takes none of the pool's slots, so its reader may make other calls."""
-        return self._stream(self._query(query), _params(params, named), check_fetch_size(fetch_size))
+        rows = self._stream(self._query(query), _params(params, named), check_fetch_size(fetch_size))
+        return self._remembered(query, rows, reads) if (reads := self._reads()) else rows
 
-    def _stream(self, statement: Statement, params: Mapping[Any, Any], size: int) -> Iterator[dict[str, Any]]:
+    def _remembered(
+        self, query: str, rows: Generator[dict[str, Any]], reads: Reads
+    ) -> Iterator[dict[str, Any]]:
+        if (earlier := reads.earlier(query, self._find_receipt)) is not None:
+            yield from earlier
+            return
+        with closing(rows):
+            first = list(islice(rows, max(reads.room, 0) + 1))
+            reads.note(query, first)
+            yield from first
+            yield from rows
+
+    def _stream(
+        self, statement: Statement, params: Mapping[Any, Any], size: int
+    ) -> Generator[dict[str, Any]]:
         def work(connection: Connection) -> Any:
             pages = connection.pages(*connection.bind(statement, params), size)
             return next(pages), pages
@@ -170,7 +213,6 @@ class Database:
             raise UsageError(f"returning= takes plain names of columns, not {returning!r}.")
         if parsed.verb in ("commit", "rollback", "start") or parsed.outline.strip() == "begin":
             raise UsageError("Each call is a transaction of its own, so it cannot begin or end one.")
-        receipt = self._receipt(parsed)
 
         def work(connection: Connection) -> Executed:
             # A definition has no parameters, and its colons, as in a trigger's :new, are its own.
@@ -185,13 +227,14 @@ class Database:
                 return Executed(*transact(connection, receipt, run))
             return Executed(*self._run_alone(connection, receipt, run))
 
-        return self._use(work, create=True)
+        with self._receipt(parsed, values) as receipt:
+            return self._use(work, create=True)
 
     def _run_alone(self, connection: Connection, receipt: Receipt | None, run: Callable[[], Any]) -> Any:
         """For a statement that no transaction can hold. Its receipt follows it, before any later write."""
         if receipt:
             receipts.prepare(connection)
-            if earlier := receipt.find(connection):
+            if earlier := receipts.find(connection, receipt.id):
                 return earlier[0]
         try:
             outcome = run()
@@ -208,10 +251,9 @@ class Database:
         parsed, payloads = parse(statement, self._address.kind), list(rows)
         if not payloads:
             return []
-        receipt = self._receipt(parsed)
 
         def work(connection: Connection) -> list[Any]:
-            planner = StatementPlanner(connection, parsed)
+            planner = StatementPlanner(connection, parsed, counts=True)
             if isolate:
                 return GroupWriter(connection).write(payloads, planner, receipt) or [None] * len(payloads)
 
@@ -226,7 +268,8 @@ class Database:
             answers = dict(transact(connection, receipt, all_or_nothing) or ())
             return list(map(answers.get, range(len(payloads))))
 
-        return [1 if answer is None else answer for answer in self._use(work)]
+        with self._receipt(parsed, payloads) as receipt:
+            return [1 if answer is None else answer for answer in self._use(work)]
 
     def prune_receipts(self, result: Result) -> int:
         """Deletes the receipts of an instance that can no longer repeat a group, and returns how many.

@@ -41,16 +41,15 @@ class Planner:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._names_have_fitted = False
+        self.names_have_fitted = False
 
     def __call__(self, payloads: list[Any]) -> Plan:
         plan = self._plan(payloads)
-        if not self._names_have_fitted:
-            if payloads and sum(isinstance(each, NoSuchName) for each in plan.refused.values()) == len(
-                payloads
-            ):
+        if not self.names_have_fitted:
+            misnamed = sum(isinstance(each, NoSuchName) for each in plan.refused.values())
+            if misnamed and misnamed == len(payloads):
                 raise Misconfigured(str(plan.refused[0]))
-            self._names_have_fitted = True
+            self.names_have_fitted = True
         return plan
 
     def _plan(self, payloads: list[Any]) -> Plan:
@@ -162,8 +161,8 @@ class TablePlanner(Planner):
         for column in insert.key:
             values = columns[insert.columns.index(column)]
             if None in values:
-                error = Refused(f"{column.name} is empty, but it is the key to upsert by.")
-                refused = {**{at: error for at, value in enumerate(values) if value is None}, **refused}
+                empty = Refused(f"{column.name} is empty, but it is the key to upsert by.")
+                refused = {**{at: empty for at, value in enumerate(values) if value is None}, **refused}
         if refused:
             plan.refused.update({positions[at]: error for at, error in refused.items()})
             kept = [at for at in range(len(positions)) if at not in refused]
@@ -194,11 +193,11 @@ class TablePlanner(Planner):
 
 
 class StatementPlanner(Planner):
-    """Each row's answer is the number of rows that it changed, or None from a plain insert."""
+    """With `counts`, a row's answer is the number of rows that it changed, unless that is one."""
 
-    def __init__(self, connection: Connection, statement: Statement) -> None:
+    def __init__(self, connection: Connection, statement: Statement, *, counts: bool) -> None:
         super().__init__(connection)
-        self._statement = statement
+        self._statement, self._counts = statement, counts
         # A statement that only fills columns takes the table's fast path.
         plain = statement.plain_insert()
         self._table = TablePlanner(connection, plain[0]) if plain else None
@@ -226,4 +225,11 @@ class StatementPlanner(Planner):
         return plan
 
     def _sender(self, text: str, rows: list[Any]) -> Send:
-        return lambda start, stop: self._connection.execute_many(text, rows[start:stop])
+        def send(start: int, stop: int) -> list[Any]:
+            answers = self._connection.execute_many(text, rows[start:stop])
+            return [
+                each if isinstance(each, Refused) or (self._counts and each != 1) else None
+                for each in answers
+            ]
+
+        return send

@@ -6,7 +6,7 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from datetime import time as time_of_day
 from decimal import Decimal
 from typing import Any
@@ -18,15 +18,17 @@ from hinny.model.call import current_call
 from hinny.model.errors import Misconfigured
 
 TABLE = "hinny_receipts"
+_TICK = timedelta(microseconds=1)
 # Not pickle: what is read back from a shared database must not be able to run code.
 _TAGGED: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
-    "$refused": (Refused, lambda error: [str(error), error.code], lambda saved: Refused(*saved)),
-    "$decimal": (Decimal, str, Decimal),
-    "$datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
-    "$date": (date, date.isoformat, date.fromisoformat),
-    "$time": (time_of_day, time_of_day.isoformat, time_of_day.fromisoformat),
-    "$uuid": (UUID, str, UUID),
-    "$bytes": (bytes, bytes.hex, bytes.fromhex),
+    "$hinny.refused": (Refused, lambda error: [str(error), error.code], lambda saved: Refused(*saved)),
+    "$hinny.decimal": (Decimal, str, Decimal),
+    "$hinny.datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
+    "$hinny.date": (date, date.isoformat, date.fromisoformat),
+    "$hinny.time": (time_of_day, time_of_day.isoformat, time_of_day.fromisoformat),
+    "$hinny.span": (timedelta, lambda span: span // _TICK, lambda ticks: ticks * _TICK),
+    "$hinny.uuid": (UUID, str, UUID),
+    "$hinny.bytes": (bytes, bytes.hex, bytes.fromhex),
 }
 
 
@@ -38,6 +40,23 @@ def _tag(value: Any) -> Any:
 def _untag(saved: dict[str, Any]) -> Any:
     tag = next(iter(saved), "")
     return _TAGGED[tag][2](saved[tag]) if len(saved) == 1 and tag in _TAGGED else saved
+
+
+def encode(outcome: Any) -> str:
+    return json.dumps(outcome, default=_tag)
+
+
+def find(connection: Connection, receipt_id: str) -> list[Any]:
+    """The outcome that was noted, in a list that is empty if there is no such receipt."""
+    rows = connection.rows(
+        f"SELECT outcome FROM {TABLE} WHERE id = {connection.placeholder(0)}", (receipt_id,)
+    )
+    return [json.loads(outcome or "null", object_hook=_untag) for (outcome,) in rows]
+
+
+def note(connection: Connection, receipt_id: str, encoded: str) -> None:
+    first, second = connection.placeholder(0), connection.placeholder(1)
+    connection.run(f"UPDATE {TABLE} SET outcome = {first} WHERE id = {second}", (encoded, receipt_id))
 
 
 def ddl(dialect: type[Connection]) -> str:
@@ -77,6 +96,8 @@ class Receipt:
     id: str
     job: str
     instance_id: str
+    #: The id and outcome of a second row, which holds what the group read before this write.
+    reads: tuple[str, str] | None = None
 
     @classmethod
     def next(cls) -> Receipt | None:
@@ -87,22 +108,10 @@ class Receipt:
         return cls(group.next_call(), call.job[:200], call.instance_id[:200])
 
     def part(self, suffix: str) -> Receipt:
-        return replace(self, id=f"{self.id}.{suffix}")
+        return replace(self, id=f"{self.id}.{suffix}", reads=None)
 
     def row(self) -> tuple[str, ...]:
         return self.id, self.job, self.instance_id, time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime())
-
-    def note(self, connection: Connection, outcome: Any) -> None:
-        first, second = connection.placeholder(0), connection.placeholder(1)
-        text = json.dumps(outcome, default=_tag)
-        connection.run(f"UPDATE {TABLE} SET outcome = {first} WHERE id = {second}", (text, self.id))
-
-    def find(self, connection: Connection) -> list[Any]:
-        """The outcome that was noted, in a list that is empty if there is no such receipt."""
-        rows = connection.rows(
-            f"SELECT outcome FROM {TABLE} WHERE id = {connection.placeholder(0)}", (self.id,)
-        )
-        return [json.loads(outcome or "null", object_hook=_untag) for (outcome,) in rows]
 
 
 def unusable(connection: Connection, error: Exception) -> Misconfigured:

@@ -11,7 +11,6 @@ from typing import Any, Self
 from hinny.connectors.sql import receipts
 from hinny.connectors.sql.address import Address
 from hinny.connectors.sql.connection import Connection
-from hinny.connectors.sql.errors import Refused
 from hinny.connectors.sql.plans import Planner, StatementPlanner, TablePlanner, split_name
 from hinny.connectors.sql.receipts import Receipt
 from hinny.connectors.sql.statement import parse
@@ -19,6 +18,9 @@ from hinny.connectors.sql.transaction import GroupWriter
 from hinny.model.errors import Misconfigured, UsageError
 from hinny.model.record import Record
 from hinny.model.sink import Sink, SinkContext
+
+# Noted in the instance, so that after a restart too a record with a stray key fails alone.
+_FITTED = "names fit"
 
 
 class DatabaseSink(Sink):
@@ -42,6 +44,7 @@ class DatabaseSink(Sink):
         connection = opened._connection = self._address.connect(create=self._creates_database)
         with opened._closing_on_error():
             opened._planner = opened._make_planner(connection)
+            opened._planner.names_have_fitted = opened._noted = bool(context.notes.get(_FITTED))
             opened._writer = GroupWriter(connection)
             if self._receipts:
                 receipts.prepare(connection)
@@ -50,6 +53,7 @@ class DatabaseSink(Sink):
     _context: SinkContext
     _planner: Planner
     _writer: GroupWriter
+    _noted: bool
 
     @contextmanager
     def _closing_on_error(self) -> Iterator[None]:
@@ -60,7 +64,10 @@ class DatabaseSink(Sink):
             raise self._address.explain(error) from None
 
     def write(self, payloads: list[Any], records: Sequence[Record]) -> Sequence[Any] | None:
-        return self._writer.write(payloads, self._planner, Receipt.next() if self._receipts else None)
+        answers = self._writer.write(payloads, self._planner, Receipt.next() if self._receipts else None)
+        if not self._noted:
+            self._context.notes[_FITTED] = self._noted = True
+        return answers
 
     def commit(self) -> None:
         self.abort()
@@ -109,8 +116,4 @@ class StatementSink(DatabaseSink):
         self.name = self._statement.title()
 
     def _make_planner(self, connection: Connection) -> Planner:
-        return StatementPlanner(connection, self._statement)
-
-    def write(self, payloads: list[Any], records: Sequence[Record]) -> Sequence[Any] | None:
-        answers = super().write(payloads, records)
-        return answers and [each if isinstance(each, Refused) else None for each in answers]
+        return StatementPlanner(connection, self._statement, counts=False)

@@ -54,6 +54,8 @@ class Select(Source):
                 "A query with a watermark cannot limit its rows: those cut off would never be loaded. "
                 "For a trial, use hinny run --limit."
             )
+        if self._places_mark and re.search(r">\s*:watermark\b|:watermark\s*<(?!=)", self._query.outline):
+            raise UsageError("Compare with >= :watermark, or rows that tie with the watermark would be lost.")
         if self._places_mark and watermark and watermark.start is None:
             raise UsageError("A query that uses :watermark needs start=, as its value for the first poll.")
 

@@ -128,7 +128,11 @@ class SQLite(Connection):
         if column.kind is Kind.FLOAT and isinstance(value, str) and parsed.is_finite():
             return float(parsed)
         exact = _exact(parsed)
-        if exact is None or (column.kind is Kind.FLOAT and float(exact) != exact):
+        if (
+            exact is None
+            or (isinstance(value, int) and exact != value)
+            or (column.kind is Kind.FLOAT and float(exact) != exact)
+        ):
             raise Refused(
                 f"SQLite cannot hold {parsed:.40} exactly in a column of type {column.type}. "
                 "Round it, or make the column TEXT"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from hinny.connectors.sql.errors import NoSuchName, Refused
@@ -30,6 +31,8 @@ _PLAIN_INSERT = re.compile(
     re.I,
 )
 _IN_BEFORE = re.compile(r"\bin\s*(\(?)\s*$", re.I)
+_CONDITION_BEFORE = re.compile(r"(?:\(|\b(?:and|or|not|where|when|having|on))\s*$", re.I)
+_IS_NULL_AFTER = re.compile(r"\s+is\s+(?:not\s+)?null\b", re.I)
 
 
 def unquoted(name: str) -> str:
@@ -70,6 +73,10 @@ class Statement:
                 self.pieces.append("")
         self.pieces[-1] += self.text[done:]
         self._after_in = [_IN_BEFORE.search(piece[-80:]) for piece in self.pieces[:-1]]
+        self._only_tested = [
+            bool(_CONDITION_BEFORE.search(before[-80:]) and _IS_NULL_AFTER.match(after))
+            for before, after in pairwise(self.pieces)
+        ]
 
     def as_written(self) -> str:
         names = [f":{name}" for name in self.names]
@@ -104,7 +111,11 @@ class Statement:
         """The text in a driver's style, and its values. A list after IN becomes a parameter for each item."""
         bound: list[Any] = []
         parts = []
-        for piece, after_in, value in zip(self.pieces, self._after_in, self.values(params), strict=False):
+        places = zip(self.pieces, self._after_in, self._only_tested, self.values(params), strict=False)
+        for piece, after_in, only_tested, value in places:
+            if only_tested:  # In ":name IS NULL", PostgreSQL cannot tell the parameter's type.
+                parts += [piece.replace("%", percent), "NULL" if value is None else "1"]
+                continue
             expands = after_in is not None and isinstance(value, list | tuple | set | frozenset)
             items = list(value) if expands else [value]
             if not items and re.search(r"\bnot\s+in\s*\(?\s*$", piece[-80:], re.I):

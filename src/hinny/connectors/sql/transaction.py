@@ -53,7 +53,7 @@ def transact(connection: Connection, receipt: Receipt | None, work: Callable[[],
                     return earlier[0]
                 outcome = work()
                 if receipt and outcome:
-                    receipt.note(connection, outcome)
+                    receipts.note(connection, receipt.id, receipts.encode(outcome))
                 committing = True
                 connection.commit()
                 return outcome
@@ -83,9 +83,12 @@ def _begin(connection: Connection, receipt: Receipt | None) -> list[Any]:
         if connection.address.fault(error) is not Fault.RECORD:
             raise
         connection.rollback()
-        if earlier := receipt.find(connection):
+        if earlier := receipts.find(connection, receipt.id):
             return earlier
         raise receipts.unusable(connection, error) from None
+    if receipt.reads:
+        connection.insert_receipt((receipt.reads[0], *receipt.row()[1:]))
+        receipts.note(connection, *receipt.reads)
     return []
 
 
@@ -186,5 +189,7 @@ class GroupWriter:
             return start + named + 1
         connection.savepoint(first=False)
         if given:
-            answers += zip(run.positions[start:stop], given, strict=True)
+            answers += [
+                each for each in zip(run.positions[start:stop], given, strict=True) if each[1] is not None
+            ]
         return None
