@@ -51,7 +51,8 @@ def test_a_job_that_reads_only_what_is_new_may_not_overwrite_unasked():
 @pytest.mark.parametrize(
     ("name", "bad", "message"),
     [
-        ("out.csv", {"id": "2", "more": "x"}, "no column for 'more'"),
+        ("out.csv", {"id": "2", "\ud800": "x"}, "cannot be written in utf-8"),
+        ("out.csv", dict.fromkeys(range(20_000)), "16,384 columns"),
         ("out.csv", "text", "is not a row"),
         ("out.csv", {"id": "\ud800"}, "cannot be written in utf-8"),
         ("out.json", {"id": float("nan")}, "no way to write"),
@@ -135,6 +136,12 @@ def test_appended_rows_follow_the_files_own_layout(folder):
     (folder / "out.csv").write_bytes(b"b;a\r\n1;2")
     files.save(folder / "out.csv", [{"a": 4, "b": 3}], if_exists="append")
     assert (folder / "out.csv").read_bytes() == b"b;a\r\n1;2\r\n3;4\r\n"
+
+
+def test_a_key_for_which_the_file_has_no_column_fails_its_record(folder):
+    (folder / "out.csv").write_text("id\n")
+    with pytest.raises(BadRecord, match="no column for 'more'"):
+        files.save(folder / "out.csv", [{"id": 1, "more": 2}], if_exists="append")
 
 
 def test_a_file_that_was_edited_is_not_appended_to_twice(folder):

@@ -27,6 +27,12 @@ def test_keys_are_matched_to_columns_and_a_missing_one_is_empty():
     assert written(payloads, "tsv", newline="\r\n") == b"id\tamount\r\n1\t5.10\r\n2\t6\r\n3\t\r\n4\t7\r\n"
 
 
+def test_a_key_that_comes_late_gets_its_column():
+    payloads = [{"a": "x\ny"}, {"b": "2"}, {"c": "3", "a": "1"}]
+    assert written(payloads) == b'a,b,c\n"x\ny",,\n,2,\n1,,3\n'
+    assert records(written(payloads, "xlsx"), "xlsx") == [dict.fromkeys("abc") | row for row in payloads]
+
+
 def test_without_records_a_file_is_still_well_formed():
     assert written([], columns=["a", "b"]) == b"a,b\n"
     for format in ("csv", "json", "jsonl", "xml", "xlsx"):

@@ -6,8 +6,9 @@ from typing import Any
 
 from hinny.formats.csv_reader import check_marks
 from hinny.formats.safe import SUSPECT, escape
+from hinny.formats.table_writer import TableWriter
 from hinny.formats.values import as_text
-from hinny.formats.writer import TableWriter, TextWriter
+from hinny.formats.writer import TextWriter
 from hinny.model.errors import UsageError
 
 
@@ -32,13 +33,19 @@ class CsvWriter(TableWriter, TextWriter):
         self._suspect = re.compile(re.escape(self.delimiter) + SUSPECT).search
         self._specials = '";\t\r\n'.replace(self.delimiter, "")
 
-    def put_row(self, cells: list[Any], header: list[str] | None) -> None:
-        line = self._line(cells) if cells else ""
-        if header:
-            size = self.put(self._line(header) + line)
-            self.head_size += size - len(line.encode(self.encoding)) + len("".encode(self.encoding))
-        else:
-            self.put(line)
+    def make_row(self, cells: list[Any]) -> str:
+        line = self._line(cells)
+        try:
+            line.encode(self.encoding)
+        except UnicodeEncodeError as error:
+            raise self.unfit(error) from None
+        return line
+
+    def put_row(self, row: str, missing: int) -> None:
+        self.put(row + (self.delimiter + '""' * self.quote_all) * missing + self.newline)
+
+    def put_header(self, row: str) -> None:
+        self.head_size += self.put(row + self.newline)
 
     def _line(self, cells: list[Any]) -> str:
         texts = [cell if type(cell) is str else as_text(cell) for cell in cells]
@@ -46,12 +53,12 @@ class CsvWriter(TableWriter, TextWriter):
         if self.spreadsheet_safe and self._suspect(self.delimiter + line):
             texts = list(map(escape, texts))
         elif line and not self.quote_all and self._is_plain(line, len(texts)):
-            return line + self.newline
+            return line
         quoted = [
             '"' + text.replace('"', '""') + '"' if self.quote_all or self._needs_quotes(text) else text
             for text in texts
         ]
-        return (self.delimiter.join(quoted) or '""') + self.newline
+        return self.delimiter.join(quoted) or '""'
 
     def _is_plain(self, line: str, width: int) -> bool:
         return line.count(self.delimiter) == width - 1 and not any(map(line.__contains__, self._specials))

@@ -8,15 +8,15 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import IO, Any
 
+from hinny.formats.table_writer import MAX_COLUMNS, TableWriter
 from hinny.formats.values import as_text
-from hinny.formats.writer import TableWriter
 from hinny.model.errors import BadRecord, Misconfigured, UsageError, needs_extra
 
 with needs_extra("xlsx"):
     import xlsxwriter
 
 MAX_ROWS = 1_048_576
-_MAX_COLUMNS, _MAX_TEXT = 16_384, 32_767
+_MAX_TEXT = 32_767
 _TIMES = {datetime: "yyyy-mm-dd hh:mm:ss", date: "yyyy-mm-dd", time: "hh:mm:ss"}
 # XlsxWriter takes such text for markup of its own, unless it comes in pieces. In those it garbles escapes.
 _MARKUP = re.compile("<r>.*</r>", re.S)
@@ -44,21 +44,26 @@ class XlsxWriter(TableWriter):
         self._formats = {kind: self._book.add_format({"num_format": code}) for kind, code in _TIMES.items()}
         self._row = 0
 
-    def put_row(self, cells: list[Any], header: list[str] | None) -> None:
-        rows = [list(map(_cell, row)) for row in (header, cells) if row]
-        if len(header or cells) > _MAX_COLUMNS:
-            raise BadRecord(f"A sheet holds at most {_MAX_COLUMNS:,} columns.")
-        if self._row + len(rows) > MAX_ROWS:
+    def make_row(self, cells: list[Any]) -> list[Any]:
+        if len(cells) > MAX_COLUMNS:
+            raise BadRecord(f"A sheet holds at most {MAX_COLUMNS:,} columns.")
+        return list(map(_cell, cells))
+
+    def check_room(self, rows: int) -> None:
+        if rows > MAX_ROWS:
             raise Misconfigured(
                 f"A sheet holds at most {MAX_ROWS:,} rows, and there are more. Write CSV instead."
             )
-        if header:
-            # Wide enough for a date and time, which a narrow column shows as ####.
-            self._sheet.set_column(0, len(header) - 1, 20)
-        for row in rows:
-            for column, value in enumerate(row):
-                self._put_cell(column, value)
-            self._row += 1
+
+    def put_header(self, row: list[Any]) -> None:
+        # Wide enough for a date and time, which a narrow column shows as ####.
+        self._sheet.set_column(0, len(row) - 1, 20)
+        self.put_row(row, 0)
+
+    def put_row(self, row: list[Any], missing: int) -> None:
+        for column, value in enumerate(row):
+            self._put_cell(column, value)
+        self._row += 1
 
     def _put_cell(self, column: int, value: Any) -> None:
         if isinstance(value, str):
