@@ -70,7 +70,17 @@ def test_postgres_takes_its_own_types(pg, sink):
         "paid": 5,
         "ratio": float("inf"),
     }
-    types = "uuid UNIQUE, jsonb, text[], int[], interval, timestamptz, boolean, cents, float8".split(", ")
+    types = [
+        "uuid UNIQUE",
+        "jsonb",
+        "text[]",
+        "int[]",
+        "interval",
+        "timestamptz",
+        "boolean",
+        "cents",
+        "float8",
+    ]
     pg.create("sales.v", ", ".join(map("{} {}".format, row, types)))
     assert write(sink(pg.url, "sales.v"), [row]) == [None]
     assert list(sql.select(pg.url, "SELECT * FROM sales.v")) == [row]

@@ -1,5 +1,6 @@
 """Oracle without a server: its SQL is parsed, and its errors are built by the real driver."""
 
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
 from types import SimpleNamespace
@@ -41,7 +42,8 @@ class Scripted:
         return self
 
     def _note(self, text, values):
-        sqlglot.parse_one(text.partition("\nRETURNING")[0], read="oracle")
+        # The parser knows neither numbered parameters nor RETURNING INTO.
+        sqlglot.parse_one(re.sub(r":(?=\d)", ":p", text.partition("\nRETURNING")[0]), read="oracle")
         self.log.append(SimpleNamespace(text=text, values=values, sizes=self.sizes, alone=self.autocommit))
 
     def execute(self, text, values=()):
