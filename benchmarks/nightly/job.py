@@ -1,0 +1,15 @@
+from benchmarks.nightly.work import GROUP, transform, validate
+from hinny import Job
+from hinny.connectors import files, sql
+
+job = Job("nightly", max_failed_records=-1)
+
+
+@job.input
+def transactions(path: str = "tx.csv"):
+    return files.read(path)
+
+
+job.step(validate)
+job.step(transform)
+job.aggregator(sql.insert("sqlite:///target.db", "tx"), name="store", size=GROUP)
