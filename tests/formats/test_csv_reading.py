@@ -116,6 +116,7 @@ def test_quotes_that_keep_reopening_are_refused_before_the_work_explodes(monkeyp
         ("a,b|c\n1,2|3\n", "could be the separator. Pass delimiter="),
         ("Report,2026-03-01\nid,name\n1,a\n", "may be a title.*header_line=2"),
         ("Report\n\nid\n1\n2\n", "may be a title.*header_line=3"),
+        ("March report\n\nemail\nann@example.com\n", "may be a title.*header_line=3"),
         ("<html><body>Not found</body></html>\n", "holds XML or a web page"),
         ('{"a": 1, "b": 2}\n', "holds JSON"),
         ("PK\x03\x04\x14\0\0", "xlsx workbook"),
@@ -163,6 +164,7 @@ def test_a_character_across_two_blocks_does_not_confuse_the_encoding(encoding, s
         ("a,b\n1,2\nTRAILER\nend,1\n\n", {"footer": 2}, [{"a": "1", "b": "2"}]),
         ("a,b,c\nTotal,,3\n", {"footer": 0}, [{"a": "Total", "b": "", "c": "3"}]),
         ("a,b\na,b\n", {"header_line": 1}, [{"a": "a", "b": "b"}]),
+        ("# Made: today\n# By: x\nname\n# No: 1\n", {}, [{"name": "# No: 1"}]),
         ("a,b\n", {}, []),
         ("", {}, []),
         ("\n,,\n", {}, []),
@@ -177,7 +179,7 @@ def test_a_row_of_totals_is_not_taken_for_a_record():
         (2, {"id": "1", "name": "Total", "amount": "5"}, None),
         (3, "Total,,5", mock.ANY),
     ]
-    assert "footer=1" in outcomes("id,name,amount\n1,a,5\nTotal,,5\n")[1][2]
+    assert "footer=1" in outcomes("id,amount\n1,5\nTotal,5\n")[1][2]
 
 
 def test_a_footer_may_span_chunks(monkeypatch):

@@ -42,7 +42,7 @@ def _fail_totals(chunk: Chunk, texts: list[str]) -> None:
     cells = [as_text(cell).strip() for cell in chunk.payload(last).values()]
     label, *figures = list(filter(None, cells)) or [""]
     adds_up = figures and all(spellings.number(figure) != (None, None) for figure in figures)
-    if _TOTAL.fullmatch(label) and adds_up and "" in cells:
+    if _TOTAL.fullmatch(label) and adds_up:
         chunk.values = [*chunk.values[:last], texts[last].rstrip("\r\n")]
         chunk.errors[last] = (
             f"{chunk.origin(last)}: this looks like a row of totals. Pass footer=1 to leave it out, or "

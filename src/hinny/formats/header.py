@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from hinny.formats import limits
@@ -18,6 +19,7 @@ log = logging.getLogger("hinny.files")
 SAMPLE_ROWS = 100
 _MOST_TITLES = 30
 _FIGURE = re.compile(r"[-+]?\d[\d.,:/ T+-]*")
+_WORDS = re.compile(r"[^\d@]+")
 _YEAR = re.compile(r"(19|20)\d\d")
 _MEASURE = re.compile(r"-?(\d+[.,]\d+|\d{7,})")
 
@@ -87,7 +89,8 @@ class HeaderRule:
             for position, row in enumerate(top):
                 if self.columns.all_in(row.cells):
                     return position
-        return next((at for at in range(1, len(top)) if _follows_titles(rows, at)), 0)
+        comments = next((at for at, row in enumerate(top) if not _is_comment(row)), 0)
+        return next((at for at in range(1, len(top)) if _follows_titles(rows, at)), comments)
 
     def layout(self, rows: Sequence[Row], name: str) -> Layout:
         if len(rows[self.find(rows)].cells) > limits.MAX_COLUMNS:
@@ -140,6 +143,11 @@ def _reads_as_names(row: Row) -> bool:
     return len(figures) < len(cells) and all(map(_YEAR.fullmatch, figures))
 
 
+def _is_comment(row: Row) -> bool:
+    """Such as "# Source: x". "# of items" is a name."""
+    return row.span == 1 and row.cells[0].startswith("# ") and ": " in row.cells[0]
+
+
 def _follows_titles(rows: Sequence[Row], position: int) -> bool:
     header, above, body = rows[position], rows[:position], rows[position + 1 :]
     size = len(header.filled)
@@ -165,6 +173,12 @@ def _follows_titles(rows: Sequence[Row], position: int) -> bool:
     return all(map(is_title, above))
 
 
+def _either(one: Row, other: Row) -> str:
+    return (
+        f"line {other.line} could be the header too. Pass header_line={one.line} or header_line={other.line}."
+    )
+
+
 def _refuse_doubtful(header: Row, body: Sequence[Row], where: str) -> None:
     settle = f"If it is the header, pass header_line={header.line}."
     cells = [cell.strip() for cell in header.cells]
@@ -174,11 +188,13 @@ def _refuse_doubtful(header: Row, body: Sequence[Row], where: str) -> None:
             f"{where} looks like a record, not a header. If the file has no header, pass header=False. "
             + settle
         )
+    after_gaps = [row for above, row in pairwise([header, *body]) if row.line > above.line + 1]
+    if header.span == 1 and " " in cells[0] and len(after_gaps) == 1:
+        (other,) = after_gaps
+        if other in body[:-1][:3] and _WORDS.fullmatch(other.cells[0]):
+            raise InputError(f"{where} may be a title, and {_either(header, other)}")
     if body and _reads_as_names(body[0]) and len(body[0].cells) == len(cells):
-        choice = (
-            f"line {body[0].line} could be the header too. Pass header_line={header.line} or "
-            f"header_line={body[0].line}."
-        )
+        choice = _either(header, body[0])
         unnamed = [at for at, cell in enumerate(cells) if at and not cell and body[0].cells[at].strip()]
         if unnamed and (len(unnamed) > 1 or not all(map(_reads_as_names, body))):
             raise InputError(f"{where} has no name for column {unnamed[0] + 1}, and {choice}")

@@ -33,7 +33,7 @@ class TableWriter(Writer):
     def put_header(self, row: Any) -> None:
         self.put_row(row, 0)
 
-    def check_room(self, rows: int) -> None:  # noqa: B027
+    def check_room(self, rows: int) -> None:
         """Raises if a file cannot have so many rows."""
 
     def check_columns(self) -> None:
