@@ -16,7 +16,7 @@ TABLE = """CREATE TABLE tx (
 
 
 def generate(path: Path, rows: int, *, bad: bool) -> int:
-    """Returns the number of bad rows. They lie at random, and only the database can tell that they are bad."""
+    """Returns the number of bad rows. They lie at random, and only the database can tell them."""
     draw, refused = random.Random(7).randrange, 0
     with open(path, "w", newline="") as file:
         out = csv.writer(file)
