@@ -148,3 +148,21 @@ def test_mariadb_table_without_transactions_needs_the_opt_out(maria):
         write(sql.insert(maria.url, "tx"), payloads)
     assert refused(write(sql.insert(maria.url, "tx", receipts=False), payloads)) == [2]
     assert maria.column("tx", "id") == [0, 1, 3]
+
+
+def test_postgres_rows_can_be_written_back_as_they_were_read(pg):
+    pg.run("CREATE TABLE origin AS SELECT '[1,3)'::int4range AS span, '10.0.0.1/8'::inet AS host")
+    pg.create("copied", "LIKE origin")
+    assert write(sql.insert(pg.url, "copied"), list(sql.select(pg.url, "SELECT * FROM origin"))) == [None]
+    assert pg.rows("copied") == pg.rows("origin")
+
+
+def test_postgres_blames_a_parameter_of_an_odd_type_on_its_record_and_a_wrong_type_on_the_job(pg):
+    pg.create("tx", "id int, amount int")
+    pg.run("INSERT INTO tx VALUES (1, 0)")
+    sink = sql.execute(pg.url, "UPDATE tx SET amount = :amount WHERE id = :id")
+    payloads = [{"id": 1, "amount": True}, {"id": 1, "amount": 5}, {"id": NOON, "amount": 6}]
+    assert refused(write(sink, payloads)) == [0, 2]
+    assert pg.rows("tx") == [(1, 5)]
+    with pytest.raises(Misconfigured, match="boolean"):
+        write(sink, payloads[:1] * 2)

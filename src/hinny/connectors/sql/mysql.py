@@ -154,8 +154,7 @@ class MySQL(Connection):
         value = fit(value, column.kind)
         if column.kind is Kind.INSTANT and value is not None and value.tzinfo:
             return _Instant(naive_utc(value))
-        # A number would pick an ENUM's member by its place.
-        return as_text(value) if column.type == "enum" and isinstance(value, int) else self.adapt(value)
+        return self.adapt(value)
 
     def convert_all(self, values: list[Any], column: Column) -> list[Any] | None:
         if column.kind is Kind.INTEGER and set(map(type, values)) <= {int, NULL}:

@@ -5,16 +5,21 @@ from __future__ import annotations
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from operator import itemgetter
 from typing import Any, ClassVar
 
 import psycopg
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.types.multirange import Multirange
+from psycopg.types.range import Range
 
 from hinny.connectors.sql.address import Address
 from hinny.connectors.sql.connection import Column, Connection, Insert, Page, Send, Table, closest
 from hinny.connectors.sql.errors import Fault, Refused
+from hinny.connectors.sql.statement import Statement
 from hinny.connectors.sql.values import NULL, Kind, as_json, as_text, fit, standard
 from hinny.model import secrets
 
@@ -109,7 +114,12 @@ class PostgreSQL(Connection):
     types: ClassVar = {"name": "text", "text": "text", "integer": "bigint", "time": "timestamptz"}
     standalone = r"vacuum|(?:create|drop)\s+database|alter\s+system|(?:\w+\s+){2,3}concurrently"
     max_parameters = 65535
-    _is_copying = False
+
+    def __init__(self, address: Address, driver: Any) -> None:
+        super().__init__(address, driver)
+        self._is_copying = self._types_vary = False
+        #: For each statement, the types that each parameter has had.
+        self._types: dict[Statement, dict[int, set[type]]] = {}
 
     @classmethod
     def open(cls, address: Address, *, create: bool) -> PostgreSQL:
@@ -187,6 +197,9 @@ class PostgreSQL(Connection):
         return as_json(value) if isinstance(value, dict) else value
 
     def convert(self, value: Any, column: Column) -> str | None:
+        if isinstance(value, Range | Multirange):
+            dumper = Transformer(self.driver).get_dumper(value, PyFormat.TEXT)
+            return bytes(dumper.dump(value) or b"").decode()
         value = fit(value, column.kind)
         if value is None:
             return None
@@ -216,10 +229,31 @@ class PostgreSQL(Connection):
             return values if all(values) else [value or None for value in values]
         return None
 
+    def bind(self, statement: Statement, params: Mapping[Any, Any]) -> tuple[str, list[Any]]:
+        if len(self._types) > 256:
+            self._types.clear()
+        seen = self._types.setdefault(statement, {})
+        for index, value in enumerate(statement.values(params)):
+            if value is not None:
+                seen.setdefault(index, set()).add(type(value))
+        self._types_vary = any(len(types) > 1 for types in seen.values())
+        return super().bind(statement, params)
+
+    @contextmanager
+    def _blaming_odd_types(self) -> Iterator[None]:
+        """A value of the wrong type reads as wrong SQL. Where the types vary, it is the record's fault."""
+        try:
+            yield
+        except (psycopg.errors.DatatypeMismatch, psycopg.errors.UndefinedFunction) as error:
+            if self._types_vary and (error.sqlstate == "42804" or error.diag.source_function == "op_error"):
+                raise Refused(error.diag.message_primary or "", error.sqlstate) from None
+            raise
+
     def run(self, text: str, values: Sequence[Any] | None = None) -> Any:
         if values and len(values) > self.max_parameters:
             raise Refused(f"The statement has {len(values):,} values, and PostgreSQL takes 65,535.")
-        return super().run(text, values)
+        with self._blaming_odd_types():
+            return super().run(text, values)
 
     def first_rows(self, text: str, values: Sequence[Any], count: int) -> Page:
         if text.lstrip()[:6].lower() == "select":  # Or the driver would fetch every row.
@@ -239,7 +273,8 @@ class PostgreSQL(Connection):
 
     def execute_many(self, text: str, rows: list[Any]) -> list[Any]:
         self._is_copying, cursor = False, self.cursor
-        cursor.executemany(text, rows, returning=True)
+        with self._blaming_odd_types():
+            cursor.executemany(text, rows, returning=True)
         counts = [max(cursor.rowcount, 0)]
         while cursor.nextset():
             counts.append(max(cursor.rowcount, 0))

@@ -61,6 +61,8 @@ def standard(value: Any) -> Any:
         return datetime.combine(value.date(), value.timetz())
     if (mapping := as_mapping(value)) is not None:
         return dict(mapping)
+    if type(value).__module__ == "ipaddress":
+        return str(value)
     for family, convert in _FAMILIES:
         if isinstance(value, family):
             return convert(value)
