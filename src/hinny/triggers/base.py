@@ -1,0 +1,112 @@
+"""The loop that every trigger runs in."""
+
+from __future__ import annotations
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from hashlib import blake2b
+from logging import ERROR, INFO
+from typing import Any, TypeVar
+
+from hinny.engine import signals
+from hinny.engine.control import as_sentence, log
+from hinny.engine.launch import Settings
+from hinny.model.errors import HinnyError
+from hinny.store.home import Home
+from hinny.triggers.firing import Firing, Underway
+
+T = TypeVar("T")
+_STANDBY_WAIT = 0.5
+_LONGEST_PAUSE = 60.0
+
+
+def short_hash(*parts: object, size: int = 6) -> str:
+    return blake2b(ascii(parts).encode(), digest_size=size).hexdigest()
+
+
+class Trigger(ABC):
+    """`what` describes it in logs, and tells it from its owner's other triggers."""
+
+    #: Whether only one process on a home may run it at a time.
+    exclusive = True
+    #: How many of its instances may be unfinished before it takes nothing further.
+    most_underway = 4
+
+    def __init__(self, owner: str, what: str, settings: Settings) -> None:
+        self.owner, self.what, self.settings = owner, what, settings
+        self.key = short_hash(what)
+        #: When it fires next, if it can tell, and the jobs to show that for.
+        self.next_run: float | None = None
+        self.jobs: Sequence[str] = ()
+        self.clock: Callable[[], float] = time.time
+        self.underway = Underway()
+        self._stopping = threading.Event()
+
+    def __str__(self) -> str:
+        return f"{self.owner} ({self.what})"
+
+    @cached_property
+    def home(self) -> Home:
+        return Home(self.settings.home)
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set() or signals.received() is not None
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.underway) < self.most_underway
+
+    @abstractmethod
+    def step(self) -> float:
+        """Does what is due, and returns the seconds until it should be called again."""
+
+    def close(self) -> None:  # noqa: B027
+        """Lets go of what `step` opened. It may be followed by another `step`."""
+
+    def firing(self, data: T, *ids: str, is_delta: bool = True) -> Firing[T]:
+        labels = {"trigger": self.what} if is_delta else {}
+        ids = tuple(short_hash(self.owner, self.key, each, size=12) for each in ids)
+        return Firing(data, ids, labels, self.home, self.settings, self.underway)
+
+    def say(self, level: int, text: str, **details: Any) -> None:
+        log.log(level, "%s: %s", self, text, extra={"job": self.owner}, **details)
+
+    def report(self, error: BaseException, text: str = "") -> None:
+        """An error that is not a sentence for the user comes with its traceback."""
+        trace = None if isinstance(error, HinnyError | OSError) else error
+        self.say(ERROR, f"{text} {as_sentence(error)}".strip(), exc_info=trace)
+
+    def serve(self, stopping: threading.Event) -> None:
+        """Fires until `stopping` is set, whatever goes wrong, and then waits for its instances to end."""
+        self._stopping, pause, leads = stopping, 0.0, False
+        with ExitStack() as stack:
+            while not self.is_stopping:
+                try:
+                    leads = leads or self._take_the_lead(stack)
+                    wait, pause = self.step() if leads else 0, 0
+                except (Exception, SystemExit) as error:
+                    wait = pause = min(2 * pause or 1, _LONGEST_PAUSE)
+                    self.report(error, f"Trying again in {pause:g} s.")
+                stopping.wait(wait)
+            self.close()
+            self.underway.wait()
+        if home := vars(self).pop("home", None):
+            home.close()
+
+    def _take_the_lead(self, stack: ExitStack) -> bool:
+        if not self.exclusive:
+            return True
+        lock = self.home.job_lock(self.owner, f"trigger-{self.key}")
+        stack.callback(lock.release)
+        if lock.acquire():
+            return True
+        self.say(INFO, "Another process runs this trigger, so this one stands by.")
+        while not self.is_stopping:
+            if lock.acquire(_STANDBY_WAIT):
+                return not self.is_stopping
+        return False

@@ -1,0 +1,137 @@
+"""Fires by the clock."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from logging import INFO, WARNING
+
+from hinny.engine import params as stored_params
+from hinny.engine.launch import Settings
+from hinny.model.durations import seconds
+from hinny.model.trigger import Schedule
+from hinny.store.home import params_key
+from hinny.triggers.base import Trigger, short_hash
+from hinny.triggers.firing import Firing
+
+#: Seconds between looks at the clock, which may be set, or stand still while the machine sleeps.
+_LOOK = 1.0
+
+
+def _spelled(moment: float) -> str:
+    return datetime.fromtimestamp(moment).astimezone().isoformat(" ", "seconds")
+
+
+class ScheduleTrigger(Trigger):
+    """A tick is skipped while the last `fire` runs, unless `overlap` is set, and while `busy` gives a reason.
+
+    A run that was missed, or cut short, while no process served is made once, as soon as it can be.
+    `jobs` names the jobs that it starts, whose next run the console then shows.
+    """
+
+    def __init__(
+        self,
+        owner: str,
+        schedule: Schedule,
+        fire: Callable[[Firing[float]], object],
+        settings: Settings,
+        *,
+        jobs: Sequence[str] = (),
+        overlap: bool = False,
+        busy: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        super().__init__(owner, str(schedule), settings)
+        self.key = short_hash(self.what, params_key(stored_params.shown(schedule.params)))
+        self.jobs, self._schedule, self._fire, self._overlap, self._busy = jobs, schedule, fire, overlap, busy
+        self._not_before: float | None = None
+        self._due: float | None = None
+        #: The times of the runs that are to be made, or are being made and are not over.
+        self._owed: list[float] = []
+        self._running: dict[float, threading.Thread] = {}
+        self._lock = threading.RLock()
+
+    def step(self) -> float:
+        with self._lock:
+            now = self.clock()
+            if self._not_before is None:
+                self._begin(now)
+            assert self._not_before is not None
+            waiting = [each for each in self._owed if each not in self._running]
+            if now >= self._not_before:
+                if self._due is not None and self._due <= now:
+                    self._tick(self._due, now, waiting)
+                elif waiting and not self._obstacle():
+                    self._start(waiting[0])
+            self.next_run = None if self._due is None else max(self._due, self._not_before)
+            coming = [each - now for each in (self.next_run, self._not_before) if each and each > now]
+            return min([_LOOK / 10 if waiting else _LOOK, *coming])
+
+    def _begin(self, now: float) -> None:
+        not_before = now + seconds(self._schedule.start_delay, "start_delay")
+        due, self._owed = self.home.state_value(self.owner, f"schedule {self.key}", (None, []))
+        upcoming = self._schedule.after(not_before, not_before)
+        if due is not None and due <= not_before:
+            self.say(INFO, f"The run of {_spelled(due)} was missed, and is made once.")
+            self._owed, due = [*self._owed[-self.most_underway :], due], upcoming
+        elif due is None:
+            due = upcoming if self._schedule.every is None else not_before
+        elif upcoming is not None:
+            # The stored time is too far ahead if the clock was wrong then.
+            due = min(due, upcoming)
+        self._due = due
+        self._save()
+        self._not_before = not_before
+        self.say(INFO, "No further run is due." if due is None else f"The next run is at {_spelled(due)}.")
+
+    def _tick(self, due: float, now: float, waiting: list[float]) -> None:
+        obstacle = self._obstacle()
+        self._due = self._schedule.after(now, due)
+        if not obstacle and not waiting:
+            self._owed.append(due)
+        self._save()
+        if obstacle:
+            self.say(WARNING, f"The tick of {_spelled(due)} is skipped, since {obstacle}.")
+        elif waiting:
+            # A run that is owed goes first, and this one takes the place of any others.
+            self._owed = [each for each in self._owed if each not in waiting[1:]] + [due]
+            self._save()
+            self._start(waiting[0])
+        else:
+            self._start(due)
+
+    def _obstacle(self) -> str | None:
+        if reason := self._busy():
+            return reason
+        if len(self._running) >= (self.most_underway if self._overlap else 1):
+            return "the last run is still running"
+        return None if self.has_room else f"{len(self.underway)} earlier instances are still running"
+
+    def _save(self) -> None:
+        self.home.change_state(self.owner, {f"schedule {self.key}": (self._due, self._owed)})
+
+    def _start(self, due: float) -> None:
+        self._running[due] = threading.Thread(target=self._run, args=(due,), name="hinny-tick")
+        self._running[due].start()
+
+    def _run(self, due: float) -> None:
+        firing, is_over = self.firing(due, repr(due), is_delta=False), True
+        try:
+            self._fire(firing)
+        except BaseException as error:
+            self.report(error, "The run failed.")
+            is_over = not self.is_stopping
+        with self._lock:
+            del self._running[due]
+            if is_over and not (firing.cut_short and self.is_stopping):
+                self._owed.remove(due)
+                self._save()
+                firing.forget()
+
+    def close(self) -> None:
+        with self._lock:
+            threads = list(self._running.values())
+        for thread in threads:
+            thread.join()
+        with self._lock:
+            self.next_run = None
