@@ -1,0 +1,95 @@
+"""Options that several subcommands share. Each decorator's text names the arguments that it gives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from hinny.cli import logs, output
+
+Callback = Callable[..., Any]
+
+
+def pairs(_ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    """The callback of an option that is given as NAME=VALUE, any number of times."""
+    found: dict[str, str] = {}
+    for pair in given:
+        name, equals, value = pair.partition("=")
+        if not name or not equals:
+            # The text itself is left out, since it may be a password.
+            raise click.BadParameter(f"write it as {option.metavar}.")
+        if name in found:
+            raise click.BadParameter(f"{name} is given twice.")
+        found[name] = value
+    return found
+
+
+def pair_option(*names: str, metavar: str = "NAME=VALUE", help: str) -> Callable[[Callback], Callback]:
+    return click.option(*names, multiple=True, callback=pairs, metavar=metavar, help=help)
+
+
+def json_option(command: Callback) -> Callback:
+    """`as_json`. Once it is set, standard output takes only what `output.emit` writes."""
+
+    def reserve(_ctx: click.Context, _option: click.Parameter, given: bool) -> bool:
+        if given:
+            output.reserve_stdout()
+        return given
+
+    text = "Print one JSON object a line."
+    return click.option("--json", "as_json", is_flag=True, callback=reserve, help=text)(command)
+
+
+def log_options(*, serving: bool = False) -> Callable[[Callback], Callback]:
+    """No arguments: it calls `logs.set_up` before the command."""
+
+    def decorate(command: Callback) -> Callback:
+        @click.option(
+            "--log-format",
+            type=click.Choice(["text", "json"]),
+            default="text",
+            envvar="HINNY_LOG_FORMAT",
+            help="How log lines are written to standard error.",
+        )
+        @click.option(
+            "--log-level",
+            type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+            default="info",
+            envvar="HINNY_LOG_LEVEL",
+            help="The least important lines to log (info).",
+        )
+        @functools.wraps(command)
+        def with_logs(log_format: str, log_level: str, **arguments: Any) -> Any:
+            logs.set_up(log_format, log_level, serving=serving)
+            return command(**arguments)
+
+        return with_logs
+
+    return decorate
+
+
+def param_option(command: Callback) -> Callback:
+    """`params`, a dict."""
+    return pair_option("-p", "--param", "params", help="A param of the job.")(command)
+
+
+def processes_option(command: Callback) -> Callback:
+    """`processes`, a number or None."""
+    text = "Run the steps in N worker processes."
+    return click.option("--processes", type=click.IntRange(1), metavar="N", help=text)(command)
+
+
+def worker_options(command: Callback) -> Callback:
+    """`processes` and `dask`, as `launch.Settings` takes them."""
+    text = "Run the steps on the Dask cluster at this address."
+    return processes_option(click.option("--dask", metavar="ADDRESS", help=text)(command))
+
+
+def mule_options(command: Callback) -> Callback:
+    """`properties` and `path_map`, both dicts, as `targets.load_application` takes them."""
+    text = "Use the local folder TO where a Mule application names FROM."
+    command = pair_option("--map-path", "path_map", metavar="FROM=TO", help=text)(command)
+    return pair_option("-D", "properties", help="A property of a Mule application.")(command)

@@ -1,0 +1,76 @@
+"""hinny run"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from hinny.cli import logs, options
+from hinny.cli.ending import run_and_exit
+from hinny.engine import launch
+from hinny.model.errors import UsageError
+from hinny.model.result import Result
+from hinny.operations import targets
+
+
+def refuse(given: dict[str, object], why: str) -> None:
+    for name, value in given.items():
+        if value:
+            raise UsageError(f"{name} {why}.")
+
+
+@click.command()
+@click.argument("target", metavar="FILE[:JOB]|APP")
+@options.param_option
+@click.option("--instance-id", metavar="ID", help="Name the instance. An id that has been used is refused.")
+@click.option("--fresh", is_flag=True, help="Give up the open instance, and start anew.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Make a trial on the first N records.")
+@options.worker_options
+@click.option("--flow", metavar="NAME", help="The flow of a Mule application to run.")
+@click.option(
+    "--payload",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The file that a Mule flow gets as its payload.",
+)
+@options.mule_options
+@options.json_option
+@options.log_options()
+def run(
+    target: str,
+    params: dict[str, str],
+    instance_id: str | None,
+    fresh: bool,
+    limit: int | None,
+    processes: int | None,
+    dask: str | None,
+    flow: str | None,
+    payload: Path | None,
+    properties: dict[str, str],
+    path_map: dict[str, str],
+    as_json: bool,
+) -> None:
+    """Run a job, or one flow of a Mule application.
+
+    If the same command left an instance open, that instance is continued.
+
+    Exits 0 if all went well, 3 if some records failed, 1 if the instance failed or was cancelled, 4 if it was
+    stopped or interrupted, and 2 for a wrong call or job definition.
+    """
+
+    def run_flow(settings: launch.Settings) -> list[Result]:
+        given = {"-p": params, "--instance-id": instance_id, "--fresh": fresh, "--limit": limit}
+        refuse(given, f"is for Python jobs, and {target} is taken for a Mule application")
+        application = targets.load_application(target, properties, path_map)
+        return list(application.run_flow(flow, payload=payload, settings=settings))
+
+    def run_job(settings: launch.Settings) -> list[Result]:
+        given = {"--flow": flow, "--payload": payload, "-D": properties, "--map-path": path_map}
+        refuse(given, "is for Mule applications. A Python job takes its params as -p NAME=VALUE")
+        request = launch.Request(params=params, instance_id=instance_id, fresh=fresh, limit=limit)
+        with logs.yielding_to_user():
+            plan = targets.load_named_job(target).plan()
+        return [launch.run(plan, request, settings)]
+
+    work = run_flow if targets.is_application(target) else run_job
+    run_and_exit(work, processes=processes, dask=dask, as_json=as_json)

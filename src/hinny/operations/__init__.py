@@ -1,0 +1,1 @@
+"""What the command and the console both offer. Import its modules one by one."""

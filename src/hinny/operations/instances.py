@@ -1,0 +1,99 @@
+"""Finds instances by the names that operators use, and tells how they stand, with hidden fields hidden."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hinny.model.errors import StoreError, UsageError
+from hinny.model.redaction import redact, redact_result, redact_text
+from hinny.model.result import Result
+from hinny.store.home import Home, Instance
+from hinny.store.summary import Summary
+
+DAMAGED = "damaged"
+
+
+class NotFound(UsageError):
+    """There is no such instance or record."""
+
+
+def find(home: Home, name: str) -> Instance:
+    """`name` is an id or `last`, alone or after `JOB/`."""
+    job, _, instance_id = name.rpartition("/")
+    if instance_id == "last":
+        found = home.instances(job or None, limit=1)
+        if not found:
+            raise NotFound(f"{f'The job {job}' if job else f'The home {home.path}'} has no instance yet.")
+        return found[0]
+    found = [each for each in home.with_id(instance_id) if job in ("", each.job)]
+    if len(found) > 1:
+        choices = ", ".join(f"{each.job}/{each.id}" for each in found)
+        raise UsageError(f"Several jobs have an instance {instance_id}. Name one of: {choices}.")
+    if not found:
+        advice = f"For that job's newest, write {name}/last" if name in home.jobs() else "See `hinny list`"
+        raise NotFound(f"There is no instance {name} in {home.path}. {advice}.")
+    return found[0]
+
+
+def name_of(home: Home, job: str, instance_id: str) -> str:
+    """The shortest name that `find` takes."""
+    is_clear = len(home.with_id(instance_id)) <= 1 and not instance_id.startswith("-")
+    return instance_id if is_clear else f"{job}/{instance_id}"
+
+
+def shown(result: Result) -> Result:
+    """With the job's `redact` applied. It reads no records, since errors' examples are stored redacted."""
+    if not result.redact:
+        return result
+    hidden = redact_result(replace(result, errors=[]))
+    errors = [
+        replace(kind, message=redact_text(kind.message, result.redact, result.params))
+        for kind in result.errors
+    ]
+    return replace(hidden, errors=errors, params=redact(result.params, result.redact))
+
+
+@dataclass(frozen=True)
+class Standing:
+    """An instance as it is now. A damaged one has only its row in the catalog, and `damage` as its reason."""
+
+    instance: Instance
+    summary: Summary
+    result: Result
+    damage: str | None = None
+
+    @property
+    def status(self) -> str:
+        return DAMAGED if self.damage else str(self.result.status)
+
+    @property
+    def can_resume(self) -> bool:
+        return self.result.open and not (self.damage or self.result.status.is_live or self.summary.trial)
+
+    @property
+    def can_retry(self) -> bool:
+        """Rows that could not be parsed count too, though they need mending first."""
+        ended = self.result.status.is_completed and not (self.instance.purged or self.summary.trial)
+        return self.result.failed_records > 0 and (ended or self.can_resume)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {**self.result.as_dict(), "status": self.status, "purged": self.instance.purged}
+
+
+def standing(home: Home, instance: Instance) -> Standing:
+    damage = None
+    try:
+        summary = home.summary(instance)
+        if instance.is_open:
+            # It may have been closed meanwhile.
+            instance = home.numbered(instance.number) or instance
+            summary = summary if instance.is_open else home.summary(instance)
+    except StoreError as error:
+        damage = str(error)
+        summary = Summary(job=instance.job, id=instance.id, uid="", steps=[], params={}, block_size=1)
+        # Which of them the job hides is in the damaged file.
+        summary.params = dict.fromkeys(json.loads(instance.params_key), "***")
+        summary.status, summary.reason, summary.started_at = "interrupted", damage, instance.created_at
+    return Standing(instance, summary, shown(summary.result(is_open=instance.is_open)), damage)

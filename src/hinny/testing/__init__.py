@@ -1,0 +1,1 @@
+"""Helps users test their jobs."""
