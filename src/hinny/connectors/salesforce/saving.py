@@ -1,0 +1,214 @@
+"""Writes records through sObject Collections, and ties each result to its record."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import time
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from hinny.connectors.http.encoding import as_text, encode_json
+from hinny.connectors.salesforce.api import Api, parsed
+from hinny.connectors.salesforce.errors import Outcome, QuotaExhausted, Refused, item_error
+from hinny.connectors.salesforce.soql import check_name
+from hinny.model.errors import BadRecord, Misconfigured, OutcomeUnknown, Unavailable, UsageError
+
+CALL_SIZE = 200
+#: The waits before rows that were found locked are sent again.
+LOCK_PAUSES = (0.1, 0.5, 1, 2, 4, 8, 15)
+LOCKED = "UNABLE_TO_LOCK_ROW"
+QUOTAS = ("STORAGE_LIMIT_EXCEEDED", "REQUEST_LIMIT_EXCEEDED")
+
+_ID = re.compile(r"[a-zA-Z0-9]{15}([a-zA-Z0-9]{3})?")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d{1,3})?")
+_UNKNOWN_FIELD = re.compile(r"No such column '(\w+)'")
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    operation: str
+    #: A delete needs none, unless it is in bulk.
+    object: str | None
+    key: str | None = None
+    bulk: bool = False
+
+    def __post_init__(self) -> None:
+        if self.operation not in ("create", "update", "upsert", "delete"):
+            raise UsageError(f"The operation is create, update, upsert or delete, not {self.operation!r}.")
+        if self.object is not None or self.operation != "delete" or self.bulk:
+            check_name(self.object, "an object")
+        if self.operation == "upsert":
+            check_name(self.key, "an external id field")
+        elif self.key is not None:
+            raise UsageError("Only an upsert takes key=.")
+        if self.bulk and self.operation == "create":
+            raise UsageError("Bulk results are tied to records by a key, and a create has none. Use upsert.")
+
+
+class Saving:
+    """One list of records on its way. After an error, `outcomes` is None for those that are still to send."""
+
+    def __init__(self, api: Api, target: Target, payloads: Sequence[Any]) -> None:
+        self.api, self.target = api, target
+        self.key = None if target.operation == "create" else target.key or "Id"
+        self.outcomes: list[Outcome | None] = [None] * len(payloads)
+        self.records: dict[int, Mapping[str, Any]] = {}
+        self.keys: dict[int, Any] = {}
+        self._bodies: dict[int, bytes] = {}
+        attributes = {"type": target.object}
+        for position, payload in enumerate(payloads):
+            try:
+                record = self._fields(payload)
+                if self.key:
+                    self.keys[position] = self._key_of(record, self.key)
+                if target.operation == "delete":
+                    record = {"Id": self.keys[position]}
+                self._bodies[position] = encode_json({**record, "attributes": attributes})
+                self.records[position] = record
+            except BadRecord as error:
+                self.outcomes[position] = Outcome(error=error)
+
+    def run(self) -> list[Outcome]:
+        for wave in self.waves():
+            for start in range(0, len(wave), CALL_SIZE):
+                self._save(wave[start : start + CALL_SIZE])
+        return [outcome for outcome in self.outcomes if outcome is not None]
+
+    def waves(self) -> list[list[int]]:
+        """The records still to send. Salesforce refuses a key twice in a call, so repeats come later."""
+        waiting = [position for position in self.records if self.outcomes[position] is None]
+        if not self.key:
+            return [waiting]
+        waves: list[list[int]] = [[]]
+        seen: Counter[Hashable] = Counter()
+        for position in waiting:
+            identity = self.identity(self.keys[position])
+            if seen[identity] == len(waves):
+                waves.append([])
+            waves[seen[identity]].append(position)
+            seen[identity] += 1
+        return waves
+
+    def identity(self, value: Any) -> Hashable:
+        """The same for keys that Salesforce may take as one. Too wide a match only costs a call."""
+        text = as_text(value).strip()
+        if self.key and self.key.lower() == "id":
+            return text[:15]
+        return Decimal(text) if _NUMBER.fullmatch(text) else text.casefold()
+
+    def settle(self, position: int, error: Refused) -> None:
+        if self.target.operation == "delete" and error.code == "ENTITY_IS_DELETED":
+            # So a delete that is made again after a crash ends as the first did.
+            self.outcomes[position] = Outcome(self.keys[position])
+        else:
+            self.outcomes[position] = Outcome(error=error)
+
+    def _fields(self, payload: Any) -> Mapping[str, Any]:
+        if type(payload) is dict or isinstance(payload, Mapping):
+            return payload
+        if dataclasses.is_dataclass(payload) and not isinstance(payload, type):
+            return dataclasses.asdict(payload)
+        if isinstance(payload, str) and self.target.operation == "delete":
+            return {"Id": payload}
+        raise BadRecord(f"A record for Salesforce is a dict of its fields, not a {type(payload).__name__}.")
+
+    def _key_of(self, record: Mapping[str, Any], key: str) -> Any:
+        value = record.get(key)
+        if value is None:
+            value = next((each for name, each in record.items() if str(name).lower() == key.lower()), None)
+        if value is None or (isinstance(value, str) and not value.strip()):
+            raise Refused("MISSING_ARGUMENT", f"The record has no value for {key}.", [key])
+        if key.lower() == "id" and not (isinstance(value, str) and _ID.fullmatch(value)):
+            raise Refused("MALFORMED_ID", f"{value!r} is not a Salesforce Id.", ["Id"])
+        return value
+
+    def _save(self, part: list[int]) -> None:
+        for pause in (*LOCK_PAUSES, None):
+            locked = self._isolate(part)
+            if not locked:
+                return
+            if pause is None:
+                for position, error in locked.items():
+                    self.settle(position, error)
+            else:
+                time.sleep(pause)
+                part = list(locked)
+
+    def _isolate(self, part: list[int]) -> dict[int, Refused]:
+        """Settles all of these records but the locked ones. One bad value makes a whole call fail."""
+        try:
+            return self._send(part) if part else {}
+        except Refused as refusal:
+            if refusal.code in ("INVALID_TYPE", "INVALID_OPERATION", "INSUFFICIENT_ACCESS"):
+                raise Misconfigured(f"Salesforce answered {refusal}") from None
+            culprits = self._holders_of_unknown_field(part, refusal) or (part if len(part) == 1 else [])
+            for position in culprits:
+                self.settle(position, Refused(refusal.code, refusal.message))
+        if culprits:
+            return self._isolate([position for position in part if self.outcomes[position] is None])
+        half = len(part) // 2
+        return {**self._isolate(part[:half]), **self._isolate(part[half:])}
+
+    def _holders_of_unknown_field(self, part: list[int], refusal: Refused) -> list[int]:
+        unknown = _UNKNOWN_FIELD.search(refusal.message)
+        if not unknown:
+            return []
+        name = unknown[1].lower()
+        holders = {at for at, record in self.records.items() if name in map(str.lower, map(str, record))}
+        if len(holders) == len(self.records):
+            raise Misconfigured(
+                f"{self.target.object} has no field {unknown[1]} that this user may write. "
+                "Leave it out of the records, or add it in Salesforce."
+            )
+        return [position for position in part if position in holders]
+
+    def _send(self, part: list[int]) -> dict[int, Refused]:
+        creating = self.target.operation == "create"
+        if creating:
+            self.api.check_reachable()
+        try:
+            results = self._call(part)
+        except Unavailable as outage:
+            if not (creating and outage.maybe_sent):
+                raise
+            for position in part:
+                unknown = OutcomeUnknown(f"The record may or may not have been created. {outage}")
+                self.outcomes[position] = Outcome(error=unknown)
+            return {}
+        locked, quota = {}, None
+        for position, result in zip(part, results, strict=True):
+            if result["success"]:
+                self.outcomes[position] = Outcome(result["id"], result.get("created", creating))
+            elif (error := item_error(result.get("errors") or [])).code == LOCKED:
+                locked[position] = error
+            elif error.code in QUOTAS:
+                quota = error
+            else:
+                self.settle(position, error)
+        if quota:
+            raise QuotaExhausted(f"The org's quota is used up. Salesforce answered {quota}")
+        return locked
+
+    def _call(self, part: list[int]) -> list[dict[str, Any]]:
+        target, path = self.target, "composite/sobjects"
+        if target.operation == "delete":
+            ids = ",".join(self.keys[position] for position in part)
+            response = self.api.send("DELETE", f"{path}?allOrNone=false&ids={ids}")
+        else:
+            body = b'{"allOrNone":false,"records":[%b]}' % b",".join(self._bodies[at] for at in part)
+            path += f"/{target.object}/{target.key}" if target.key else ""
+            try:
+                response = self.api.send("POST" if target.operation == "create" else "PATCH", path, body)
+            except Misconfigured as error:
+                if "NOT_FOUND" not in str(error):
+                    raise
+                raise Misconfigured(f"{error} ({target.operation} of {target.object}).") from None
+        results = parsed(response)
+        if not isinstance(results, list) or len(results) != len(part):
+            raise Unavailable(
+                f"{response.summary()}, which is not a result for each record.", maybe_sent=True
+            )
+        return results

@@ -1,0 +1,140 @@
+"""The source that streams a query's records, all of them or those past a watermark."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from hinny.connectors.salesforce import reading
+from hinny.connectors.salesforce.client import Client
+from hinny.connectors.salesforce.errors import Refused
+from hinny.connectors.salesforce.soql import Outline, bind, check_name, literal, placeholders
+from hinny.model.durations import Duration
+from hinny.model.errors import BadRecord, InputError, UsageError
+from hinny.model.source import Chunk, Loading, Source
+from hinny.model.watermark import Poll, Watermark, position
+
+# These are stamped before their transaction commits, so a record can turn up behind the mark.
+_AUDIT_FIELDS = ("systemmodstamp", "lastmodifieddate", "createddate")
+_AUDIT_LOOKBACK = "5m"
+
+
+def query(
+    org: Client,
+    soql: str,
+    params: Mapping[str, Any] | None = None,
+    *,
+    watermark: str | None = None,
+    start: Any = None,
+    lookback: Duration | None = None,
+    watermark_name: str | None = None,
+    include_deleted: bool = False,
+    bulk: bool = False,
+) -> Source:
+    """A source of a query's records. With `watermark`, such as "SystemModstamp", only of what is new."""
+    if not isinstance(org, Client):
+        raise UsageError("salesforce.query takes a salesforce.Client first.")
+    outline, params, mark = Outline(soql), dict(params or {}), None
+    places_mark = watermark is not None and "watermark" in placeholders(soql)
+    try:
+        bind(soql, {**params, "watermark": None} if places_mark else params)
+    except BadRecord as error:
+        raise UsageError(str(error)) from None
+    if outline.selected == ["count??"]:
+        raise UsageError("SELECT COUNT() gives no records. Use the client's count.")
+    if watermark is not None:
+        if check_name(watermark, "a field").lower() in _AUDIT_FIELDS and lookback is None:
+            lookback = _AUDIT_LOOKBACK
+        mark = Watermark(watermark, start, lookback, watermark_name)
+        if outline.has("(limit|offset)"):
+            raise UsageError(
+                "A query with a watermark cannot have LIMIT or OFFSET: the records cut off would never be "
+                "loaded. For a trial, use hinny run --limit."
+            )
+        if places_mark and start is None:
+            raise UsageError("A query that uses :watermark needs start=, as its value for the first poll.")
+    elif (start, lookback, watermark_name) != (None, None, None):
+        raise UsageError("start=, lookback= and watermark_name= need watermark=.")
+    return _Query(org, soql, outline, params, mark, places_mark, include_deleted, bulk)
+
+
+@dataclass(repr=False)
+class _Query(Source):
+    org: Client
+    soql: str
+    outline: Outline
+    params: dict[str, Any]
+    watermark: Watermark | None
+    places_mark: bool
+    include_deleted: bool
+    bulk: bool
+
+    def chunks(self, loading: Loading) -> Iterator[Chunk]:
+        if (label := f"Salesforce {self.outline.object}") not in loading.sources:
+            loading.sources.append(label)
+        try:
+            if self.watermark:
+                poll = self.watermark.poll(loading, [self.outline.rows, self.params])
+                pages = self._poll(poll, self.watermark.field)
+            else:
+                pages = self._pages(bind(self.soql, self.params))
+            yield from map(Chunk, filter(None, pages))
+        except Refused as refusal:
+            raise InputError(f"Salesforce refused the query. {refusal}") from None
+
+    def _pages(self, soql: str) -> Iterator[list[reading.Row]]:
+        return reading.pages(
+            self.org.api,
+            soql,
+            include_deleted=self.include_deleted,
+            bulk=self.bulk,
+            patience=self.org.patience,
+        )
+
+    def _poll(self, poll: Poll, field: str) -> Iterator[list[reading.Row]]:
+        selected = [each.rpartition(".")[2] if self._is_own(each) else each for each in self.outline.selected]
+        added = field.lower() not in selected and not any(each.startswith("fields?") for each in selected)
+        since = None if poll.since is None else self._typed(poll.since, field)
+        condition = None if since is None or self.places_mark else f"{field} >= {literal(since)}"
+        if condition and field.lower() not in _AUDIT_FIELDS:
+            condition = f"({condition} OR {field} = null)"
+        soql = self.outline.rewritten(
+            also_select=field if added else None,
+            also_where=condition,
+            # Sorting would turn off the chunking that makes a bulk query fast.
+            order_by=None if self.bulk else field,
+        )
+        for rows in self._pages(
+            bind(soql, {**self.params, "watermark": since} if self.places_mark else self.params)
+        ):
+            name = next((each for row in rows[:1] for each in row if each.lower() == field.lower()), None)
+            if rows and name is None:
+                raise UsageError(
+                    f"watermark={field!r} is not among the query's fields: {', '.join(rows[0])}."
+                )
+            new = poll.new_rows([row[str(name)] for row in rows], rows)
+            for row in new if added else ():
+                del row[name]
+            yield new
+        poll.finish()
+
+    def _is_own(self, selected: str) -> bool:
+        """Whether a field is written with the object's name or alias before it."""
+        prefix = selected.rpartition(".")[0]
+        return prefix in (each.lower() for each in self.outline.rows[1:3])
+
+    def _typed(self, since: Any, field: str) -> Any:
+        kind = "datetime"
+        if field.lower() not in _AUDIT_FIELDS:
+            kind = self.org.api.field_type(self.outline.object, field, self.org.patience)
+        place = position(since)
+        if kind in ("date", "datetime"):
+            if not isinstance(place, datetime):
+                raise UsageError(f"{field} holds times, so its watermark cannot be {since!r}.")
+            return place.date() if kind == "date" else place
+        if kind in ("int", "long", "double", "currency", "percent"):
+            return place
+        # Salesforce sorts text in its own way, so the poll is left to choose among all the records.
+        return str(since) if self.places_mark else None
