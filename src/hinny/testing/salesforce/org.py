@@ -71,6 +71,10 @@ class Table:
         return {field.name: as_json(row.get(field.name)) for field in self.fields.values()}
 
 
+def as_is(value: Any) -> Any:
+    return value
+
+
 def folded(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
@@ -131,7 +135,7 @@ class Org:
     ) -> list[Row]:
         """One transaction. Returns a result for each item, in order."""
         self._undo, self._now = [], self.clock().astimezone(UTC).replace(microsecond=0)
-        same = (lambda value: value) if key == "Id" else folded
+        same = as_is if key == "Id" else folded
         repeats = Counter(same(values.get(key)) for _, values in items)
         if operation == "update" and (twice := [id for id, count in repeats.items() if id and count > 1]):
             raise ApiError("INVALID_ID_FIELD", f"Duplicate id in list: {twice[0]}")

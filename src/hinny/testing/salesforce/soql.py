@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-from hinny.testing.salesforce.org import Org, Row, Table, folded
+from hinny.testing.salesforce.org import Org, Row, Table, as_is, folded
 from hinny.testing.salesforce.schema import ID, IDS, NUMBERS, TEXTS, Field, as_json, long_id
 from hinny.testing.salesforce.wire import ApiError
 
@@ -211,7 +211,7 @@ class _Parser:
             return inner
         path = self._path(query)
         test = self._comparison(path[-1])
-        same = (lambda value: value) if path[-1].type in IDS else folded
+        same = as_is if path[-1].type in IDS else folded
         return lambda row: test(same(query.value(row, path)))
 
     def _comparison(self, field: Field) -> Callable[[Any], bool]:

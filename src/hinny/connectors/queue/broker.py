@@ -1,0 +1,160 @@
+"""One broker: its address, and the connections that messages are sent over."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from hinny.connectors.http import idempotency
+from hinny.connectors.network import File
+from hinny.connectors.queue.link import Address, Destination, Link
+from hinny.connectors.queue.message import Message, compose
+from hinny.model.call import current_call
+from hinny.model.durations import Duration, seconds
+from hinny.model.errors import HinnyError, UsageError
+from hinny.model.secrets import register
+
+_PORTS = {"amqp": 5672, "amqps": 5671, "stomp": 61613, "stomps": 61614}
+
+
+class Broker:
+    """`url` is amqp://user:password@host/vhost or stomp://user:password@host; amqps and stomps add TLS.
+
+    It connects on first use, and is thread-safe.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        user: str | None = None,
+        password: str | None = None,
+        timeout: Duration = 30,
+        max_message_bytes: int = 16 * 2**20,
+        ca_file: File | None = None,
+        cert_file: File | None = None,
+        key_file: File | None = None,
+    ) -> None:
+        try:
+            parts = urlsplit(url)
+            scheme = parts.scheme.replace("+ssl", "s")
+            port = parts.port or _PORTS[scheme]
+            if (
+                scheme not in _PORTS
+                or not parts.hostname
+                or parts.query
+                or parts.fragment
+                or "@" in parts.path
+            ):
+                raise ValueError
+        except (ValueError, KeyError, TypeError):
+            raise UsageError(
+                "A broker's URL reads amqp://user:password@host/vhost or stomp://user:password@host, "
+                "with amqps or stomps for TLS. Escape any / ? # in the password, or pass password=."
+            ) from None
+        password = password or unquote(parts.password or "")
+        register(password)
+        if not scheme.endswith("s") and (ca_file or cert_file):
+            raise UsageError(f"ca_file= and cert_file= are for TLS, which takes {scheme}s:// in the URL.")
+        self.address = Address(
+            protocol=scheme.removesuffix("s"),
+            tls=scheme.endswith("s"),
+            host=parts.hostname,
+            port=port,
+            vhost=unquote(parts.path[1:]) or None,
+            user=user or unquote(parts.username or "") or None,
+            password=password,
+            timeout=seconds(timeout, "timeout"),
+            ca_file=ca_file,
+            cert_file=cert_file,
+            key_file=key_file,
+        )
+        if not self.address.timeout:
+            raise UsageError("timeout must be more than zero.")
+        self.max_message_bytes = max_message_bytes
+        self._idle: list[Link] = []
+        self._pid = os.getpid()
+
+    def __repr__(self) -> str:
+        return f"queue.Broker({self.address.protocol} {self.address.host}:{self.address.port})"
+
+    def send(
+        self,
+        queue: str,
+        body: Any,
+        *,
+        id: str | None = None,
+        headers: Mapping[str, Any] | None = None,
+        content_type: str | None = None,
+        exchange: str | None = None,
+    ) -> str:
+        """Returns the message's id, once the broker has stored it. A repeated step sends the same id."""
+        destination = self.destination(queue, exchange)
+        id = str(id or idempotency.next_key() or uuid.uuid4())
+        message = compose(
+            body, id=id, headers=headers or {}, content_type=content_type, max_bytes=self.max_message_bytes
+        )
+        self.deliver(destination, [message])
+        if not current_call.get():
+            self.close()
+        return id
+
+    def destination(self, queue: str, exchange: str | None = None) -> Destination:
+        is_named = isinstance(queue, str) and (queue or exchange) and queue.isprintable()
+        if not is_named or len(queue.encode()) > 255:
+            raise UsageError(f"{queue!r} is not the name of a queue.")
+        if exchange and self.address.protocol != "amqp":
+            raise UsageError('exchange= is for AMQP. Over STOMP, name the destination: "/exchange/NAME/KEY".')
+        return Destination(queue, exchange)
+
+    def connect(self) -> Link:
+        if self.address.protocol == "amqp":
+            from hinny.connectors.queue.amqp import AmqpLink
+
+            return AmqpLink(self.address)
+        from hinny.connectors.queue.stomp import StompLink
+
+        return StompLink(self.address)
+
+    def deliver(self, destination: Destination, messages: Sequence[Message]) -> None:
+        link = self._ready_link(destination)
+        try:
+            link.publish(destination, messages)
+        except BaseException:
+            link.close()
+            raise
+        self._idle.append(link)
+
+    def close(self) -> None:
+        """Closes the idle connections. The broker can be used again."""
+        while link := self._take_idle():
+            link.close()
+
+    def _take_idle(self) -> Link | None:
+        if self._pid != os.getpid():
+            # A forked process must not talk over its parent's sockets.
+            self._pid, self._idle = os.getpid(), []
+        with suppress(IndexError):
+            return self._idle.pop()
+        return None
+
+    def _ready_link(self, destination: Destination) -> Link:
+        while True:
+            kept = self._take_idle()
+            link = kept or self.connect()
+            try:
+                link.check(destination)
+            except HinnyError:
+                link.close()
+                if not kept:
+                    raise
+            else:
+                return link
+
+
+def as_broker(broker: Broker | str) -> Broker:
+    return broker if isinstance(broker, Broker) else Broker(broker)
