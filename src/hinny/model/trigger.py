@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -151,9 +152,25 @@ class Triggered:
     """The part of `Job` that declares triggers. `params` go to each instance that a trigger starts."""
 
     name: str
+    _input: Callable[..., Any] | None
+    _resources: dict[str, Callable[[], Any]]
 
     def __init__(self) -> None:
         self.triggers: list[Declaration] = []
+
+    def file_param(self, watch: Watch) -> str:
+        """The param that takes a watched file: `path`, or else the input's first that has no other value."""
+        if self._input is None:
+            return "path"
+        parameters = inspect.signature(self._input).parameters
+        free = [name for name in parameters if name not in watch.params and name not in self._resources]
+        if not free:
+            raise UsageError(
+                f"The job {self.name} watches a folder, so its input needs a parameter, such as path."
+            )
+        return (
+            "path" if "path" in free or parameters[free[0]].kind == inspect.Parameter.VAR_KEYWORD else free[0]
+        )
 
     def schedule(
         self,

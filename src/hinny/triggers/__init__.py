@@ -13,13 +13,13 @@ Making a trigger does no I/O. `hinny serve` calls `trigger.serve(stopping)` on a
 
     ScheduleTrigger   the time that was due, in seconds since the epoch
     FolderTrigger     a `files.File`, which `files.read` takes and `file.connect()` opens
-    QueueTrigger      a list of the queue connector's messages: one, unless `batch` says more
+    QueueTrigger      a list of `queue.Message`: one, unless `batch` says more
     HttpTrigger       an `HttpRequest`; `fire` returns the `Reply`
 
 It starts any number of instances of any jobs with `firing.submit(plan, request)`, which works as
 `launch.submit` does, and returns without waiting for them. The trigger does the rest:
 
-- A firing that a crash cut short is made again, and each `submit` that had loaded then gives its instance back.
+- A firing that a crash cut short is made again, and a `submit` that had loaded gives its instance back.
 - A file moves to `archive` once all its instances have completed, and to `errors` if one failed or `fire`
   raised. `dispose(file, went_well)` takes the place of both moves. If `fire` raised `Unavailable` or
   `Misconfigured`, the file stays and is tried again.

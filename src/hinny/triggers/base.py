@@ -68,18 +68,18 @@ class Trigger(ABC):
     def close(self) -> None:  # noqa: B027
         """Lets go of what `step` opened. It may be followed by another `step`."""
 
-    def firing(self, data: T, *ids: str, is_delta: bool = True) -> Firing[T]:
+    def firing(self, data: T, *ids: str | None, is_delta: bool = True) -> Firing[T]:
         labels = {"trigger": self.what} if is_delta else {}
-        ids = tuple(short_hash(self.owner, self.key, each, size=12) for each in ids)
+        ids = tuple(each and short_hash(self.owner, self.key, each, size=12) for each in ids)
         return Firing(data, ids, labels, self.home, self.settings, self.underway)
 
     def say(self, level: int, text: str, **details: Any) -> None:
-        log.log(level, "%s: %s", self, text, extra={"job": self.owner}, **details)
+        log.log(level, "%s: %s", self.what, text, extra={"job": self.owner}, **details)
 
-    def report(self, error: BaseException, text: str = "") -> None:
+    def report(self, error: BaseException, text: str) -> None:
         """An error that is not a sentence for the user comes with its traceback."""
         trace = None if isinstance(error, HinnyError | OSError) else error
-        self.say(ERROR, f"{text} {as_sentence(error)}".strip(), exc_info=trace)
+        self.say(ERROR, f"{as_sentence(error).rstrip('.')}. {text}", exc_info=trace)
 
     def serve(self, stopping: threading.Event) -> None:
         """Fires until `stopping` is set, whatever goes wrong, and then waits for its instances to end."""
@@ -91,7 +91,8 @@ class Trigger(ABC):
                     wait, pause = self.step() if leads else 0, 0
                 except (Exception, SystemExit) as error:
                     wait = pause = min(2 * pause or 1, _LONGEST_PAUSE)
-                    self.report(error, f"Trying again in {pause:g} s.")
+                    if not self.is_stopping:
+                        self.report(error, f"Trying again in {pause:g} s.")
                 stopping.wait(wait)
             self.close()
             self.underway.wait()

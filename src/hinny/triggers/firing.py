@@ -48,14 +48,14 @@ def find(home: Home, job: str, instance_id: str) -> Instance | None:
 
 def log_ending(result: Result) -> None:
     if not result.instance_id:
-        log.info("%s: nothing is new.", result.job, extra={"job": result.job})
+        log.info("The poll found nothing new.", extra={"job": result.job})
         return
     counts = f"{result.successful_records:,} successful, {result.failed_records:,} failed"
     counts += f", {result.pending_records:,} pending" if result.pending_records else ""
     level = (
         logging.INFO if result.ok else logging.ERROR if result.status == Status.FAILED else logging.WARNING
     )
-    text = f"{result.instance_id} ended as {result.status}: {counts}. {result.reason or ''}".strip()
+    text = f"Ended as {result.status}: {counts}. {result.reason or ''}".strip()
     log.log(level, "%s", text, extra={"job": result.job, "instance": result.instance_id})
 
 
@@ -77,7 +77,7 @@ class Underway:
         try:
             log_ending(handle.result())
         except BaseException as error:
-            log.error("%s was interrupted. %s", handle.id, as_sentence(error), extra={"instance": handle.id})
+            log.error("Interrupted. %s", as_sentence(error), extra={"instance": handle.id})
         finally:
             self._followers.discard(threading.current_thread())
 
@@ -99,12 +99,12 @@ class _Earlier:
 
 
 class Firing(Generic[T]):
-    """`ids` are the same when it is made again. With none, it cannot be told from a new one."""
+    """`ids` are the same when it is made again. One that is None cannot be told from a new one."""
 
     def __init__(
         self,
         data: T,
-        ids: Sequence[str],
+        ids: Sequence[str | None],
         labels: Mapping[str, Any],
         home: Home,
         settings: Settings,
@@ -123,9 +123,10 @@ class Firing(Generic[T]):
         """Returns when loading has ended, well or not. Without `records`, it reads the job's input."""
         with self._lock:
             self._submits[plan.name] += 1
-            keys = [_key(each, self._submits[plan.name]) for each in self.ids]
+            number = self._submits[plan.name]
+        keys = [_key(each, number) for each in self.ids if each]
         try:
-            started = self._earlier(plan.name, keys) or self._load(plan, request, keys)
+            started = self._earlier(plan.name, number) or self._load(plan, request, keys)
         except (UsageError, StoreError) as error:
             self.cut_short = error
             raise
@@ -133,13 +134,14 @@ class Firing(Generic[T]):
             self.instances.append((plan.name, started))
         return started
 
-    def was_taken_by(self, job: str) -> bool:
-        return self._earlier(job, [_key(each, 1) for each in self.ids]) is not None
-
-    def _earlier(self, job: str, keys: list[str]) -> Started | None:
+    def taken_by(self, job: str, number: int = 1) -> list[str | None]:
+        """For each of `ids`, the instance of the job that has already loaded it, if any."""
         with JobState(self._home, job) as state:
-            notes = [state.get(key) for key in keys]
-        instance = find(self._home, job, notes[0][1]) if notes and all(notes) else None
+            return [each and state.get(_key(each, number), (0, None))[1] for each in self.ids]
+
+    def _earlier(self, job: str, number: int) -> Started | None:
+        taken = self.taken_by(job, number)
+        instance = find(self._home, job, str(taken[0])) if taken and all(taken) else None
         return _Earlier(self._home, instance) if instance else None
 
     def _load(self, plan: Plan, request: Request, keys: list[str]) -> Started:
@@ -162,7 +164,7 @@ class Firing(Generic[T]):
         )
         handle = launch.submit(plan, request, self._settings)
         if handle.is_loaded:
-            log.info("%s has loaded.", handle.id, extra={"job": plan.name, "instance": handle.id})
+            log.info("Loaded.", extra={"job": plan.name, "instance": handle.id})
             self._underway.add(handle)
             _trim(self._home, plan.name, len(keys))
             return handle
@@ -177,7 +179,7 @@ class Firing(Generic[T]):
     def forget(self) -> None:
         """Once the trigger has noted that the firing is over, its jobs need not remember it."""
         for job, count in self._submits.items():
-            keys = [_key(each, number + 1) for each in self.ids for number in range(count)]
+            keys = [_key(each, number + 1) for each in self.ids if each for number in range(count)]
             self._home.change_state(job, dict.fromkeys(keys))
 
 

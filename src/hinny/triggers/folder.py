@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from logging import INFO, WARNING
 
 from hinny.connectors import files
+from hinny.connectors.files.appending import digest
 from hinny.connectors.files.location import split_login
 from hinny.connectors.files.system import is_pattern
 from hinny.engine.launch import Settings
@@ -47,7 +47,7 @@ class _Sighting:
     stamp: _Stamp
     since: float
     pause: float = 0.0
-    not_before: float = field(default=0.0)
+    not_before: float = 0.0
 
 
 def _stamp(entry: files.Entry) -> _Stamp:
@@ -55,8 +55,9 @@ def _stamp(entry: files.Entry) -> _Stamp:
 
 
 def _absolute(location: files.Location) -> files.Location:
-    whole = posixpath.normpath if location.server else lambda path: os.path.abspath(path).replace(os.sep, "/")
-    return location.at(whole(location.path))
+    if location.server:
+        return location.at(posixpath.normpath(location.path))
+    return location.at(os.path.abspath(location.path).replace(os.sep, "/"))
 
 
 class FolderTrigger(Trigger):
@@ -202,7 +203,7 @@ class FolderTrigger(Trigger):
 
     def _digest(self, entry: files.Entry) -> str:
         with self._files.open(entry.path) as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+            return digest(stream)
 
     def _is_unchanged(self, entry: files.Entry) -> bool:
         now = self._files.stat(entry.path)
@@ -225,13 +226,13 @@ class FolderTrigger(Trigger):
             del self._notes[path]
 
     def _take(self, entry: files.Entry) -> None:
-        digest, note, marker = self._digest(entry), self._note(entry), self._markers.get(entry.path)
+        content, note, marker = self._digest(entry), self._note(entry), self._markers.get(entry.path)
         if not self._is_unchanged(entry):
             return
-        if note and note.digest == digest and not note.stays:
+        if note and note.digest == content and not note.stays:
             note.stamp = _stamp(entry)
         else:
-            note = _Note(_stamp(entry), digest, _stamp(marker) if marker else None, os.urandom(12).hex())
+            note = _Note(_stamp(entry), content, _stamp(marker) if marker else None, os.urandom(12).hex())
         self._store(entry.path, note)
         if note.instances is not None:
             return

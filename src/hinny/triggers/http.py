@@ -144,7 +144,7 @@ class HttpTrigger(Trigger):
             f"{key} {request.path}?{request.query} {sha256(request.body).hexdigest()}" if key else None
         )
         with self._turn(request_id):
-            firing = self.firing(request, *filter(None, [request_id]))
+            firing = self.firing(request, request_id)
             try:
                 reply = self._fire(firing)
                 if firing.cut_short:

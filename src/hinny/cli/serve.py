@@ -1,0 +1,61 @@
+"""`hinny serve`."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from contextlib import ExitStack
+from itertools import filterfalse
+
+import click
+
+from hinny.cli import logs, options
+from hinny.engine.control import log
+from hinny.engine.launch import Settings
+from hinny.model.errors import UsageError
+from hinny.operations.serve import Server
+from hinny.operations.targets import is_application
+
+
+@click.command()
+@click.argument("targets", nargs=-1, required=True, metavar="FILE_OR_APP...")
+@click.option("--console", is_flag=True, help="Serve the web console too.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="The console's port.")
+@options.mule_options
+@click.option("--public", is_flag=True, help="Let a Mule application listen beyond loopback.")
+@options.worker_options
+@options.log_options(serving=True)
+def serve(
+    targets: tuple[str, ...],
+    console: bool,
+    port: int | None,
+    properties: dict[str, str],
+    path_map: dict[str, str],
+    public: bool,
+    processes: int | None,
+    dask: str | None,
+) -> None:
+    """Run the triggers of jobs and Mule applications until stopped, and resume interrupted instances.
+
+    SIGTERM or Ctrl-C lets the calls under way finish, and the command exits 0.
+    """
+    if (properties or path_map or public) and not any(map(is_application, targets)):
+        raise UsageError("-D, --map-path and --public are for Mule applications.")
+    if port is not None and not console:
+        raise UsageError("--port is the console's, so pass --console too. A job's own is job.listen(port=).")
+    if logs.are_json():
+        # For the commands that it starts.
+        os.environ["HINNY_LOG_FORMAT"] = "json"
+    server = Server(Settings(processes=processes, dask=dask))
+    with logs.yielding_to_user():
+        for target in filterfalse(is_application, targets):
+            server.add(target)
+    for target in filter(is_application, targets):
+        server.add(target, properties, path_map, public=public)
+    server.check()
+    with ExitStack() as stack:
+        if console:
+            start = importlib.import_module("hinny.console").start
+            address = stack.enter_context(start() if port is None else start(port=port))
+            log.info("The console is at %s", address)
+        server.run()
