@@ -40,7 +40,7 @@ class AmqpLink:
             port=address.port,
             virtual_host=address.vhost or "/",
             credentials=pika.PlainCredentials(address.user or "guest", address.password or "guest"),
-            ssl_options=tls and pika.SSLOptions(tls, address.host),
+            ssl_options=pika.SSLOptions(tls, address.host) if tls else None,
             heartbeat=HEARTBEAT_SECONDS * 2,
             socket_timeout=min(address.timeout, 10),
             stack_timeout=address.timeout,

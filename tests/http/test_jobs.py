@@ -1,0 +1,79 @@
+import time
+
+import pytest
+
+from hinny import Job, JobFailed, Retry
+from hinny.connectors import http
+
+
+def test_a_429_is_waited_out_and_a_404_fails_its_record_at_once(web):
+    times = []
+
+    def answer(request):
+        if request.path == "/customers/..%2Fadmin%3Fx":
+            return 404, {}
+        times.append(time.monotonic())
+        return (429, {}, {"Retry-After": 1}) if len(times) == 1 else {"name": "Found"}
+
+    service, job = web(answer), Job("lookups", max_failed_records=-1)
+    client = http.Client(service.url)
+    job.step(lambda cif: client.get("/customers/{cif}", cif=cif), retry=Retry(attempts=5))
+    result = job.run(["1", "../admin?x", "3"])
+    assert [(each.number, each.errors[0].type) for each in result.failures()] == [(2, "NotFound")]
+    assert len(service.requests) == 4
+    assert times[1] - times[0] >= 1
+
+
+def test_each_write_of_a_record_has_its_own_key_and_keeps_it_through_an_outage(web):
+    service = web(lambda request: (503, {}) if len(service.requests) == 2 else {})
+    client, job = http.Client(service.url), Job("writes")
+
+    @job.step
+    def pay(order):
+        client.post("/payments", order)
+        client.post("/receipts", order)
+
+    assert job.run([{"id": 1}, {"id": 2}]).ok
+    keys = {(each.path, each.json["id"], each.headers["Idempotency-Key"]) for each in service.requests}
+    assert (len(service.requests), len(keys), len({key for *_, key in keys})) == (6, 4, 4)
+
+
+def test_a_refused_token_interrupts_the_instance_and_fails_no_record(web, home):
+    client = http.Client(
+        web(lambda request: (401, b"bad a-secret-token")).url, auth=http.Bearer("a-secret-token")
+    )
+    job = Job("lookups")
+    job.step(lambda n: client.get("/things/{n}", n=n))
+    with pytest.raises(JobFailed, match="401") as error:
+        job.run(range(5))
+    assert (error.value.result.status, error.value.result.pending_records) == ("interrupted", 5)
+    assert not any(b"a-secret-token" in path.read_bytes() for path in home.rglob("*") if path.is_file())
+
+
+def test_a_record_that_always_breaks_the_service_fails_alone(web):
+    client = http.Client(web(lambda request: (500, {}) if request.path == "/things/3" else {}).url)
+    job = Job("lookups", max_failed_records=-1)
+    job.step(lambda n: client.get("/things/{n}", n=n))
+    assert [(each.payload, each.errors[0].type) for each in job.run(range(6)).failures()] == [
+        (3, "ServerError")
+    ]
+
+
+def test_pages_flow_into_a_bulk_endpoint_that_refuses_one_record_and_has_an_outage(web):
+    stored, outages = [], [(503, {})]
+
+    def answer(request):
+        if request.method == "GET":
+            return [{"n": n} for n in range(int(request.query["offset"]), 25)][:10]
+        if {"n": 13} in request.json:
+            return 422, {"error": "unlucky"}
+        if len(stored) > 10 and outages:
+            return outages.pop()
+        stored.extend(each["n"] for each in request.json)
+        return {}
+
+    client, job = http.Client(web(answer).url), Job("copy", max_failed_records=-1)
+    job.aggregator(http.write(client, "/things"), size=10)
+    result = job.run(http.read(client, "/things", paging=http.Offset()))
+    assert [each.payload for each in result.failures()] == [{"n": 13}]
+    assert (stored, outages) == ([n for n in range(25) if n != 13], [])
