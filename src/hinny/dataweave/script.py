@@ -14,6 +14,7 @@ from hinny.dataweave.compiler.linking import Linker, within_limits
 from hinny.dataweave.compiler.names import fixed_object
 from hinny.dataweave.errors import OVERRUNS, CompileError, Error, overrun
 from hinny.dataweave.runtime.plain import SIMPLE, all_simple, plain
+from hinny.dataweave.runtime.values import is_lazy, kind
 from hinny.dataweave.syntax.parser import parse
 from hinny.model.record import Record
 
@@ -84,14 +85,17 @@ class Script:
     def __call__(
         self, payload: Any = None, vars: Any = None, record: Record | None = None, **inputs: Any
     ) -> Any:
-        """The result as plain Python values."""
+        """The result as plain Python values. It is an iterator only if an input is a stream."""
         if self._only_payload:
             result = self.evaluate(payload)
         else:
             result = self.evaluate(*self._values(payload, vars, record, **inputs))
         if type(result) in SIMPLE or (type(result) is dict and all_simple(map(type, result.values()))):
             return self._plain(result) if self._copies else result
-        return self._plain(result)
+        result = self._plain(result)
+        if isinstance(result, Iterator) and not any(map(_is_stream, (payload, *inputs.values()))):
+            return list(result)
+        return result
 
     def run(self, *values: Any) -> Any:
         """The result as plain Python values, for the values of `uses`."""
@@ -133,6 +137,10 @@ class Script:
     def write(self, file: IO[bytes], payload: Any = None, **inputs: Any) -> None:
         for chunk in self.chunks(payload, **inputs):
             file.write(chunk)
+
+
+def _is_stream(value: Any) -> bool:
+    return kind(value) == "Array" and is_lazy(value)
 
 
 def _detached(value: Any) -> Any:

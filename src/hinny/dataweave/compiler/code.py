@@ -31,6 +31,8 @@ class Variable:
     ready: bool = True
     #: Its second parameter is a function, so that the right side of an infix call may use `$`.
     takes_callback: bool = False
+    #: For a `fun`, the numbers of arguments with which it needs no checking.
+    arities: frozenset[int] = frozenset()
 
 
 class Code:

@@ -10,7 +10,7 @@ from hinny.dataweave.compiler.functions import FunctionCompiler
 from hinny.dataweave.compiler.names import fixed_object
 from hinny.dataweave.errors import Recoverable
 from hinny.dataweave.runtime import building, coercion, operators, selectors, types
-from hinny.dataweave.runtime.functions import ABSENT
+from hinny.dataweave.runtime.functions import ABSENT, Growth
 from hinny.dataweave.runtime.values import NotedNull, make_object
 from hinny.dataweave.syntax import nodes as n
 
@@ -31,7 +31,7 @@ _WHOLE: dict[str, Callable[..., Any]] = {
 # Only a host that knows where a value came from can answer these.
 _OF_THE_SOURCE = ("raw", "mimeType", "mediaType", "contentLength")
 # Their errors come after `default` has had its turn.
-_LAZY_IN_MULE = ("map", "filter", "flatMap", "mapObject", "filterObject", "pluck")
+_LAZY_IN_MULE = ("map", "filter", "flatMap", "mapObject", "filterObject", "pluck", "distinctBy")
 # Writes the lines of a test and gives its Python condition, then the expression that it leads to.
 Branch = tuple[Callable[[], str], n.Node]
 
@@ -78,6 +78,9 @@ class Compiler(FunctionCompiler):
             return self.value(node.body)
 
     def _link(self, node: n.Chained, left: str, following: n.Node | None) -> str:
+        if node in self.growths:
+            operator, added = self.growths[node]
+            return self.code.call(Growth, self.code.constant(operator), self.value(added))
         match node:
             case n.Unary():
                 return self.builtin(operators.negate if node.operator == "-" else operators.invert, left)

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from hinny.dataweave import library
 from hinny.dataweave.compiler.code import Variable
 from hinny.dataweave.compiler.names import Alias, Names
 from hinny.dataweave.runtime import functions, types
 from hinny.dataweave.runtime.functions import ABSENT, Declared, Recursive, Signature, TailCall
+from hinny.dataweave.runtime.operators import OPERATORS
 from hinny.dataweave.runtime.overloads import Builtin
 from hinny.dataweave.runtime.values import Function
 from hinny.dataweave.syntax import nodes as n
@@ -31,10 +33,27 @@ def _tail_calls(node: n.Node | None) -> Iterator[n.Node]:
             yield node
 
 
+def _growths(callback: n.Node) -> Iterator[tuple[n.Node, tuple[Builtin, n.Node]]]:
+    """Where a callback of `reduce` only adds to its accumulator: the operator, and what is added."""
+    name, pending = "$$", [callback]
+    if isinstance(callback, n.Lambda):
+        name, pending = "".join(each.name for each in callback.parameters[1:2]), [callback.body]
+    while pending:
+        match node := pending.pop():
+            case n.If():
+                pending += [node.otherwise, *(body for _, body in node.branches)]
+            case (
+                n.Infix(left=n.Name(name=left), function=n.Name(name="++" as sign), right=added)
+                | n.Binary(left=n.Name(name=left), operator="+" | "<<" as sign, right=added)
+            ) if left == name and not any(isinstance(x, n.Name) and x.name == name for x in n.walk(added)):
+                yield node, (OPERATORS.get(sign) or library.CORE[sign], added)
+
+
 class FunctionCompiler(Names):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._tail_calls: dict[n.Node, Variable] = {}
+        self.growths: dict[n.Node, tuple[Builtin, n.Node]] = {}
 
     def value(self, node: n.Node) -> str:
         """Writes the lines that work the node out, and gives the name that then holds its value."""
@@ -65,6 +84,7 @@ class FunctionCompiler(Names):
                 variables.append((variable, each.value))
         for name, lambdas in overloads.items():
             own[name].takes_callback = any(map(self._takes_callback, lambdas))
+            own[name].arities = frozenset(len(each.parameters) for each in lambdas)
         for name, lambdas in overloads.items():
             self.code.line(f"{own[name].code} = {self._declared(name, lambdas)}")
         for variable, value in variables:
@@ -118,7 +138,8 @@ class FunctionCompiler(Names):
         ]
         if recursive:
             for each in lambdas:
-                self._tail_calls |= dict.fromkeys(_tail_calls(each.body), self.scope[name])
+                for call in _tail_calls(each.body):
+                    self._tail_calls[call] = self.scope.maps[0][name]
         bodies = [self._body(each) for each in lambdas]
         if len(lambdas) == 1 and not (recursive or any(signatures[0].types) or any(signatures[0].optional)):
             return bodies[0]
@@ -148,6 +169,8 @@ class FunctionCompiler(Names):
 
     def infix(self, node: n.Infix, left: str) -> str:
         meaning = self.meaning(node.function, called=True)
+        if meaning is library.CORE["reduce"]:
+            self.growths.update(_growths(node.right))
         if not getattr(meaning, "takes_callback", False):
             right = self.value(node.right)
         else:
@@ -167,11 +190,14 @@ class FunctionCompiler(Names):
         return self._apply(node.function, meaning, arguments)
 
     def _apply(self, name: n.Name, meaning: Any, arguments: list[str]) -> str:
+        if isinstance(meaning, Variable) and len(arguments) in meaning.arities:
+            return self.code.assign(f"{self.use(name, meaning)}({', '.join(arguments)})")
         if not isinstance(meaning, Function):
             return self.code.call(functions.call, self.use(name, meaning), *arguments)
         if len(arguments) not in meaning.arities:
             counts = " or ".join(map(str, sorted(meaning.arities)[:4]))
-            raise self.error(name, f"`{name.name}` takes {counts} arguments, but is given {len(arguments)}.")
+            counts += " argument" if counts == "1" else " arguments"
+            raise self.error(name, f"`{name.name}` takes {counts}, but is given {len(arguments)}.")
         if isinstance(meaning, Builtin) and arguments:
             return self.builtin(meaning, *arguments)
         return self.code.call(meaning, *arguments)

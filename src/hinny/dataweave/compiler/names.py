@@ -66,14 +66,15 @@ class Names:
             self.scope[node.alias + "::"] = module
         for name, alias in node.names:
             if name == "*":
-                self.scope.update(module)
+                # Of two modules that have the same name, the first one imported keeps it.
+                self.scope.maps[0] = {**module, **self.scope.maps[0]}
             else:
                 self.scope[alias] = self._member(node, module, node.module, name)
 
     def _module(self, node: n.Node, name: str) -> Mapping[str, Any]:
         module = self.scope.get(name + "::") or self.around.module(name)
         if module is None:
-            if name.startswith(("dw::", "java")):
+            if name.startswith("dw::"):
                 raise self.error(node, f"The module {name} is not supported.")
             raise self.error(
                 node, f"There is no module {name}: {name.replace('::', '/')}.dwl is not on the path."

@@ -35,6 +35,12 @@ def _rows(source: Source, options: Options) -> Iterator[tuple[int, list[str]]]:
         special = re.escape(separator + quote + escape)
         lone = re.compile(rf"({re.escape(escape)}[{special}\r\n])|({re.escape(escape)})")
         blocks = (lone.sub(r"\1\2\2", block) if escape in block else block for block in blocks)
+    if quote and separator != " ":
+        # Spaces before an opening quote are not part of the value, although other spaces are.
+        q, e = re.escape(quote), re.escape(escape or quote)
+        inside = rf"[^{q}{e}]|{q}{q}" + (rf"|{e}." if escape else "")
+        padded = re.compile(rf"(?<![^{re.escape(separator)}\r\n]) *+({q}(?:{inside})*+{q})", re.S)
+        blocks = (padded.sub(r"\1", block) if f" {quote}" in block else block for block in blocks)
     for stretch in stretches(blocks, Dialect(separator, quote or None, escape or None), source.name):
         for position, (line, cells) in enumerate(zip(stretch.lines, stretch.rows(), strict=True)):
             if position in stretch.errors:

@@ -1,6 +1,7 @@
 """JSON and JSON Lines."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from json.encoder import encode_basestring
@@ -16,6 +17,7 @@ from hinny.formats.text import split_lines, whole_lines
 
 WRITER = {"indent": True, "skipNullOn": SKIP_NULL, "duplicateKeyAsArray": False, "writeAttributes": False}
 LINES_READER = {"ignoreEmptyLine": True, "skipInvalid": False}
+_ODD_NUMBER = re.compile(r"NaN|Infinity|[eE][+-]?[0-9]{4}").search
 _SPELLINGS: dict[type, Any] = {
     str: encode_basestring,
     int: decimals.text,
@@ -30,7 +32,10 @@ def _refuse_constant(name: str) -> Any:
 
 
 _decode = json.JSONDecoder(
-    parse_float=Decimal, parse_constant=_refuse_constant, object_pairs_hook=make_object, strict=False
+    parse_float=decimals.EXACT.create_decimal,
+    parse_constant=_refuse_constant,
+    object_pairs_hook=make_object,
+    strict=False,
 ).decode
 
 
@@ -59,8 +64,8 @@ def read(source: Source, options: Options) -> Any:
 def _elements(cursor: JsonCursor, name: str) -> Iterator[Any]:
     for _ in cursor.elements():
         value, text, problem = cursor.value()
-        # The cursor objects to a repeated key, which DataWeave allows, and allows NaN, which it does not.
-        yield _parse(text, name, cursor.line) if problem or "NaN" in text or "Infinity" in text else value
+        # DataWeave allows a repeated key, which the cursor objects to, and is stricter with numbers.
+        yield _parse(text, name, cursor.line) if problem or _ODD_NUMBER(text) else value
     if cursor.peek():
         raise cursor.error("not JSON: text follows the end of the array.")
 
@@ -121,7 +126,9 @@ class _Writer:
                 if not spell:
                     yield from self.texts(item, inner)
             before = "," + inner
-        yield "".join(pending) + (closing if before == inner else margin + closing)
+        # Mule leaves a blank line in an empty array.
+        empty = closing if opening == "{" else inner + margin + closing
+        yield "".join(pending) + (empty if before == inner else margin + closing)
 
 
 def _with_attributes(key: str, value: Any) -> Any:

@@ -1,9 +1,12 @@
 """dw::util::Coercions: `as`, in the form of functions."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from hinny.dataweave.runtime.coercion import COERCIONS, to_string
+from hinny.dataweave.errors import Error
+from hinny.dataweave.runtime.building import object_entries
+from hinny.dataweave.runtime.coercion import COERCIONS, refuse, to_string
 from hinny.dataweave.runtime.overloads import Module
 
 MODULE = Module()
@@ -12,6 +15,15 @@ MODULE = Module()
 def _coerce(target: str, options: str, value: Any, *given: Any) -> Any:
     schema = {name: each for name, each in zip(options.split(), given, strict=False) if each is not None}
     return COERCIONS[target](value, schema or None)
+
+
+def _first_fit(target: str, required: bool, text: str, formats: list[Any]) -> Any:
+    for schema in formats:
+        with suppress(Error):
+            return COERCIONS[target](text, dict(object_entries(schema)))
+    if required:
+        raise refuse(text, target, "with any of the formats")
+    return None
 
 
 def _add(target: str, kind: str, options: str = "") -> None:
@@ -27,6 +39,8 @@ _add("Number", "Period", "unit")
 _add("DateTime", "Number", "unit")
 _add("Binary", "String", "encoding")
 for _target in ("Number", "Date", "DateTime", "LocalDateTime", "LocalTime", "Time"):
+    MODULE.add("to" + _target, "String Array", partial(_first_fit, _target, True))
+    MODULE.add(f"to{_target}OrNull", "String Array", partial(_first_fit, _target, False))
     _add(_target, "Any", "format locale")
 for _target in ("Boolean", "Period", "Regex", "TimeZone", "Uri"):
     _add(_target, "Any")

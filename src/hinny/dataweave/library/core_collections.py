@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator
-from datetime import datetime, time
+from datetime import date, datetime, time
 from functools import reduce
 from itertools import chain, count
 from typing import Any
@@ -10,8 +10,8 @@ from typing import Any
 from hinny.dataweave.runtime import decimals, operators, temporal
 from hinny.dataweave.runtime.building import dynamic_key, object_entries
 from hinny.dataweave.runtime.coercion import COERCIONS, to_boolean, to_string
-from hinny.dataweave.runtime.functions import Callback, taking, wants_one
-from hinny.dataweave.runtime.operators import equal, has_name, identity, sort_keys
+from hinny.dataweave.runtime.functions import Callback, Growth, taking, wants_one
+from hinny.dataweave.runtime.operators import equal, has_name, identity, likeness, similar, sort_keys
 from hinny.dataweave.runtime.overloads import Module
 from hinny.dataweave.runtime.values import (
     KINDS,
@@ -24,6 +24,7 @@ from hinny.dataweave.runtime.values import (
     items,
     keyed,
     make_object,
+    stream,
 )
 
 MODULE = Module()
@@ -32,7 +33,7 @@ define = MODULE.define
 
 def like(array: Any, made: Iterable[Any]) -> Any:
     """What is made from a stream is a stream."""
-    return iter(made) if type(array) is not list and is_lazy(array) else list(made)
+    return stream(made) if is_lazy(array) else list(made)
 
 
 def results(array: Iterable[Any], function: Callback) -> Iterator[Any]:
@@ -81,9 +82,26 @@ def _reduce(array: Any, function: Callback) -> Any:
     rest, step = iter(items(array)), taking(function, 2)
     defaults = getattr(function, "__defaults__", None)
     total = defaults[-1] if defaults and not wants_one(function) else next(rest, None)
+    own = None  # an accumulator that was made here, and that nothing else refers to
     for item in rest:
-        total = step(item, total)
+        made = step(item, total)
+        if type(made) is not Growth:
+            total, own = made, own if made is own else None
+        elif total is not own or not _grow(total, made):
+            total = own = made.operator(total, made.added)
     return total
+
+
+def _grow(total: Any, growth: Growth) -> bool:
+    """Adds in place, if that gives what the operator would."""
+    added, joins = growth.added, growth.operator.name == "++"
+    if type(total) is list and (not joins or type(added) is list):
+        total += added if joins else [added]
+    elif joins and type(total) is dict is type(added) and total.keys().isdisjoint(added):
+        total |= added
+    else:
+        return False
+    return True
 
 
 MODULE.add("reduce", "String Function", lambda text, function: _reduce(list(text), function))
@@ -230,13 +248,15 @@ def _contains(array: Any, wanted: Any) -> bool:
 
 
 def _same_entry(one: Pair, other: Pair) -> bool:
-    return has_name(one[0], other[0]) and equal(one[1], other[1])
+    return has_name(one[0], other[0]) and similar(one[1], other[1])
 
 
 @define("--", "Array Array", null=None)
 def _without_items(array: list[Any], unwanted: list[Any]) -> list[Any]:
-    marks = set(map(identity, unwanted))
-    return [item for item in array if identity(item) not in marks]
+    alike: dict[Any, list[Any]] = {}
+    for each in unwanted:
+        alike.setdefault(likeness(each), []).append(each)
+    return [item for item in array if not any(similar(item, each) for each in alike.get(likeness(item), ()))]
 
 
 @define("--", "Object Object")
@@ -257,7 +277,7 @@ def _join_arrays(left: Any, right: Any) -> Any:
     if type(left) is list and type(right) is list:
         return left + right
     both = chain(items(left), items(right))
-    return both if is_lazy(left) or is_lazy(right) else list(both)
+    return stream(both) if is_lazy(left) or is_lazy(right) else list(both)
 
 
 def _join_objects(left: Any, right: Any) -> Any:
@@ -272,6 +292,14 @@ def _zoned(value: Any, zone: Any) -> Any:
     return temporal.settle(temporal.bare(value).replace(tzinfo=zone))
 
 
+def _with_text(text: str, other: Any, order: int) -> Any:
+    """Beside a time or a zone, a text that spells a date is that date."""
+    day = temporal.parse_iso(text)
+    if isinstance(day, date):
+        return MODULE["++"](day, other)
+    return "".join([text, to_string(other)][::order])
+
+
 MODULE.add("++", "String String", operator.add)
 MODULE.add("++", "Stream Stream", _join_arrays)
 MODULE.add("++", "Object Object", _join_objects)
@@ -280,4 +308,7 @@ MODULE.add("++", "Time Date", lambda clock, day: datetime.combine(day, clock))
 for _kind in ("Date", "DateTime", "Time"):
     MODULE.add("++", f"{_kind} TimeZone", _zoned)
     MODULE.add("++", f"TimeZone {_kind}", lambda zone, value: _zoned(value, zone))
+for _kind in ("Time", "TimeZone"):
+    MODULE.add("++", f"String {_kind}", lambda text, other: _with_text(text, other, 1))
+    MODULE.add("++", f"{_kind} String", lambda other, text: _with_text(text, other, -1))
 MODULE["++"].shortcut = str, "+"

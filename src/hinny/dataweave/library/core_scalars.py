@@ -8,6 +8,7 @@ import uuid
 from calendar import isleap
 from datetime import datetime
 from decimal import ROUND_HALF_UP, Decimal
+from itertools import count
 from typing import Any
 
 from hinny.dataweave import formats
@@ -60,8 +61,8 @@ def _split(text: str, separator: str | re.Pattern[str]) -> list[str]:
 
 def _replacing(text: str, wanted: re.Pattern[str]) -> Callback:
     def replace(replacement: Callback) -> str:
-        make = taking(replacement, 2)
-        return wanted.sub(lambda found: to_string(make(_groups(found), found.start())), text)
+        make, numbers = taking(replacement, 2), count()
+        return wanted.sub(lambda found: to_string(make(_groups(found), next(numbers))), text)
 
     return replace
 

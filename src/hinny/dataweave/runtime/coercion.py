@@ -62,7 +62,11 @@ def describe(value: Any) -> str:
 
 
 def refuse(value: Any, target: str, why: object = "") -> CoercionError:
-    return CoercionError(f"Cannot coerce {describe(value)} to {target}{f' {why}' if why else ''}.")
+    """In Mule's own words, since scripts and alerts look for them."""
+    shown = describe(value)
+    if KINDS[type(value)] == "String":
+        shown = f"String ({shown[9:-2]})"
+    return CoercionError(f"Cannot coerce {shown} to {target}{f' {why}' if why else ''}")
 
 
 def _option(schema: Mapping[str, Any], name: str) -> str | None:
@@ -157,7 +161,8 @@ def to_number(value: Any, schema: Schema = None) -> Any:
     elif name in ("String", "Key") and (pattern := _option(given, "format")) is not None:
         number = number_pattern(pattern, _option(given, "locale")).parse(to_string(value))
         if number is None:
-            raise refuse(value, "Number", f"with the format {pattern!r}")
+            # As in Mule, `default` does not recover from this one.
+            raise Error(*refuse(value, "Number", f"with the format {pattern!r}").args)
     elif name in ("String", "Key"):
         number = decimals.parse(to_string(value))
     elif name == "DateTime" and value.tzinfo:
@@ -277,6 +282,11 @@ def to_period(value: Any, schema: Schema = None) -> Any:
     return period
 
 
+def _from_base64(text: str) -> bytes:
+    letters = "".join(text.split()).rstrip("=")
+    return base64.b64decode(letters + "=" * (-len(letters) % 4), validate=True)
+
+
 def to_binary(value: Any, schema: Schema = None) -> Any:
     name, given = KINDS[type(value)], schema or {}
     if name == "Binary":
@@ -288,7 +298,7 @@ def to_binary(value: Any, schema: Schema = None) -> Any:
         raise refuse(value, "Binary")
     elif (base := _option(given, "base")) in ("16", "64"):
         try:
-            data = bytes.fromhex(value) if base == "16" else base64.b64decode(value + "==")
+            data = bytes.fromhex(value) if base == "16" else _from_base64(value)
         except ValueError:
             raise refuse(value, "Binary", f"in base {base}") from None
     else:

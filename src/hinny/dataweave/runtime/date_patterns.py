@@ -104,7 +104,7 @@ def _words(letter: str, count: int, locale: str | None) -> list[str] | None:
     """The words of a field that is spelt out, in the order of its values."""
     names = locales.names(locale)
     if letter == "a":
-        return ["AM", "PM"]
+        return locales.halves_of_day(locale)
     if letter == "G":
         return [{4: "Anno Domini", 5: "A"}.get(count, "AD")]
     if letter in "Qq" and count in (3, 4):
@@ -136,7 +136,7 @@ def _writer(token: Token, locale: str | None) -> Callable[[Any], str]:
 
         return optional
     letter, count = token
-    american = locales.language(locale) in ("en", "pt")
+    american = locales.week_starts_on_sunday(locale)
     numbers: dict[str, Callable[[Any], int]] = {
         **{key: attrgetter(name) for key, name in _ATTRIBUTES.items()},
         "L": lambda value: value.month,

@@ -59,6 +59,10 @@ def _tidy(number: Decimal) -> Number:
     return whole if whole == number else number
 
 
+def _whole(left: Number, right: Number) -> bool:
+    return left == int(left) and right == int(right)
+
+
 def multiply(left: Number, right: Number) -> Number:
     if type(left) is int and type(right) is int:
         product = left * right
@@ -66,14 +70,15 @@ def multiply(left: Number, right: Number) -> Number:
             return product
         raise OverflowError
     decimal = EXACT.multiply(left, right)
-    whole = int(decimal)
-    return whole if whole == decimal else decimal
+    return int(decimal) if "E" in str(decimal) and _whole(left, right) else decimal
 
 
 def divide(left: Number, right: Number) -> Number:
     if not right:
         raise DivisionByZero(f"Division by zero: {text(left)} / 0.")
-    return _tidy(_DECIMAL128.divide(left, right))
+    quotient = _DECIMAL128.divide(left, right)
+    # Java's 100 / 0.5 is 2.0E+2, and Mule prints it so.
+    return quotient if "E" in str(quotient) and not _whole(left, right) else _tidy(quotient)
 
 
 def modulo(left: Number, right: Number) -> Number:

@@ -131,6 +131,13 @@ class TailCall(NamedTuple):
     arguments: tuple[Any, ...]
 
 
+class Growth(NamedTuple):
+    """Stands for `accumulator operator added`, so that `reduce` can add in place instead of copying."""
+
+    operator: Any
+    added: Any
+
+
 class _Depth(threading.local):
     calls = 0
 

@@ -1,5 +1,6 @@
 """The names and separators of the locales that patterns may ask for."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hinny.dataweave.errors import Error
@@ -56,22 +57,41 @@ _NAMES = {
         "seg. ter. qua. qui. sex. sáb. dom.",
     ),
 }
-_SEPARATORS = {"en": ".,", "fr": ",\u202f", **dict.fromkeys(("de", "es", "it", "nl", "pt"), ",.")}
+_NAMES["en-gb"] = (_NAMES["en"][0], _NAMES["en"][1].replace("Sep", "Sept"), *_NAMES["en"][2:])
+# Java does not understand a tag like de_DE, and falls back on a locale whose names are all short.
+_NAMES["root"] = (_NAMES["en"][1], _NAMES["en"][1], _NAMES["en"][3], _NAMES["en"][3])
+_HALVES = {"en-gb": ["am", "pm"], "es": ["a.\xa0m.", "p.\xa0m."], "nl": ["a.m.", "p.m."]}
+_SEPARATORS = {
+    **dict.fromkeys(("root", "en", "en-gb", "en-au", "en-ca", "es-mx", "es-us", "ja", "zh"), ".,"),
+    **dict.fromkeys(("de", "es", "it", "nl", "pt"), ",."),
+    "fr": ",\u202f",
+    "de-ch": ".’",
+}
+_HOMES = ("en-us", "de-de", "es-es", "fr-fr", "it-it", "nl-nl", "pt-br", "ja-jp", "zh-cn")
 
 
-def language(locale: Any) -> str:
-    found = str(locale or "en").lower().replace("_", "-").partition("-")[0]
-    found = "en" if found == "us" else found
-    if found not in _NAMES:
-        raise Error(f"The locale {locale!r} is not supported. These are: {', '.join(_NAMES)}.")
-    return found
+def _tag(locale: str | None, known: Mapping[str, Any]) -> str:
+    tag = (locale or "en").lower()
+    tag = "root" if "_" in tag or tag == "us" else tag[:2] if tag in _HOMES else tag
+    if tag not in known:
+        raise Error(f"The locale {locale!r} is not supported here. These are: {', '.join(sorted(known))}.")
+    return tag
 
 
-def names(locale: Any) -> Names:
-    return Names(*(words.split() for words in _NAMES[language(locale)]))
+def names(locale: str | None) -> Names:
+    return Names(*(words.split() for words in _NAMES[_tag(locale, _NAMES)]))
 
 
-def separators(locale: Any) -> tuple[str, str]:
+def halves_of_day(locale: str | None) -> list[str]:
+    return _HALVES.get(_tag(locale, _NAMES), ["AM", "PM"])
+
+
+def week_starts_on_sunday(locale: str | None) -> bool:
+    """The country decides, and without one it does."""
+    return (locale or "").lower().partition("-")[2] in ("", "us", "br")
+
+
+def separators(locale: str | None) -> tuple[str, str]:
     """The decimal point and the grouping sign."""
-    signs = _SEPARATORS[language(locale)]
+    signs = _SEPARATORS[_tag(locale, _SEPARATORS)]
     return signs[0], signs[1]

@@ -21,6 +21,7 @@ from hinny.dataweave.runtime.values import (
     items,
     kind,
     make_object,
+    stream,
     type_name,
 )
 
@@ -75,6 +76,20 @@ def similar(left: Any, right: Any) -> bool:
         except CoercionError:
             continue
     return False
+
+
+def likeness(value: Any) -> Hashable:
+    """Something hashable that is equal for values that are `~=`, and for a few others."""
+    match KINDS[type(value)]:
+        case "String" | "Key" | "Boolean" | "Date":
+            text = to_string(value).lower()
+            number = decimals.parse(text) if "e" not in text else None
+            return text if number is None else number
+        case "Object":
+            return tuple([(str(key), likeness(item)) for key, item in entries(value)])
+        case "Array":
+            return tuple(map(likeness, as_list(value)))
+    return identity(value)
 
 
 def rank(value: Any) -> Any:
@@ -138,11 +153,11 @@ _comparison(">=", operator.ge)
 
 
 def _append(array: Any, item: Any) -> Any:
-    return chain(items(array), [item]) if is_lazy(array) else [*array, item]
+    return stream(chain(items(array), [item])) if is_lazy(array) else [*array, item]
 
 
 def prepend(item: Any, array: Any) -> Any:
-    return chain([item], items(array)) if is_lazy(array) else [item, *array]
+    return stream(chain([item], items(array))) if is_lazy(array) else [item, *array]
 
 
 def has_name(key: str, name: str) -> bool:

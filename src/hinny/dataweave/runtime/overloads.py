@@ -19,17 +19,20 @@ Implementation = Callable[..., Any]
 F = TypeVar("F", bound=Implementation)
 
 
-def _keeping_local(target: str) -> Implementation:
-    def coerce(value: Any) -> Any:
-        parsed = temporal.parse_iso(value) if isinstance(value, str) else None
-        if KINDS[type(parsed)] != target:
-            raise refuse(value, target)
-        return parsed
-
-    return coerce
+def _moment_of_text(value: Any) -> Any:
+    """Unlike `as`, a call does not take a number for a moment."""
+    if not isinstance(value, str):
+        raise refuse(value, "DateTime")
+    return COERCIONS["DateTime"](value)
 
 
-_IMPLICIT = {**COERCIONS, "DateTime": _keeping_local("DateTime"), "Time": _keeping_local("Time")}
+def _time_of_text(value: Any) -> Any:
+    if not isinstance(value, str) or KINDS[type(temporal.parse_iso(value))] != "Time":
+        raise refuse(value, "Time")
+    return COERCIONS["Time"](value)
+
+
+_IMPLICIT = {**COERCIONS, "DateTime": _moment_of_text, "Time": _time_of_text}
 _IMPLICIT["Stream"] = COERCIONS["Array"]
 # For a parameter's kind: the classes that an implementation takes as they are, and what mends the others.
 _ADAPTERS: dict[str, tuple[tuple[type, ...], Implementation]] = {

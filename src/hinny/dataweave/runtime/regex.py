@@ -34,6 +34,8 @@ _PIECE = re.compile(
     r"|\\x\{(?P<code>[0-9a-fA-F]{1,6})\}|\\.|.",
     re.S,
 )
+# `.` and `$` depend on these. In Java a line also ends at a carriage return.
+_MODES = re.compile(r"(?<!\\)\(\?([a-zU]+)[-:)]")
 _FLAGS = re.compile(r"\(\?([imsxuUd]*)(-[imsx]+)?\)")
 
 
@@ -97,7 +99,7 @@ class _Translator:
             elif len(piece := self._piece()) > 2 and piece[0] == "[":
                 unions[-1].append(piece)
             else:
-                after_set = piece == "-" and unions[-1][0][-2:].lower() in (r"\w", r"\d", r"\s", "--")
+                after_set = piece == "-" and unions[-1][0].lower().endswith((r"\w", r"\d", r"\s", "-"))
                 unions[-1][0] += "\\" + piece if piece in ("]", "^", "&", "~", "|") or after_set else piece
         if len(unions) == 1 and len(unions[0]) == 1:
             return f"[{'^' * negated}{unions[0][0]}]"
@@ -106,6 +108,9 @@ class _Translator:
         return f"(?:(?!{one})(?s:.))" if negated else f"(?:{one}(?s:.))"
 
     def translate(self) -> str:
+        modes = "".join(_MODES.findall(self.source))
+        signs = {".": "." if "s" in modes else r"[^\n\r\x85\u2028\u2029]"}
+        signs["$"] = r"(?:(?<!\r(?=\n))" + (r"(?=[\r\n]|\Z))" if "m" in modes else r"(?=\r?\n?\Z))")
         parts: list[str] = []
         scopes: list[list[str]] = [[]]  # for each open group, the flags switched on part of the way in
         while self.at < len(self.source):
@@ -126,7 +131,8 @@ class _Translator:
             elif self._take("|"):
                 parts.append(")" * len(scopes[-1]) + "|" + "".join(scopes[-1]))
             else:
-                parts.append(self._piece())
+                piece = self._piece()
+                parts.append(signs.get(piece, piece))
         return "".join(parts) + ")" * len(scopes[0])
 
 

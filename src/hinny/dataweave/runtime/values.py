@@ -9,13 +9,14 @@ from __future__ import annotations
 import dataclasses
 import io
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
-from types import FunctionType
+from types import FunctionType, GeneratorType
 from typing import Any
 from uuid import UUID
+from weakref import WeakSet
 
 from hinny.dataweave.errors import Error
 
@@ -306,16 +307,23 @@ def keyed(value: Any) -> list[tuple[Key, Any]]:
     return [(key if type(key) is Key else Key(key), item) for key, item in entries(value)]
 
 
-# A spent iterator looks like an empty array. Remembering the latest turns a wrong answer into an error.
-_started: deque[Iterator[Any]] = deque(maxlen=16)
+# A spent iterator looks like an empty array. Remembering which were started turns a wrong answer into an
+# error. Of a host's iterators that take no weak reference, only the latest can be remembered.
+_started: WeakSet[Iterator[Any]] = WeakSet()
+_latest: deque[Iterator[Any]] = deque(maxlen=16)
+
+
+def stream(members: Iterable[Any]) -> Iterator[Any]:
+    return (member for member in members)
 
 
 def items(array: Any) -> Iterable[Any]:
     """Anything of the kind Array, to be gone through once."""
     if type(array) is not list and isinstance(array, Iterator):
-        if array in _started:
+        generator = type(array) is GeneratorType
+        if array in (_started if generator else tuple(_latest)):
             raise Error("A stream can be read only once. To use it twice, name it first with `var`.")
-        _started.append(array)
+        (_started.add if generator else _latest.append)(array)
     return array  # type: ignore[no-any-return]
 
 
@@ -331,7 +339,7 @@ def is_lazy(array: Any) -> bool:
     """Whether what is made from this array should be made item by item."""
     if type(array) is range:
         return len(array) > 100_000
-    return not isinstance(array, list | tuple | set | frozenset)
+    return type(array) is not list and not isinstance(array, Collection)
 
 
 def hold(value: Any) -> Any:

@@ -5,7 +5,7 @@ import re
 from hinny.dataweave.errors import CompileError
 from hinny.dataweave.syntax import nodes as n
 from hinny.dataweave.syntax.literals import DOLLARS, QUOTE
-from hinny.dataweave.syntax.scanner import COLON, NAME, RESERVED, WORD
+from hinny.dataweave.syntax.scanner import COLON, NAME, NUMBER, RESERVED, WORD
 from hinny.dataweave.syntax.types import TypeParser
 
 # Infix calls (`++` is one), `default`, `match` and `update` share the level below all of these.
@@ -80,8 +80,10 @@ class ExpressionParser(TypeParser):
         if self.sees("---"):
             raise self.expected("a value")
         if operator := self.take("-") or self.take("!") or self.take("not"):
+            # As in Mule, `-a + 1` is `-(a + 1)`, and only the sign of a literal number binds tightly.
+            tight = operator == "!" or (operator == "-" and self.sees(NUMBER))
             with self.nested():
-                return n.Unary(at, self._operators(0) if operator == "not" else self._unary(), operator)
+                return n.Unary(at, self._unary() if tight else self._operators(0), operator)
         return self._selectors(self._primary())
 
     def _primary(self) -> n.Node:
@@ -106,6 +108,7 @@ class ExpressionParser(TypeParser):
 
     def _worded(self, at: int) -> n.Node:
         word = self.sees(NAME)
+        self.refuse_java()
         if word in ("if", "unless"):
             return self._conditional(at)
         if not word or (word in RESERVED and word not in (*_WORDS, "do", "using")):

@@ -84,9 +84,11 @@ class Parser(ExpressionParser):
     def _import(self, at: int) -> n.Import:
         names: list[tuple[str, str]] = []
         while not names or self.take(","):
+            self.refuse_java()
             name = self.take("*") or self.need(NAME, "a name to import")
             names.append((name, self.new_name() if self.take("as") else name.rpartition("::")[2]))
         if self.take("from"):
+            self.refuse_java()
             return n.Import(at, self.need(NAME, "the name of a module"), names)
         if len(names) > 1 or names[0][0] == "*":
             raise self.expected("`from`")

@@ -21,6 +21,7 @@ RESERVED = frozenset(
     | {"output", "ns", "type", "import", "var", "and", "or", "throw", "do", "for", "yield", "enum", "private"}
     | {"async"}
 )
+_JAVA = re.compile(r"java!\w")
 _SPACE = re.compile(r"(?:[\s\ufeff]+|//[^\n]*|/\*.*?\*/)*+", re.S)
 
 
@@ -71,6 +72,10 @@ class Scanner:
         if found := self.take(what):
             return found
         raise self.expected(description or f"`{what}`")
+
+    def refuse_java(self) -> None:
+        if self.sees(_JAVA):
+            raise self.error("Calling Java is not supported.", self.next())
 
     def new_name(self) -> str:
         if (word := self.sees(WORD)) in RESERVED:
