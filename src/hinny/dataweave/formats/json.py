@@ -126,9 +126,8 @@ class _Writer:
                 if not spell:
                     yield from self.texts(item, inner)
             before = "," + inner
-        # Mule leaves a blank line in an empty array.
-        empty = closing if opening == "{" else inner + margin + closing
-        yield "".join(pending) + (empty if before == inner else margin + closing)
+        # Mule leaves a blank line between brackets that hold nothing.
+        yield "".join(pending) + (inner if before == inner else "") + margin + closing
 
 
 def _with_attributes(key: str, value: Any) -> Any:
