@@ -70,6 +70,14 @@ def test_simple_salesforce_pages_and_runs_bulk_jobs(monkeypatch):
         assert (len(pages), [row["LastName"] for page in pages for row in page]) == (2, expected)
 
 
+def test_a_body_may_come_in_chunks(server):
+    org = simple(server)
+    org.session.post(
+        f"{org.base_url}sobjects/Contact", iter([b'{"LastName"', b': "A"}']), headers=org.headers
+    )
+    assert org.query("SELECT LastName FROM Contact")["records"][0]["LastName"] == "A"
+
+
 def test_collections_are_held_to_the_protocol(server):
     org, one = simple(server), {"attributes": {"type": "Contact"}, "LastName": "A", "External_Id__c": "x"}
     with pytest.raises(SalesforceMalformedRequest, match="EXCEEDED_ID_LIMIT"):

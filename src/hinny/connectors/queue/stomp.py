@@ -143,17 +143,17 @@ class StompLink:
         self._woken.set()
 
     def settle(self, tags: Sequence[Any], verdict: Verdict) -> None:
+        if verdict == "requeue" and "RabbitMQ" not in self._server:
+            # The JMS brokers take a NACK as final, but deliver again what a consumer held when it left.
+            self.close()
+            return
         with self._answered(maybe_sent=False):
             for position, tag in enumerate(tags, 1):
                 receipt = self._receipt() if position == len(tags) else None
                 if verdict == "ack":
                     self._connection.ack(tag, receipt=receipt)
-                elif verdict == "reject" or "RabbitMQ" in self._server:
-                    self._connection.nack(tag, receipt=receipt, requeue=str(verdict == "requeue").lower())
                 else:
-                    # The JMS brokers take a NACK as final, but deliver again what a lost consumer held.
-                    self._cut()
-                    return
+                    self._connection.nack(tag, receipt=receipt, requeue=str(verdict == "requeue").lower())
 
     def close(self) -> None:
         if not self._failure:

@@ -18,7 +18,7 @@ from hinny.testing.salesforce.wire import Reply, Request, json_reply
 CLIENT_ID, CLIENT_SECRET = "test-client-id", "test-client-secret"
 USERNAME, PASSWORD, SECURITY_TOKEN = "integration@example.test", "test-password", "test-security-token"
 
-_ORG_ID = "00DHn0000000001MAA"
+_ORG_ID, _USER_ID = "00DHn0000000001MAA", "005Hn0000000001IAA"
 _PARTNER = "urn:partner.soap.sforce.com"
 _ENVELOPE = (
     '<?xml version="1.0" encoding="UTF-8"?>'
@@ -65,7 +65,7 @@ class Logins:
             {
                 "access_token": self._new_session(),
                 "instance_url": self.url,
-                "id": f"{self.url}/id/{_ORG_ID}/005Hn0000000001IAA",
+                "id": f"{self.url}/id/{_ORG_ID}/{_USER_ID}",
                 "token_type": "Bearer",
                 "issued_at": str(int(time.time() * 1000)),
                 "signature": secrets.token_urlsafe(32),
@@ -114,7 +114,8 @@ class Logins:
             200,
             "<loginResponse><result><passwordExpired>false</passwordExpired><sandbox>false</sandbox>"
             f"<serverUrl>{self.url}/services/Soap/u/{version}.0/{_ORG_ID[:15]}</serverUrl>"
-            f"<sessionId>{self._new_session()}</sessionId></result></loginResponse>",
+            f"<sessionId>{self._new_session()}</sessionId><userId>{_USER_ID}</userId>"
+            f"<userInfo><organizationId>{_ORG_ID}</organizationId></userInfo></result></loginResponse>",
         )
 
     def _new_session(self) -> str:

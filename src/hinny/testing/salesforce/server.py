@@ -224,13 +224,13 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.connections.discard(self.connection)
 
     def serve(self) -> None:
-        length = self.headers.get("Content-Length", "0")
-        if not length.isdigit() or "Transfer-Encoding" in self.headers:
-            return self.send_error(411)
-        if int(length) > _MAX_BODY or len(self.path) > _MAX_URI:
-            return self.send_error(413 if int(length) > _MAX_BODY else 414)
+        try:
+            body = self._body()
+        except ValueError:
+            return self.send_error(400)
+        if body is None or len(self.path) > _MAX_URI:
+            return self.send_error(413 if body is None else 414)
         path, _, query = self.path.partition("?")
-        body = self.rfile.read(int(length))
         reply = self.server.answer(Request(self.command, path, dict(parse_qsl(query)), self.headers, body))
         if reply is None:
             self.close_connection = True
@@ -248,6 +248,20 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(reply.body)
         return None
+
+    def _body(self) -> bytes | None:
+        """None if it is too large."""
+        if self.headers.get("Transfer-Encoding") != "chunked":
+            length = int(self.headers.get("Content-Length", "0"))
+            return self.rfile.read(length) if 0 <= length <= _MAX_BODY else None
+        body = bytearray()
+        while True:
+            length = int(self.rfile.readline(100).partition(b";")[0], 16)
+            if not 0 <= length <= _MAX_BODY - len(body):
+                return None
+            body += self.rfile.read(length + 2)[:length]
+            if not length:
+                return bytes(body)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
