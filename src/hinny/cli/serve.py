@@ -10,6 +10,7 @@ from itertools import filterfalse
 import click
 
 from hinny.cli import logs, options
+from hinny.engine import signals
 from hinny.engine.control import log
 from hinny.engine.launch import Settings
 from hinny.model.errors import UsageError
@@ -47,13 +48,13 @@ def serve(
         # For the commands that it starts.
         os.environ["HINNY_LOG_FORMAT"] = "json"
     server = Server(Settings(processes=processes, dask=dask))
-    with logs.yielding_to_user():
-        for target in filterfalse(is_application, targets):
-            server.add(target)
-    for target in filter(is_application, targets):
-        server.add(target, properties, path_map, public=public)
-    server.check()
-    with ExitStack() as stack:
+    with signals.handled(), ExitStack() as stack:
+        with logs.yielding_to_user():
+            for target in filterfalse(is_application, targets):
+                server.add(target)
+        for target in filter(is_application, targets):
+            server.add(target, properties, path_map, public=public)
+        server.check()
         if console:
             start = importlib.import_module("hinny.console").start
             address = stack.enter_context(start() if port is None else start(port=port))

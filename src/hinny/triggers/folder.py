@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import posixpath
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +26,8 @@ from hinny.triggers.firing import PASSING, Firing, find
 # What programs call a file while they upload it.
 _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
 _LONGEST_PAUSE = 900.0
+#: Seconds of firing after which the files that are done get their turn to be put away.
+_LONGEST_POLL = 10.0
 _Stamp = tuple[int, float]
 
 
@@ -94,6 +98,8 @@ class FolderTrigger(Trigger):
         self._notes: dict[str, _Note] | None = None
         self._seen: dict[str, _Sighting] = {}
         self._markers: dict[str, files.Entry] = {}
+        #: How many files each marker stands for.
+        self._marked = Counter[str]()
 
     def close(self) -> None:
         system, self._system = self._system, None
@@ -128,18 +134,26 @@ class FolderTrigger(Trigger):
             self._seen[entry.path] = (
                 known if known and known.stamp == _stamp(entry) else _Sighting(_stamp(entry), now)
             )
-        wait = seconds(self._watch.every, "every")
+        relist_at, has_waited_in_vain = time.monotonic() + _LONGEST_POLL, False
         for entry in entries:
             sighting = self._seen[entry.path]
             if self.is_stopping or now < sighting.not_before:
                 continue
             with self._kept_on_error(entry, sighting):
                 if self._needs_firing(entry) and self._is_whole(entry, now - sighting.since):
-                    if self.has_room:
+                    has_waited_in_vain = has_waited_in_vain or not self._wait_for_room()
+                    if not has_waited_in_vain:
                         self._take(entry)
-                    else:
-                        wait = min(wait, 0.2)
-        return wait
+                        if time.monotonic() > relist_at:
+                            return 0
+        return seconds(self._watch.every, "every")
+
+    def _wait_for_room(self) -> bool:
+        """Briefly, so that a full folder is not listed again for every few files."""
+        deadline = time.monotonic() + 1
+        while not self.has_room and time.monotonic() < deadline:
+            time.sleep(0.005)
+        return self.has_room and not self.is_stopping
 
     @contextmanager
     def _kept_on_error(self, entry: files.Entry, sighting: _Sighting) -> Iterator[None]:
@@ -174,6 +188,7 @@ class FolderTrigger(Trigger):
             and self._accept(self._file(each))
         ]
         self._markers = {each.path: marker for each in entries if (marker := self._marker(each))}
+        self._marked = Counter(marker.path for marker in self._markers.values())
         return sorted(entries, key=lambda each: (each.mtime, each.path))
 
     def _names_one_file(self) -> bool:
@@ -294,6 +309,7 @@ class FolderTrigger(Trigger):
 
     def _remove_marker(self, entry: files.Entry) -> None:
         """Before the file goes, so that no crash leaves a marker for the next file of that name."""
-        marker = self._markers.pop(entry.path, None)
-        if marker and all(marker.path != other.path for other in self._markers.values()):
-            self._files.delete(marker.path)
+        if marker := self._markers.pop(entry.path, None):
+            self._marked[marker.path] -= 1
+            if not self._marked[marker.path]:
+                self._files.delete(marker.path)

@@ -14,6 +14,7 @@ from logging import INFO, WARNING
 from pathlib import Path
 from secrets import token_urlsafe
 from urllib.parse import urlsplit
+from weakref import WeakSet
 
 from hinny.engine.control import POLL
 from hinny.engine.launch import Settings
@@ -56,6 +57,8 @@ class HttpTrigger(Trigger):
         self._token = ""
         #: The requests being answered, each with its id if it has one.
         self._open: list[str | None] = []
+        #: Each ends once its answer is written.
+        self._answering: WeakSet[threading.Thread] = WeakSet()
         self._lock = threading.Lock()
 
     def step(self) -> float:
@@ -71,10 +74,10 @@ class HttpTrigger(Trigger):
         if self.url:
             self.url = None
             http_server.detach(self._endpoint.host, self._endpoint.port, self._route)
-            while self._open:
-                time.sleep(POLL)
-            # The last answers are being written.
-            time.sleep(POLL)
+            with self._lock:
+                answering = list(self._answering)
+            for thread in answering:
+                thread.join()
 
     def _find_token(self) -> str:
         given, path = self._endpoint.token, self.home.path / TOKEN_FILE
@@ -128,6 +131,7 @@ class HttpTrigger(Trigger):
                 has_room = len(self.underway) + len(self._open) < self.most_underway
                 if has_room and (request_id is None or request_id not in self._open):
                     self._open.append(request_id)
+                    self._answering.add(threading.current_thread())
                     break
             time.sleep(POLL)
         try:
