@@ -28,6 +28,7 @@ def connect(path: object = "target.db") -> sqlite3.Connection:
     target.execute("PRAGMA journal_mode = WAL")
     target.execute("PRAGMA synchronous = NORMAL")
     target.execute(
-        "CREATE TABLE IF NOT EXISTS tx (id TEXT PRIMARY KEY, cif TEXT, kind TEXT, cents INTEGER, day TEXT, memo TEXT)"
+        "CREATE TABLE IF NOT EXISTS tx"
+        " (id TEXT PRIMARY KEY, cif TEXT, kind TEXT, cents INTEGER, day TEXT, memo TEXT)"
     )
     return target

@@ -64,7 +64,7 @@ def wait_until(condition, seconds=30):
 
 
 class Gauge:
-    """Counts the calls under way. The first `expected` wait for each other, so the peak is no matter of luck."""
+    """Counts the calls under way. The first `expected` wait for each other, so the peak is not luck."""
 
     def __init__(self, expected):
         self.expected, self.now, self.peak = expected, 0, 0

@@ -268,7 +268,8 @@ class Caller:
                 Ending(Status.STOPPED, f"The step {name} stopped it{':' if reason else '.'}{reason}")
             )
         elif _halts(error):
-            control.halt(Ending(Status.INTERRUPTED, f"At {name}: {as_sentence(error)}"))
+            if not isinstance(error, Halt):
+                control.halt(Ending(Status.INTERRUPTED, f"At {name}: {as_sentence(error)}"))
         elif self.step.retry:
             wait = max(
                 self.step.retry.wait(call.attempt - call.outages), getattr(error, "retry_after", 0) or 0
@@ -287,6 +288,7 @@ class Caller:
         left = call.outage_began + patience - now
         asked = getattr(error, "retry_after", None) or 0
         call.outages += 1
+        self.shop.met_outage = True
         if left <= asked:
             reason = f"The target of {self.step.name} is unavailable. {as_sentence(error)}"
             control.halt(Ending(Status.INTERRUPTED, reason))

@@ -10,6 +10,7 @@ from itertools import count
 
 from hinny.engine.control import POLL, Control
 from hinny.engine.groups import Outcome
+from hinny.engine.marks import Mark
 from hinny.engine.runners import Runner, Threads
 from hinny.engine.steps import SAVE_EVERY
 from hinny.engine.workshop import Workshop
@@ -34,6 +35,7 @@ class Desk:
         self.local_steps: set[int] = set()
         #: How many more tasks are each noted on disk before they start, as they are after a crash.
         self.wary = 0
+        self.mark = Mark(file)
         self.has_noted_tasks = False
         self.group_numbers = count(max((group.number for group in file.open_groups()), default=0) + 1)
         self.committed_at = self._looked_at = time.monotonic()
@@ -94,7 +96,10 @@ class Desk:
             self._looked_at = now
             control.tick += 1
             self._look_around(control)
-            if now - self.committed_at > 1:
+            met_outage, self.shop.met_outage = self.shop.met_outage, False
+            if met_outage:
+                self.mark.disarm()
+            if now - self.committed_at > 1 or (met_outage and self.file.is_dirty):
                 self.commit(control)
 
     def wait(self, done: threading.Event, control: Control) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +10,9 @@ from hinny.engine.calls import Caller
 from hinny.engine.control import POLL, Control
 from hinny.engine.desk import Desk
 from hinny.engine.groups import GroupCall, GroupRun, Outcome, new_group
+from hinny.engine.inbox import Inbox
 from hinny.engine.members import Part
+from hinny.engine.pools import Pool
 from hinny.store.block import WAITING, Block
 
 #: Encoded bytes of formed groups, beyond which the steps before them pause.
@@ -40,7 +41,7 @@ class Gate:
         control: Control,
         step: int,
         place: int,
-        post: Callable[[Judged | Returned], None],
+        inbox: Inbox[Judged | Returned],
         *,
         failed_only: bool,
     ) -> None:
@@ -51,7 +52,7 @@ class Gate:
         self.formed: list[tuple[GroupCall, float]] = []
         self.sent = 0
         self.width = Caller.of(desk.shop, step).width
-        self._desk, self._control, self._post, self._failed_only = desk, control, post, failed_only
+        self._desk, self._control, self._inbox, self._failed_only = desk, control, inbox, failed_only
         self._definition = desk.plan.step(step)
         self._run = GroupRun(desk.shop, control, step, desk.group_numbers, self._report)
         self._cursor = 0
@@ -108,7 +109,7 @@ class Gate:
         """Sends the formed groups, after a commit."""
         pool = self._desk.shop.pool(("groups", self.step), self.width)
         for call, weight in self.formed:
-            pool.submit(partial(self._send, call, weight))
+            pool.submit(partial(self._send, pool, call, weight))
         self.sent += len(self.formed)
         self.formed = []
 
@@ -118,13 +119,13 @@ class Gate:
 
     # On the gate's own threads
 
-    def _send(self, call: GroupCall, weight: float) -> None:
+    def _send(self, pool: Pool, call: GroupCall, weight: float) -> None:
         with self._control.guard():
             self._run.send(call)
-        self._post(Returned(self, weight))
+        self._inbox.put(Returned(self, weight), can_wait=pool.has_work)
 
     def _report(self, outcome: Outcome) -> None:
         stored = threading.Event() if outcome.children else None
-        self._post(Judged(self, outcome, stored))
+        self._inbox.put(Judged(self, outcome, stored), can_wait=not stored)
         while stored and not stored.wait(POLL) and not self._control.ending:
             pass

@@ -74,6 +74,10 @@ def check_settings(plan: Plan, settings: Settings) -> None:
         raise UsageError(f"processes={processes!r}: give a number from 1 up.")
     if settings.dask and (processes or 1) > 1:
         raise UsageError("Choose worker processes or a Dask cluster, not both.")
+    if settings.dask:
+        from hinny.engine.remote import address
+
+        address.checked(settings.dask)
     if (settings.dask or (processes or 1) > 1) and plan.reference is None:
         raise UsageError(
             f"Workers load the job {plan.name} from its file, so define it at the top level of one."

@@ -25,7 +25,9 @@ def _holds_secret(name: str, value: Any) -> bool:
 
 
 def register_secrets(params: Mapping[str, Any]) -> None:
-    secrets.register(*(str(value) for name, value in params.items() if secrets.is_secret_name(name)))
+    secrets.register(
+        *(str(params[name]) for name in params if secrets.is_secret_name(name) and name in params)
+    )
 
 
 def shown(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,6 +71,9 @@ class _Incomplete(Mapping[str, Any]):
                 f"The param {name} holds a secret and was not stored. Give it with -p {name}=..."
             )
         return self._known[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._known
 
     def __iter__(self) -> Iterator[str]:
         return iter([*self._known, *self._missing])

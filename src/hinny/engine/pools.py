@@ -48,6 +48,10 @@ class Pool:
                     thread.start()
                     self._threads.append(thread)
 
+    @property
+    def has_work(self) -> bool:
+        return not self._queue.empty()
+
     def _serve(self) -> None:
         while work := self._queue.get():
             work()

@@ -9,13 +9,13 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from hinny.engine.calls import Caller
 from hinny.engine.control import POLL, Control
 from hinny.engine.desk import Desk
 from hinny.engine.groups import GroupCall, GroupRun, Outcome, read_parts
+from hinny.engine.inbox import Inbox
 from hinny.engine.runners import Finished
 from hinny.engine.stage import StageRun, Task
 from hinny.engine.steps import StepRun
@@ -58,23 +58,16 @@ def after_crash(desk: Desk) -> None:
     stuck = [task for task in tasks if any(earlier.get(key) == now[key] for key in ("all", str(task.block)))]
     if stuck:
         file.set_note("suspects", sorted(stuck))
-    if mark := file.note("mark"):
-        file.set_note("mark", [mark[0], mark[1] + 1])
+    desk.mark.count_death()
     file.set_note("crash", now)
     file.set_note("in flight", [])
 
 
 def _mark(desk: Desk, control: Control, what: list[Any]) -> int:
     """Notes on disk what runs next, and returns how often the process has died under it."""
-    mark = desk.file.note("mark")
-    deaths: int = mark[1] if mark and mark[0] == what else 0
-    desk.file.set_note("mark", [what, deaths])
+    deaths = desk.mark.set(what)
     desk.commit(control)
     return deaths
-
-
-def _unmark(desk: Desk) -> None:
-    desk.file.set_note("mark", None)
 
 
 # Records
@@ -86,7 +79,7 @@ def run_suspects(desk: Desk, control: Control, *, failed_only: bool) -> None:
         if control.ending or _run_singly(desk, control, block, Task(step, step, failed_only)):
             break
     if suspects:
-        _unmark(desk)
+        desk.mark.clear()
         desk.file.set_note("suspects", [])
 
 
@@ -109,15 +102,14 @@ def _run_singly(desk: Desk, control: Control, number: int, task: Task) -> bool:
 
 
 def _run_one(desk: Desk, control: Control, block: Block, task: Task) -> Finished:
-    results: SimpleQueue[Finished] = SimpleQueue()
+    results: Inbox[Finished] = Inbox()
     runner = desk.runner(task.first)
     runner.submit([block], task, control, results.put)
     while True:
-        try:
-            return results.get(timeout=POLL)
-        except Empty:
-            runner.attend(control)
-            desk.pulse(control)
+        for finished in results.take(POLL):
+            return finished
+        runner.attend(control)
+        desk.pulse(control)
 
 
 def _blame(desk: Desk, control: Control, block: Block, task: Task, index: int) -> None:
@@ -142,7 +134,7 @@ def send_open_groups(desk: Desk, control: Control, *, failed_only: bool) -> None
             width = Caller.of(desk.shop, group.step).width
             desk.call(group.step, width, partial(_send_again, desk, control, group), control)
     if groups:
-        _unmark(desk)
+        desk.mark.clear()
 
 
 def _send_again(desk: Desk, control: Control, group: StoredGroup) -> None:

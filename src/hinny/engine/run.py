@@ -171,9 +171,8 @@ class Run:
 
     def _try_loading(self, opener: Opener, limit: int | None, state: JobState) -> Ending | None:
         summary, control, loading = self.summary, self._new_control(), Loading(state)
-        if summary.blocks or summary.status != Status.LOADING:
-            self.file.forget_records()
-            summary.sources, summary.status, summary.reason = [], Status.LOADING, None
+        self.file.forget_records()
+        summary.sources, summary.status, summary.reason = [], Status.LOADING, None
         try:
             with (
                 closing(self._shop.resources),

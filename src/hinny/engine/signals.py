@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from hinny.engine.control import Ending
+from hinny.engine.control import Ending, log
 from hinny.model.result import Status
 
 EXIT_INTERRUPTED = 4
@@ -29,9 +30,8 @@ def _on_signal(number: int, _frame: object) -> None:
     _received.append(Ending(Status.INTERRUPTED, f"It received {signal.Signals(number).name}."))
     for halt in list(listeners):
         halt(_received[0])
-    # Not through logging, whose lock the interrupted code may hold.
-    with suppress(OSError):
-        os.write(2, b"\nFinishing the calls under way. A second signal exits at once.\n")
+    # From a thread, since the code that the signal interrupted may be in the middle of logging.
+    _thread.start_new_thread(log.warning, ("Finishing the calls under way. A second signal exits at once.",))
 
 
 @contextmanager

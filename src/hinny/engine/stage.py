@@ -8,7 +8,6 @@ from itertools import compress
 from typing import NamedTuple
 
 from hinny.engine.control import Control
-from hinny.engine.pools import Pool
 from hinny.engine.snapshots import Snapshot
 from hinny.engine.steps import StepRun
 from hinny.engine.workshop import Workshop
@@ -57,10 +56,6 @@ def lane_key(plan: Plan, task: Task) -> tuple[str, int]:
     return "lanes", task.first if step.concurrency and not step.aggregates else 0
 
 
-def lane_pool(shop: Workshop, task: Task) -> Pool:
-    return shop.pool(lane_key(shop.plan, task), lanes(shop.plan, task, shop.workers))
-
-
 class StageRun:
     def __init__(self, shop: Workshop, control: Control, block: Block, task: Task) -> None:
         self.shop = shop
@@ -107,10 +102,12 @@ class StageRun:
         both = int.from_bytes(row.translate(_UNVISITED)) & int.from_bytes(before.translate(RESOLVED))
         due = bytearray(both.to_bytes(block.size))
         policy = self.shop.plan.step(number).accept_policy
+        # At the limit a streaming step may never run, and must not keep a record from its dead letter.
+        later = self.shop.plan.steps[number - 1 :] if task.failed_only else ()
+        overtakes = any(step.accept_policy == "only_failures" for step in later)
         failed = []
         for index in failures:
-            # At the limit a streaming step may never run, and must not keep a record from its dead letter.
-            if due[index] or (task.failed_only and before[index] == WAITING and not row[index]):
+            if due[index] or (overtakes and before[index] == WAITING and not row[index]):
                 failed.append(index)
                 due[index] = policy == "all"
         if policy == "no_failures":

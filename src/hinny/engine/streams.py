@@ -122,11 +122,9 @@ class Stream(StepCall):
             yield Part.of(block, indices, block.values(indices, entering=self._number))
 
     def _payloads(self) -> Iterator[Any]:
-        changes_matter = self._number < len(self.shop.plan.steps) or self.shop.plan.audit_payloads
         for part in self._parts():
             yield from part.payloads
-            if changes_matter:
-                pickle.dump(judge(self.shop, self._number, part, None, changed=True), self._spool)
+            pickle.dump(judge(self.shop, self._number, part, None, changed=True), self._spool)
 
     def _records(self) -> Iterator[Record]:
         for part in self._parts():
@@ -190,7 +188,7 @@ class Stream(StepCall):
         with file.lock:
             for block, verdict in verdicts:
                 if waiting := set(block.having(self._number, WAITING)):
-                    _narrow(verdict, waiting)
+                    _narrow(verdict, waiting, block.rows[self._number + 1 :][:1])
                     verdict.attempts, verdict.seconds, seconds = self.attempt, seconds, 0.0
                     before = len(block.failures)
                     verdict.apply(block, self._number)
@@ -201,10 +199,12 @@ class Stream(StepCall):
             self._desk.commit(self._control)
 
 
-def _narrow(verdict: Verdict, waiting: set[int]) -> None:
+def _narrow(verdict: Verdict, waiting: set[int], next_row: list[bytearray]) -> None:
     """Records that an earlier pass took through the step keep their outcome and their later values."""
     verdict.ended = {index: reason for index, reason in verdict.ended.items() if index in waiting}
     verdict.failed = [failure for failure in verdict.failed if failure[0] in waiting]
+    # So do the values of those that overtook it at the limit.
+    waiting = {index for index in waiting if not any(row[index] for row in next_row)}
     if verdict.patch and not waiting.issuperset(verdict.patch[1]):
         step, indices, data = verdict.patch
         payloads, variables = values.load(data)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from queue import Empty, SimpleQueue
+from typing import Any
 
 from hinny.engine.control import Control, Ending
 from hinny.engine.desk import CACHE_BYTES, COMMIT_EVERY, Desk
 from hinny.engine.gates import Gate, Judged, Returned
+from hinny.engine.inbox import Inbox
 from hinny.engine.recovery import Suspect, note_in_flight
 from hinny.engine.runners import Finished, Runner
 from hinny.engine.stage import StageRun, Task, lane_key
@@ -46,9 +47,9 @@ class Sweep:
         self._desk, self._control, self._file, self._failed_only = desk, control, desk.file, failed_only
         self._tasks = cut(desk, steps, failed_only=failed_only)
         self._stage_of = {task: stage for stage, task in enumerate(self._tasks)}
-        self._events: SimpleQueue[Finished | Judged | Returned] = SimpleQueue()
+        self._events: Inbox[Any] = Inbox()
         self._gates = {
-            stage: Gate(desk, control, task.last, 2 * stage + 1, self._events.put, failed_only=failed_only)
+            stage: Gate(desk, control, task.last, 2 * stage + 1, self._events, failed_only=failed_only)
             for stage, task in enumerate(self._tasks)
             if desk.plan.step(task.last).kind == "aggregator"
         }
@@ -109,12 +110,11 @@ class Sweep:
         """Later stages go first, so that blocks leave memory. Returns whether there is more to do at once."""
         busy = paused = False
         for stage in reversed(range(len(self._tasks))):
-            gate = self._gates.get(stage)
-            paused = paused or bool(gate and gate.is_full)
+            if gate := self._gates.get(stage):
+                is_behind = gate.collect(self._places)
+                busy, paused = busy or is_behind, paused or is_behind or gate.is_full
             if self._ready_count[stage] and not paused:
                 busy |= self._start(stage)
-            if gate:
-                busy |= gate.collect(self._places)
         return busy
 
     def _start(self, stage: int) -> bool:
@@ -187,13 +187,8 @@ class Sweep:
         for runner in (self._desk.threads, self._desk.workers):
             if runner:
                 runner.attend(self._control)
-        try:
-            event = self._events.get(wait, COMMIT_EVERY / 2)
-        except Empty:
-            return
-        self._handle(event)
-        for _ in range(self._events.qsize()):
-            self._handle(self._events.get())
+        for event in self._events.take(COMMIT_EVERY / 2 if wait else 0):
+            self._handle(event)
 
     def _handle(self, event: Finished | Judged | Returned) -> None:
         if isinstance(event, Finished):
@@ -210,16 +205,15 @@ class Sweep:
         stage = self._stage_of[self._out.pop(event.number)]
         self._out_by_lane[self._lanes[stage]] -= 1
         self._file.add_entry(event.entry)
-        if self._control.ending:
-            return
-        if event.block:
+        if event.block is None:
+            self._make_ready(event.number, stage)
+        elif not self._control.ending:
             self._move(event.block, 2 * stage + 1)
-            return
-        self._make_ready(event.number, stage)
-        self._deaths[event.number] += event.worker_died
-        if self._deaths[event.number] >= 2:
-            self.suspects.append(Suspect(event.number, event.task.first, event.task.last))
-            self._control.halt(Ending(Status.RUNNING))
+        if event.worker_died:
+            self._deaths[event.number] += 1
+            if self._deaths[event.number] >= 2:
+                self.suspects.append(Suspect(event.number, event.task.first, event.task.last))
+                self._control.halt(Ending(Status.RUNNING))
 
     def _move(self, block: Block, place: int) -> None:
         """Takes a block on from a place, as far as it goes with no call, and adds its entry."""

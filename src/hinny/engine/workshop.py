@@ -53,6 +53,7 @@ class Workshop:
         self.names = ["load", *(step.name for step in plan.steps)]
         self.resources = Resources()
         self.describer = Describer(plan.redact, on_new_kind)
+        self.met_outage = False
         self.errors_on_closing: list[Exception] = []
         self._vars: dict[str, Any] = values.load(identity.encoded_vars)
         self._vars_are_flat = values.IMMUTABLE.issuperset(map(type, self._vars.values()))

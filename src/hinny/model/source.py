@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import repeat
 from typing import Any
 
 from hinny.model.errors import InputError
 from hinny.model.record import Origin
+
+_WIDEST_BUILDER = 60
+
+
+@cache
+def _dict_builder(width: int) -> Callable[..., list[Any]]:
+    """A display is twice as fast as `dict(zip(...))`. The names are arguments, so no data becomes code."""
+    keys, cells = ("".join(f"{letter}{n}, " for n in range(width)) for letter in "kc")
+    pairs = ", ".join(f"k{n}: c{n}" for n in range(width))
+    builder: Callable[..., list[Any]] = eval(f"lambda rows, {keys}: [{{{pairs}}} for ({cells}) in rows]")
+    return builder
 
 
 @dataclass(slots=True)
@@ -45,7 +57,9 @@ class Chunk:
         if self.columns is None or self.errors:
             return [self.payload(position) for position in range(len(self.values))]
         rows = map(str.split, self.values, repeat(self.separator)) if self.separator else self.values
-        return list(map(dict, map(zip, repeat(self.columns), rows)))
+        if len(self.columns) > _WIDEST_BUILDER:
+            return list(map(dict, map(zip, repeat(self.columns), rows)))
+        return _dict_builder(len(self.columns))(rows, *self.columns)
 
     def origin(self, position: int) -> Origin | None:
         return None if self.file is None else Origin(self.file, self.lines[position] if self.lines else None)

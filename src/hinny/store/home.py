@@ -178,6 +178,8 @@ class Home:
             summary.status = Status.RUNNING
         elif not alive and not resting and not self.lock(instance).is_held():
             summary.status, summary.reason = Status.INTERRUPTED, "Its process ended without finishing it."
+        if not summary.is_loaded and not Status(summary.status).is_live:
+            summary.forget_records()
         return instance, summary
 
     def result(self, instance: Instance) -> Result:

@@ -6,12 +6,13 @@ import io
 import os
 import pickle
 import sys
+import zlib
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from types import ModuleType
 from typing import Any
 
-import lz4.frame
+import lz4.block
 
 from hinny.model.errors import Misconfigured, StoreError
 
@@ -22,6 +23,7 @@ IMMUTABLE: frozenset[type] = frozenset(
 #: Job files loaded by name. A class that one of them stored while it ran as a script is found here.
 job_modules: list[ModuleType] = []
 
+_WORTH_COMPRESSING = 1000
 _known_to_come_back: set[type] = set(IMMUTABLE)
 _SCRIPT = os.path.splitext(os.path.basename(getattr(sys.modules.get("__main__"), "__file__", None) or ""))[0]
 _SCRIPT_BYTES = os.fsencode(_SCRIPT or "__main__")
@@ -86,13 +88,17 @@ def why_unstorable(value: Any) -> str | None:
 
 
 def compress(data: bytes) -> bytes:
-    packed: bytes = lz4.frame.compress(data, content_checksum=True)
-    return packed
+    """A CRC-32 of the rest, then 0 and the data, or 1 and an LZ4 block."""
+    packed: bytes = b"\0" + data if len(data) < _WORTH_COMPRESSING else b"\1" + lz4.block.compress(data)
+    return zlib.crc32(packed).to_bytes(4) + packed
 
 
-def decompress(packed: bytes, where: object) -> bytes:
-    try:
-        data: bytes = lz4.frame.decompress(packed)
-    except (RuntimeError, TypeError, MemoryError) as error:
-        raise StoreError(f"{where} is damaged: {error}") from error
+def decompress(stored: bytes, where: object) -> bytes:
+    if (
+        not isinstance(stored, bytes)
+        or len(stored) < 5
+        or zlib.crc32(stored[4:]) != int.from_bytes(stored[:4])
+    ):
+        raise StoreError(f"{where} is damaged: a checksum does not match.")
+    data: bytes = lz4.block.decompress(stored[5:]) if stored[4] else stored[5:]
     return data

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -34,6 +34,13 @@ def _fields(payload: Any) -> Mapping[Any, Any]:
             f"A row is a dict or a dataclass, but this payload is of type {type(payload).__name__}."
         )
     return fields
+
+
+def _columns(payloads: list[Any], keys: tuple[Any, ...]) -> list[list[Any]]:
+    if len(keys) < 2:
+        return [[payload[key] for payload in payloads] for key in keys]
+    cells = list(chain.from_iterable(map(itemgetter(*keys), payloads)))
+    return [cells[offset :: len(keys)] for offset in range(len(keys))]
 
 
 class Planner:
@@ -124,7 +131,7 @@ class TablePlanner(Planner):
             # If each has all these keys, the sum says that none has more.
             if sum(map(len, payloads)) == len(keys) * len(payloads):
                 try:
-                    columns = [[payload[key] for payload in payloads] for key in keys]
+                    columns = _columns(payloads, keys)
                 except KeyError:
                     pass
                 else:

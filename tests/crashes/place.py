@@ -1,0 +1,92 @@
+"""A folder with a job's file and a home of its own, in which real `hinny` processes run."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+import textwrap
+from contextlib import closing
+from pathlib import Path
+
+from hinny.store.history import histories
+from hinny.store.home import Home
+
+ROOT = Path(__file__).parents[2]
+KILLED = -9
+_PRELUDE = """
+import os, signal, sys, time
+from hinny import *
+from hinny.connectors import files, sql
+
+def note(name, text):
+    with open(os.path.join(os.environ["PLACE"], name), "a") as file:
+        file.write(f"{text}\\n")
+
+def exists(name):
+    return os.path.exists(os.path.join(os.environ["PLACE"], name))
+
+def wait_for(name):
+    while not exists(name):
+        time.sleep(0.01)
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+"""
+
+
+class Place:
+    def __init__(self, folder, source, schema=""):
+        self.folder = Path(folder)
+        self.folder.mkdir(exist_ok=True)
+        prelude = _PRELUDE.replace('os.environ["PLACE"]', repr(str(self.folder)))
+        (self.folder / "job.py").write_text(prelude + textwrap.dedent(source))
+        with closing(sqlite3.connect(self.folder / "target.db")) as target:
+            target.executescript(schema)
+
+    def start(self, *arguments, kill_at=None, **options):
+        program = ["-m", "tests.crashes.killer", *map(str, kill_at)] if kill_at else ["-m", "hinny"]
+        environment = {**os.environ, "HINNY_HOME": str(self.folder / "home"), "PYTHONPATH": str(ROOT)}
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options}
+        return subprocess.Popen(
+            [sys.executable, *program, *arguments], cwd=self.folder, env=environment, text=True, **options
+        )
+
+    def hinny(self, *arguments, **options):
+        """The exit code. What it printed is in `output`."""
+        with self.start(*arguments, **options) as process:
+            try:
+                self.output = process.communicate(timeout=200)[0]
+            finally:
+                process.kill()
+        return process.returncode
+
+    def run(self, *arguments, **options):
+        return self.hinny("run", "job.py", *arguments, **options)
+
+    def touch(self, name):
+        (self.folder / name).touch()
+
+    def notes(self, name):
+        path = self.folder / name
+        return path.read_text().splitlines() if path.exists() else []
+
+    def rows(self, query):
+        with closing(sqlite3.connect(self.folder / "target.db", timeout=30)) as target:
+            return target.execute(query).fetchall()
+
+    def results(self):
+        """Oldest first."""
+        with Home(self.folder / "home") as home:
+            return [home.result(instance) for instance in reversed(home.instances())]
+
+    def result(self):
+        [result] = self.results()
+        return result
+
+    def stories(self):
+        with Home(self.folder / "home") as home, home.open_file(home.instances()[0]) as file:
+            return [
+                (each.status, each.payload, [(visit.step, visit.outcome) for visit in each.visits])
+                for each in histories(file, visits=True)
+            ]
