@@ -1,4 +1,5 @@
 import json
+import random
 import sqlite3
 import subprocess
 import sys
@@ -219,3 +220,29 @@ def test_an_application_has_its_problems_logged_its_flows_fired_and_its_instance
         stopping.set()
         thread.join()
     assert "app.xml line 7: The flow other" in caplog.text and not faults
+
+
+def test_each_file_is_stored_and_archived_once_wherever_serve_is_killed(tmp_path):
+    write_job(
+        tmp_path,
+        """
+        from hinny.connectors import sql
+        job = Job("drops")
+        job.watch("in", archive="done", errors="bad", settle=0.05, every=0.05)
+        job.aggregator(sql.insert("sqlite:///shop.db", "tx"))
+        """,
+    )
+    (inbox := tmp_path / "in").mkdir()
+    for n in range(60):
+        (inbox / f"{n}.csv").write_text(f"n\n{2 * n}\n{2 * n + 1}\n")
+    dice = random.Random(7)
+    with closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None)) as db:
+        db.execute("CREATE TABLE tx (n INTEGER)")
+        for _ in range(4):
+            goal = min(len(results()) + dice.randrange(1, 10), 60)
+            with serving(tmp_path, "job.py") as server:
+                server.until(lambda goal=goal: len(results()) >= goal)
+        with serving(tmp_path, "job.py") as server:
+            server.until(lambda: not any(inbox.iterdir()))
+        assert [n for (n,) in db.execute("SELECT n FROM tx ORDER BY n")] == list(range(120))
+    assert len(list((tmp_path / "done").iterdir())) == 60
