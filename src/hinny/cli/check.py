@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from hinny.cli import errors, options, output
-from hinny.cli.run import refuse
 from hinny.model.errors import HinnyError
 from hinny.model.secrets import scrub
 from hinny.operations import targets
@@ -64,7 +63,7 @@ def check(target: str, properties: dict[str, str], path_map: dict[str, str], as_
     if targets.is_application(target):
         noun, (parts, problems) = "flow", _check_application(target, properties, path_map)
     else:
-        refuse({"-D": properties, "--map-path": path_map}, "is for Mule applications")
+        options.refuse({"-D": properties, "--map-path": path_map}, "is for Mule applications")
         noun, (parts, problems) = "job", _check_file(target)
     if as_json:
         output.emit({"runnable": not problems, "problems": problems, f"{noun}s": parts})

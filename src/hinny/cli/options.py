@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
 
 from hinny.cli import logs, output
+from hinny.model.errors import UsageError
 
 Callback = Callable[..., Any]
+
+
+def refuse(given: Mapping[str, object], why: str) -> None:
+    """Raises for the first of these options that has a value."""
+    for name, value in given.items():
+        if value:
+            raise UsageError(f"{name} {why}.")
 
 
 def pairs(_ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:

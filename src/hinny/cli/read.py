@@ -31,7 +31,6 @@ _where = options.pair_option(
 _output = click.option(
     "--output", "-o", "path", type=_FILE, help="Write them to a .csv, .xlsx or .jsonl file."
 )
-_force = click.option("--force", is_flag=True, help="Replace that file if it exists.")
 
 
 @click.command("list")
@@ -109,7 +108,6 @@ def show(name: str, number: int | None, html: Path | None, as_json: bool) -> Non
 @_where
 @_limit
 @_output
-@_force
 @options.json_option
 def records(
     name: str,
@@ -117,11 +115,10 @@ def records(
     where: dict[str, str],
     limit: int | None,
     path: Path | None,
-    force: bool,
     as_json: bool,
 ) -> None:
     """List, search or export an instance's records, in input order."""
-    _list_records(name, stored.Query(status=status, where=list(where.items())), limit, path, force, as_json)
+    _list_records(name, stored.Query(status=status, where=list(where.items())), limit, path, as_json)
 
 
 @click.command()
@@ -129,17 +126,14 @@ def records(
 @_where
 @_limit
 @_output
-@_force
 @options.json_option
-def failures(
-    name: str, where: dict[str, str], limit: int | None, path: Path | None, force: bool, as_json: bool
-) -> None:
+def failures(name: str, where: dict[str, str], limit: int | None, path: Path | None, as_json: bool) -> None:
     """List the failed records, or write them to a file to mend and give to `retry --with`."""
-    _list_records(name, stored.Query(status="failed", where=list(where.items())), limit, path, force, as_json)
+    _list_records(name, stored.Query(status="failed", where=list(where.items())), limit, path, as_json)
 
 
 def _list_records(
-    name: str, query: stored.Query, limit: int | None, path: Path | None, force: bool, as_json: bool
+    name: str, query: stored.Query, limit: int | None, path: Path | None, as_json: bool
 ) -> None:
     count = 0
 
@@ -153,7 +147,7 @@ def _list_records(
         if path:
             from hinny.operations import export
 
-            count = export.save(file, query, path, limit=limit, replace=force)
+            count = export.save(file, query, path, limit)
             output.say(f"Wrote {counted(count, 'record')} to {path}.", err=as_json)
         elif as_json:
             for history in counting(stored.search(file, query)):

@@ -9,15 +9,8 @@ import click
 from hinny.cli import logs, options
 from hinny.cli.ending import run_and_exit
 from hinny.engine import launch
-from hinny.model.errors import UsageError
 from hinny.model.result import Result
 from hinny.operations import targets
-
-
-def refuse(given: dict[str, object], why: str) -> None:
-    for name, value in given.items():
-        if value:
-            raise UsageError(f"{name} {why}.")
 
 
 @click.command()
@@ -60,13 +53,13 @@ def run(
 
     def run_flow(settings: launch.Settings) -> list[Result]:
         given = {"-p": params, "--instance-id": instance_id, "--fresh": fresh, "--limit": limit}
-        refuse(given, f"is for Python jobs, and {target} is taken for a Mule application")
+        options.refuse(given, f"is for Python jobs, and {target} is taken for a Mule application")
         application = targets.load_application(target, properties, path_map)
         return list(application.run_flow(flow, payload=payload, settings=settings))
 
     def run_job(settings: launch.Settings) -> list[Result]:
         given = {"--flow": flow, "--payload": payload, "-D": properties, "--map-path": path_map}
-        refuse(given, "is for Mule applications. A Python job takes its params as -p NAME=VALUE")
+        options.refuse(given, "is for Mule applications. A Python job takes its params as -p NAME=VALUE")
         request = launch.Request(params=params, instance_id=instance_id, fresh=fresh, limit=limit)
         with logs.yielding_to_user():
             plan = targets.load_named_job(target).plan()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 from hinny.model.record import Record, StepError
@@ -144,8 +145,8 @@ def scan(
         return
     first = file.block_of(max(query.start, 1))
     only_failed = query.status == "failed" or query.kind is not None
-    numbers = file.blocks_with_failures(first) if only_failed else iter(range(first, summary.blocks))
-    while some := [number for _, number in zip(range(_BLOCKS_AT_ONCE), numbers, strict=False)]:
+    numbers = _failing_blocks(file, first) if only_failed else iter(range(first, summary.blocks))
+    while some := list(islice(numbers, _BLOCKS_AT_ONCE)):
         for block in file.blocks(some, inert.load):
             chosen = _choose(block, query)
             found = block_histories(file, block, chosen, visits=visits or bool(summary.redact))
@@ -153,6 +154,11 @@ def scan(
                 # Or a search would confirm a guess at a hidden value.
                 found = [each for each in found if _matches_shown(for_display(each, summary), query)]
             yield block.first + block.size - 1, found
+
+
+def _failing_blocks(file: InstanceFile, first: int) -> Iterator[int]:
+    """And now and then another, so that a long stretch without failures still shows progress."""
+    return (number for number, _, failed in file.progress(first) if failed or not (number + 1) % 128)
 
 
 def search(file: InstanceFile, query: Query) -> Iterator[RecordHistory]:
@@ -189,8 +195,7 @@ def _with_values(block: Block, indices: Sequence[int], query: Query) -> list[int
     return [
         index
         for index in indices
-        if _matches(inert.plain(chunk.payload(index)), query)
-        or (index in latest and _matches(inert.plain(latest[index]), query))
+        if _matches(chunk.payload(index), query) or (index in latest and _matches(latest[index], query))
     ]
 
 
@@ -202,27 +207,31 @@ def _matches(payload: Any, query: Query) -> bool:
     return all(_holds(payload, field, value) for field, value in query.where)
 
 
-def _holds(payload: Any, field: str, value: str) -> bool:
+def _holds(stored: Any, field: str, value: str) -> bool:
+    """Only as much of a payload is made plain as is looked at."""
+    if type(stored) is str:
+        return not field and value in (stored, stored.strip())
+    payload = stored if type(stored) is dict and field in stored else inert.plain(stored)
     if isinstance(payload, list):
         return any(_holds(item, field, value) for item in payload)
-    if not isinstance(payload, Mapping):
-        return not field and _is_spelled(payload, value)
-    if not field:
-        return any(_holds(item, "", value) for item in payload.values())
+    if not isinstance(payload, dict):
+        return not field and (
+            payload == value or _is_spelled(stored if isinstance(stored, Decimal) else payload, value)
+        )
+    if field in payload:
+        return _holds(payload[field], "", value)
     return any(
         _holds(item, field[len(name) + 1 :], value)
         for name, item in payload.items()
-        if field == name or field.startswith(f"{name}.")
+        if not field or field.startswith(f"{name}.")
     )
 
 
 def _is_spelled(item: Any, value: str) -> bool:
-    if isinstance(item, str):
-        return item == value or item.strip() == value
     if item is None or isinstance(item, bool):
         return value.lower() in {None: ("", "null"), True: ("true",), False: ("false",)}[item]
     try:
-        return Decimal(str(item)) == Decimal(value)
+        return not isinstance(item, str) and Decimal(str(item)) == Decimal(value)
     except ArithmeticError:
         return False
 
@@ -233,9 +242,10 @@ def why_none(file: InstanceFile, query: Query) -> str:
     if not summary.is_loaded:
         return f"{summary.id} has no records, since its loading has not ended well."
     first = inert.plain(file.block(0, inert.load).chunk().payload(0)) if summary.loaded else None
-    for field, _ in query.where if isinstance(first, Mapping) else ():
-        if field and field not in first and field.partition(".")[0] not in first:
-            return f"No record matches. The first has no field {field}, but: {', '.join(first)}."
+    names = list(first) if isinstance(first, Mapping) else []
+    for field, _ in query.where:
+        if names and field and field not in names and field.partition(".")[0] not in names:
+            return f"No record matches. The first has no field {field}, but: {', '.join(names)}."
     if query.where:
         return "No record matches." + (" Hidden fields are not searched." if summary.redact else "")
     return f"No record {'has failed' if query.status == 'failed' else 'matches'}."

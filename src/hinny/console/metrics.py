@@ -1,0 +1,88 @@
+"""The home as Prometheus metrics. All are gauges, since a retry takes counts down as well as up."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client import generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from hinny.console.views import JobView
+from hinny.model.result import Status
+from hinny.operations.instances import DAMAGED
+from hinny.store.home import Home
+
+_OUTCOMES = ("successful", "failed", "filtered")
+#: Each has the label job_name, since Prometheus takes `job` for itself, and then these.
+_GAUGES = {
+    "status": ("1 for the status of the newest instance, else 0.", "status"),
+    "records": ("Records of the newest instance. The outcomes add up to those loaded.", "outcome"),
+    "step_records": ("Records of the newest instance at each step.", "step", "outcome"),
+    "duration_seconds": ("How long the newest instance has run.",),
+    "step_duration_seconds": ("Time in each step of the newest instance, over all workers.", "step"),
+    "open_instances": ("Instances that are open.", "status"),
+    "last_success_timestamp_seconds": ("When an instance last completed with no failed record.",),
+    "last_completion_timestamp_seconds": ("When an instance last completed, with failures or without.",),
+    "next_run_timestamp_seconds": ("When the job is next due.",),
+}
+
+
+def _last_endings(home: Home, job: str) -> dict[str, float]:
+    """When an instance last ended with each status, looking back as far as the last success."""
+    endings: dict[str, float] = {}
+    before = None
+    while Status.COMPLETED not in endings and (page := home.instances(job, limit=50, before=before)):
+        for summary in (home.summary(each) for each in page if not each.is_open):
+            if not summary.trial:
+                endings[summary.status] = max(endings.get(summary.status, 0), summary.ended_at or 0)
+        before = page[-1].number
+    return endings
+
+
+def _samples(home: Home, name: str) -> Iterator[tuple[str, list[str], float]]:
+    job, endings = JobView.of(home, name, runs=5), _last_endings(home, name)
+    success = endings.get(Status.COMPLETED, 0)
+    yield "last_success_timestamp_seconds", [], success
+    yield (
+        "last_completion_timestamp_seconds",
+        [],
+        max(success, endings.get(Status.COMPLETED_WITH_FAILURES, 0)),
+    )
+    if job.next_run:
+        yield "next_run_timestamp_seconds", [], job.next_run
+    if not job.latest:
+        return
+    now, result = job.latest.now, job.latest.now.result
+    still_open = Counter(each.now.status for each in (job.latest, *job.others) if each.now.result.open)
+    for status in (*Status, DAMAGED):
+        yield "status", [status], now.status == status
+        if status not in (Status.COMPLETED, Status.COMPLETED_WITH_FAILURES, Status.CANCELLED):
+            yield "open_instances", [status], still_open[status]
+    yield "duration_seconds", [], result.elapsed_seconds
+    yield "records", ["successful"], result.successful_records - result.filtered_records
+    for outcome in ("failed", "filtered", "pending"):
+        yield "records", [outcome], getattr(result, f"{outcome}_records")
+    for step, counts in result.steps.items():
+        yield "step_duration_seconds", [step], counts.seconds
+        for outcome in _OUTCOMES:
+            yield "step_records", [step, outcome], getattr(counts, outcome)
+
+
+class HomeMetrics(Collector):
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def collect(self) -> list[GaugeMetricFamily]:
+        gauges = {
+            name: GaugeMetricFamily(f"hinny_{name}", text, labels=["job_name", *labels])
+            for name, (text, *labels) in _GAUGES.items()
+        }
+        for job in self._home.jobs():
+            for name, labels, value in _samples(self._home, job):
+                gauges[name].add_metric([job, *map(str, labels)], float(value))
+        return list(gauges.values())
+
+    def text(self) -> bytes:
+        return generate_latest(self)
