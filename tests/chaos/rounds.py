@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from itertools import zip_longest
 
 from tests.chaos.jobs import RECORDS, SCHEMA
 from tests.crashes.place import Place
@@ -19,6 +20,11 @@ from tests.chaos.jobs import build
 job = build({seed}, {url!r}, {pause})
 note("processes", os.getpid())
 """
+
+
+def _difference(found, wanted):
+    pairs = zip_longest(found, wanted) if isinstance(found, list) else [(found, wanted)]
+    return "; ".join([f"{ours} is not {theirs}" for ours, theirs in pairs if ours != theirs][:5])
 
 
 class Round:
@@ -39,7 +45,9 @@ class Round:
             self._attempt(place)
         wanted, found = self._state(clean, clean_url), self._state(place, url)
         for key in wanted:
-            assert found[key] == wanted[key], f"seed {self.seed}: {key} differ, after {dict(self.faults)}"
+            assert found[key] == wanted[key], (
+                f"seed {self.seed}, {key}: {_difference(found[key], wanted[key])}"
+            )
         assert len(found["records"]) == RECORDS
         for table in ("early", "late"):
             assert len({n for n, _ in found[table]}) == len(found[table])

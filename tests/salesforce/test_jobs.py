@@ -105,8 +105,7 @@ def test_a_process_killed_during_a_create_does_not_create_again(server, tmp_path
     again = subprocess.run(
         [sys.executable, "job.py"], cwd=tmp_path, capture_output=True, text=True, check=True
     )
-    # The outcome of the group before may not have reached the disk yet.
-    assert again.stdout.strip() in (str(list(range(11, 21))), str(list(range(1, 21))))
+    assert again.stdout.strip() == str(list(range(11, 21)))
     assert subjects(server) == sorted(map(str, range(30)))
 
 

@@ -17,8 +17,9 @@ from hinny.store.block import Failure
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LONGEST_MESSAGE = 10_000
+# Quoted text, and words with a digit or a slash; but a status such as "404 Not Found" tells causes apart.
 _PARTICULARS = re.compile(
-    r"""'[^']*'|"[^"]*"|\([^)]*\)|\S*(?:\d{4}|\d[./-]|[/@])\S*|\b\d{1,2}\b|(?<=line )\d+"""
+    r"""((?:HTTP|status|code) \d{3}\b|\b[45]\d\d (?=[A-Z]))|'[^']*'|"[^"]*"|\([^)]*\)|\S*[\d/@]\S*"""
 )
 
 
@@ -32,7 +33,7 @@ def message_of(error: BaseException) -> str:
 
 def shape(message: str) -> str:
     """The message without what differs from record to record."""
-    return _PARTICULARS.sub("_", message[:200].partition("\n")[0])[:100]
+    return _PARTICULARS.sub(lambda found: found[1] or "_", message[:200].partition("\n")[0])[:100]
 
 
 def _place(trace: TracebackType | None) -> str:

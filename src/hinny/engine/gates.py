@@ -23,7 +23,7 @@ _BLOCKS_IN_A_TURN = 64
 class Judged(NamedTuple):
     gate: Gate
     outcome: Outcome
-    #: To be set once the outcome's children are on disk.
+    #: To be set once the outcome is on disk.
     stored: threading.Event | None
 
 
@@ -125,7 +125,7 @@ class Gate:
         self._inbox.put(Returned(self, weight), can_wait=pool.has_work)
 
     def _report(self, outcome: Outcome) -> None:
-        stored = threading.Event() if outcome.children else None
+        stored = threading.Event() if outcome.children or outcome.was_marked else None
         self._inbox.put(Judged(self, outcome, stored), can_wait=not stored)
         while stored and not stored.wait(POLL) and not self._control.ending:
             pass

@@ -24,6 +24,8 @@ class Outcome(NamedTuple):
     group: StoredGroup
     verdicts: list[Verdict]
     children: list[StoredGroup]
+    #: The group was sent at most once, so a crash before this is stored would fail its records.
+    was_marked: bool = False
 
 
 def new_group(number: int, step: int, parts: list[Part]) -> StoredGroup:
@@ -82,7 +84,7 @@ def read_parts(shop: Workshop, stored: StoredGroup) -> list[Part]:
 
 
 class GroupRun:
-    """`report` returns at once for an outcome without children, and else when they are on disk."""
+    """`report` returns at once, except that an outcome which has children or was marked is stored first."""
 
     def __init__(
         self,
@@ -181,4 +183,4 @@ class GroupRun:
             verdicts[0].seconds = time.perf_counter() - started
         if failures := sum(verdict.newly_failed for verdict in verdicts):
             self._control.count_failures(failures)
-        self._report(Outcome(call.stored, verdicts, children))
+        self._report(Outcome(call.stored, verdicts, children, call.is_marked))

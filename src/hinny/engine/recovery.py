@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -91,7 +92,10 @@ def _run_singly(desk: Desk, control: Control, number: int, task: Task) -> bool:
         while block.rows[step][index] in (UNVISITED, CALLING) and RESOLVED[block.rows[step - 1][index]]:
             if control.ending or (task.failed_only and index not in block.failures):
                 break
-            if deaths + _mark(desk, control, [number, step, index]) >= _DEATHS:
+            # A record that runs in a worker can kill only that worker.
+            if desk.runner(step) is desk.threads:
+                deaths = _mark(desk, control, [number, step, index])
+            if deaths >= _DEATHS:
                 _blame(desk, control, block, task, index)
                 return True
             finished = _run_one(desk, control, block, task._replace(only=index))
@@ -144,6 +148,11 @@ def _send_again(desk: Desk, control: Control, group: StoredGroup) -> None:
 
     run = GroupRun(desk.shop, control, group.step, desk.group_numbers, report)
     call = GroupCall(desk.shop, group, read_parts(desk.shop, group), maybe_sent=True)
+    step = desk.plan.step(group.step)
+    if (sink := step.sink) and not step.timeout:
+        # Connecting is slow and no record's doing, so it comes before the mark. The call reports errors.
+        with suppress(Exception):
+            desk.shop.resources.sink(group.step, sink, desk.shop.sink_context(group.step))
     now = time.perf_counter()
     if group.marked:
         run.fail(
