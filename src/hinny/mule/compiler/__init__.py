@@ -1,0 +1,1 @@
+"""Turns elements into closures, once."""

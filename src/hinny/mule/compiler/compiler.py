@@ -1,0 +1,227 @@
+"""Compiles an application's flows, and whatever they refer to."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from hinny.model.errors import HinnyError, StoreError
+from hinny.model.step import Plan
+from hinny.mule.compiler.expressions import Expressions
+from hinny.mule.compiler.table import ERROR_TYPES, TABLES
+from hinny.mule.compiler.usage import Usage
+from hinny.mule.reading.markup import Node
+from hinny.mule.reading.problems import Problem, Refusal, Unresolved
+from hinny.mule.reading.sources import Sources
+from hinny.mule.runtime.errors import MuleError, failure, qualified, typed
+from hinny.mule.runtime.event import Event, Processor
+from hinny.mule.runtime.keys import Keys
+from hinny.mule.runtime.paths import PathMap
+
+if TYPE_CHECKING:
+    from hinny.mule.running.starter import Starter
+
+T = TypeVar("T")
+_OUT_OF_REACH = {
+    "dw": "DataWeave 1 is not supported. It is another language than DataWeave 2.",
+    "scripting": "Scripts in Groovy and the like are not supported.",
+    "java": "Calls into Java are not supported.",
+    "apikit": "APIkit is not supported.",
+    "wsc": "SOAP is not supported.",
+    "anypoint-mq": "Anypoint MQ is not supported.",
+}
+
+
+def _nothing(event: Event) -> None:
+    pass
+
+
+@dataclass(eq=False)
+class Flow:
+    """A flow, a sub-flow, or a job of Mule 3."""
+
+    name: str
+    node: Node
+    run: Processor = _nothing
+    starter: Starter | None = None
+    #: None while it is being compiled.
+    usage: Usage | None = None
+    problems: list[Problem] = field(default_factory=list)
+    #: These keep it from being started, but not from being called.
+    source_problems: list[Problem] = field(default_factory=list)
+    calls: list[tuple[Node, Flow]] = field(default_factory=list)
+    is_started: bool = True
+
+
+class Compiler:
+    def __init__(self, sources: Sources, paths: PathMap, *, public: bool) -> None:
+        self.version, self.layout, self.properties = sources.version, sources.layout, sources.properties
+        self.paths, self.public = paths, public
+        self.table = TABLES[self.version]
+        self.elements = sources.elements
+        self.keys = Keys(self.layout.name)
+        self.expressions = Expressions(self)
+        self.flows: dict[Node, Flow] = {}
+        #: Each job's plan, and the flow that holds it.
+        self.jobs: dict[str, tuple[Plan, Flow]] = {}
+        #: What the modules of elements share within one application.
+        self.shared: dict[object, Any] = {}
+        self.usage = Usage()
+        #: The flow that is being compiled.
+        self.current = Flow("", Node("", "", 0, self.properties))
+        self._configs: dict[Node, Any] = {}
+        self._named: dict[str, list[Node]] = {}
+        for node in self.elements:
+            with suppress(Refusal):
+                self._named.setdefault(node.get("name", ""), []).append(node)
+
+    # Finding what is referred to
+
+    def is_flow(self, node: Node) -> bool:
+        return node.tag in ("flow", "sub-flow", "batch:job")
+
+    def named(self, user: Node, name: str, fits: Callable[[Node], bool], what: str) -> Node:
+        """Of two with one name, the one in the user's own file is meant."""
+        found = [node for node in self._named.get(name, ()) if fits(node)]
+        found = [node for node in found if node.file == user.file] or found
+        if len(found) > 1 and len(set(map(_written, found))) > 1:
+            raise user.refusal(f"The name {name} is given twice: in {found[0].place} and {found[1].place}.")
+        if found:
+            return found[0]
+        if others := self._named.get(name):
+            raise user.refusal(
+                f"{name}, in {others[0].place}, is a <{others[0].tag}>, which cannot be used here."
+            )
+        names = [key for key, nodes in self._named.items() if any(map(fits, nodes))]
+        close = difflib.get_close_matches(name, names, 1)
+        raise user.refusal(
+            f"There is no {what} named {name}." + (f" Did you mean {close[0]}?" if close else "")
+        )
+
+    def config(self, user: Node, *tags: str, attribute: str = "config-ref") -> Any:
+        """What the builder of the top-level element made of it."""
+        node = self.named(user, user.need(attribute), lambda node: node.tag in tags, f"<{tags[0]}>")
+        if node not in self._configs:
+            node.ignore("name")
+            try:
+                self._configs[node] = self.build(node, self.table.configs[node.tag])
+            except Refusal as refusal:
+                self._configs[node] = refusal
+        if isinstance(built := self._configs[node], Refusal):
+            raise built
+        return built
+
+    def flow(self, node: Node) -> Flow:
+        if node not in self.flows:
+            flow = self.flows[node] = Flow(node.attributes.get("name", ""), node)
+            outer, self.current = self.current, flow
+            with self.measuring(inherited=False) as usage:
+                self.attempt(node, self.table.configs[node.tag], flow)
+            flow.usage, self.current = usage, outer
+        return self.flows[node]
+
+    def call(self, user: Node, node: Node) -> Flow:
+        """The flow, which the one being compiled needs in order to run."""
+        flow = self.flow(node)
+        self.current.calls.append((user, flow))
+        return flow
+
+    # Building
+
+    @contextmanager
+    def measuring(self, *, inherited: bool = True) -> Iterator[Usage]:
+        outer = self.usage
+        self.usage = inner = Usage()
+        try:
+            yield inner
+        finally:
+            self.usage = outer
+            if inherited:
+                outer.add(inner)
+
+    def build(self, node: Node, builder: Callable[..., T], *arguments: Any) -> T:
+        """Refuses the element if anything of it was left unread."""
+        node.stands_alone = True
+        try:
+            built = builder(self, node, *arguments)
+        except (HinnyError, Unresolved) as error:
+            raise node.refusal(str(error)) from None
+        if unread := list(node.unread()):
+            raise Refusal(*unread)
+        return built
+
+    def attempt(self, node: Node, builder: Callable[..., T], *arguments: Any) -> T | None:
+        """Notes a refusal and goes on, so that one check finds all of a flow's problems."""
+        try:
+            return self.build(node, builder, *arguments)
+        except Refusal as refusal:
+            self.current.problems += refusal.problems
+            return None
+
+    def chain(self, nodes: Iterable[Node]) -> Processor:
+        """Runs the processors in turn. Any error leaves it typed, and with its place."""
+        parts = [(self.attempt(node, _processor) or _nothing, node) for node in nodes]
+        mappings = {node: self.shared.get(("error mappings", node), ()) for _, node in parts}
+
+        def run(event: Event) -> None:
+            for processor, node in parts:
+                try:
+                    processor(event)
+                except StoreError:
+                    raise
+                except Exception as error:
+                    raise located(error, node, mappings[node]) from None
+
+        return run
+
+
+def located(error: Exception, node: Node, mappings: Iterable[tuple[str, str]] = ()) -> MuleError:
+    found = typed(error, *ERROR_TYPES.get(node.namespace, ("MULE", None)))
+    if not found.place:
+        if target := next((target for source, target in mappings if found.matches(source)), None):
+            mapped = failure(target, found.description, found.fault)
+            mapped.message, found = found.message, mapped
+        found.place = node.place
+    return found
+
+
+def _written(node: Node) -> str:
+    return repr([(each.tag, each.attributes, each.raw_text.strip()) for each in (node, *node.descendants())])
+
+
+def unsupported(node: Node) -> Refusal:
+    if reason := _OUT_OF_REACH.get(node.namespace):
+        return node.refusal(f"<{node.tag}>: {reason}")
+    return node.refusal(f"The element <{node.tag}> is not supported.")
+
+
+def _processor(compiler: Compiler, node: Node) -> Processor:
+    table = compiler.table
+    if node.tag not in table.processors:
+        raise node.unsupported() if node.tag in table.sources else unsupported(node)
+    compiler.shared["error mappings", node] = [
+        (each.get("sourceType", "ANY"), qualified(each.need("targetType")))
+        for each in node.all("error-mapping")
+    ]
+    run = table.processors[node.tag](compiler, node)
+    if node.tag not in table.harmless:
+        compiler.usage.effects.append("")
+    return _into_target(compiler, node, run) if compiler.version == 4 else run
+
+
+def _into_target(compiler: Compiler, node: Node, run: Processor) -> Processor:
+    if not (target := node.get("target")):
+        node.ignore("targetValue")
+        return run
+    value = compiler.expressions.value(node, node.get("targetValue") or "#[payload]")
+    compiler.usage.sets.add(target)
+
+    def run_for_target(event: Event) -> None:
+        inner = event.fork()
+        run(inner)
+        event.set_variable(target, value(inner))
+
+    return run_for_target

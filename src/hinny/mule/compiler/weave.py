@@ -1,0 +1,255 @@
+"""DataWeave scripts, bound to the event."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hinny import dataweave
+from hinny.model.call import current_call
+from hinny.mule.compiler.usage import EVERY, Usage
+from hinny.mule.reading.markup import Node
+from hinny.mule.reading.problems import Problem, Refusal, Unresolved
+from hinny.mule.runtime import outcomes
+from hinny.mule.runtime.documents import (
+    CSV,
+    JAVA,
+    JSON,
+    PLAIN,
+    Document,
+    Format,
+    as_document,
+    opened,
+    with_type,
+)
+from hinny.mule.runtime.errors import lineage, qualified
+from hinny.mule.runtime.event import Event, Expression, all_opened
+from hinny.mule.runtime.spools import hold_items
+from hinny.store.values import IMMUTABLE
+
+if TYPE_CHECKING:
+    from hinny.mule.compiler.compiler import Compiler
+
+_VARIABLE = re.compile(r"""\bvars\b(?:\s*\.\s*(\w+)|\s*[.\[]\s*["']([^"'$\\]+)["'](?!\s*\+))?""")
+_ASKS_THE_EVENT = re.compile(r"\bBatch\b|\.\^|\bimport\b")
+_WHOLE = IMMUTABLE | {dict, list}
+_event: ContextVar[Event] = ContextVar("hinny.mule.event")
+
+
+def _payload(event: Event) -> Any:
+    payload = event.payload
+    return payload.value() if type(payload) is Document else payload
+
+
+def _result_of_job(event: Event) -> Any:
+    return event.vars.get(outcomes.RESULT)
+
+
+def _read(content: Any, mime: str = "application/dw", properties: Any = None) -> Any:
+    """Records reach an aggregator already parsed, where Mule would give their bytes."""
+    if isinstance(content, str | bytes):
+        return dataweave.read(content, mime, properties)
+    return content
+
+
+def _about(ask: Callable[[Document], Any], value: Any) -> Any:
+    event = _event.get()
+    documents = (each for each in (event.payload, *event.vars.values()) if type(each) is Document)
+    found = next((each for each in documents if each.value() is value or each.value() == value), None)
+    return ask(found or Document(PLAIN, data=as_document(value).data))
+
+
+def _caused_by(error: Any, name: str) -> bool:
+    return bool(error) and qualified(name) in lineage(error["errorType"]["asString"])
+
+
+class Weave:
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler, layout = compiler, compiler.layout
+        app = {"name": layout.name, "encoding": "UTF-8", "workDir": str(layout.root), "standalone": True}
+        self._bindings: dict[str, Expression] = {
+            "payload": _payload,
+            "vars": lambda event: all_opened(event.vars),
+            "attributes": attrgetter("attributes"),
+            "error": lambda event: event.error and event.error.view(),
+            "message": Event.message,
+            "correlationId": attrgetter("correlation_id"),
+            "batchJobResult": _result_of_job,
+            "dataType": lambda event: {"mimeType": _mime(event.payload), "mediaType": _mime(event.payload)},
+            "authentication": lambda event: None,
+            "app": lambda event: app,
+            "mule": lambda event: {"home": str(layout.root), "version": "4", "clusterId": "", "nodeId": 0},
+            "server": lambda event: {
+                "host": socket.gethostname(),
+                "osName": sys.platform,
+                "fileSeparator": os.sep,
+                "userDir": os.getcwd(),
+                "userHome": str(Path.home()),
+            },
+        }
+        self._functions: dict[str, Callable[..., Any]] = {
+            **dict.fromkeys(("p", "Mule::p"), self._property),
+            **dict.fromkeys(("lookup", "Mule::lookup"), self._lookup),
+            **dict.fromkeys(("causedBy", "Mule::causedBy"), _caused_by),
+            "read": _read,
+            "^raw": partial(_about, lambda document: document.open().read()),
+            "^mimeType": partial(_about, lambda document: document.format.mime.partition(";")[0]),
+            "^mediaType": partial(_about, lambda document: document.format.mime),
+            "^contentLength": partial(_about, lambda document: len(document.open().read())),
+        }
+        for name, function in outcomes.FUNCTIONS.items():
+            self._functions[f"Batch::{name}"] = _on_failures(function)
+        self._flows: dict[str, Any] = {}
+
+    end = staticmethod(dataweave.expression_end)
+
+    def _property(self, name: Any) -> str | None:
+        try:
+            return self._compiler.properties.get(str(name))
+        except Unresolved as error:
+            raise dataweave.Error(str(error)) from None
+
+    def _lookup(self, name: str, payload: Any, timeout: Any = None) -> Any:
+        if name not in self._flows:
+            raise dataweave.Error(f"lookup takes the name of a flow, written out. {name} is none.")
+        self._flows[name].run(event := Event(payload))
+        return opened(event.payload)
+
+    def compile(self, node: Node, source: str, file: str | None = None) -> Expression:
+        """`file` is the resource that holds the script, if it is not in the element."""
+        usage, flow = self._compiler.usage, {"name": self._compiler.current.name}
+        if (source := source.strip()) == "payload":
+            return attrgetter("payload")
+        if whole := re.fullmatch(r"vars\.(\w+)", source):
+            usage.reads.add(name := whole[1])
+            return lambda event: event.vars.get(name)
+        bindings = {**self._bindings, "flow": lambda event: flow}
+        try:
+            script = dataweave.compile(
+                source, names=bindings, functions=self._functions, path=self._compiler.layout.resources
+            )
+        except dataweave.CompileError as error:
+            before, is_inside, _ = node.raw_text.partition(source[:20])
+            line = (
+                error.line if file else node.line + (before.count("\n") + error.line - 1 if is_inside else 0)
+            )
+            raise Refusal(Problem(file or node.file, line, node.problem(error.reason).message)) from None
+        if unknown := [name for name in script.uses if name not in bindings]:
+            raise node.refusal(f"The script declares the input {unknown[0]}, which nothing gives it.")
+        variables = self._note_usage(node, script, usage)
+        getters = [_as_declared(bindings[name], name, script) for name in script.uses]
+        expression = _bound(script, getters, variables)
+        return _knowing_the_event(expression) if _ASKS_THE_EVENT.search(source) else expression
+
+    def _note_usage(self, node: Node, script: dataweave.Script, usage: Usage) -> list[str]:
+        source, compiler = script.source, self._compiler
+        found = _VARIABLE.findall(source) if "vars" in script.uses else []
+        variables = [plain or quoted or EVERY for plain, quoted in found]
+        usage.reads.update(variables, [outcomes.RESULT] * ("batchJobResult" in script.uses))
+        usage.sees_failures |= bool(re.search(r"\bBatch\b|\bimport\b(?![^\n]*\bdw::)", source))
+        for name in re.findall(r"""\blookup\(\s*["']([^"']+)["']""", source):
+            called = compiler.call(node, compiler.named(node, name, compiler.is_flow, "flow"))
+            self._flows[name] = called
+            usage.effects += (called.usage or Usage.unknown()).effects
+        for name in re.findall(r"""\bp\(\s*["']([^"']+)["']\s*\)""", source):
+            # So that a secret is known to be one before anything is logged or stored.
+            with suppress(Unresolved):
+                compiler.properties.get(name)
+        return variables
+
+
+def _on_failures(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        if current_call.get() is None:
+            raise dataweave.Error("The functions of Batch work only in a batch step.")
+        return function(_event.get().failures, *arguments)
+
+    return call
+
+
+def _mime(value: Any) -> str:
+    return value.format.mime if type(value) is Document else JAVA
+
+
+def _knowing_the_event(expression: Expression) -> Expression:
+    def evaluate(event: Event) -> Any:
+        token = _event.set(event)
+        try:
+            return expression(event)
+        finally:
+            _event.reset(token)
+
+    return evaluate
+
+
+def _as_declared(getter: Expression, name: str, script: dataweave.Script) -> Expression:
+    """An `input` line says how to read a payload that is text."""
+    if name != "payload" or name not in script.inputs:
+        return getter
+    mime, properties = script.inputs[name]
+    given = "".join(
+        f'; {key}="{str(value).lower() if isinstance(value, bool) else value}"'
+        for key, value in properties.items()
+    )
+    format = Format(mime + given)
+
+    def get(event: Event) -> Any:
+        payload = event.payload
+        is_typed = type(payload) is Document and payload.format.kind in (JSON, CSV, "application/xml")
+        if is_typed and (payload.format.kind != format.kind or not properties):
+            return payload.value()
+        return opened(with_type(payload, format))
+
+    return get
+
+
+def _bound(script: dataweave.Script, getters: list[Expression], variables: list[str]) -> Expression:
+    run, evaluate = script.run, script.evaluate
+    if script.format not in (None, JAVA):
+        mime = (
+            script.mime
+            if script.mime and dataweave.mime_type(script.mime) == script.format
+            else script.format
+        )
+        usual = Format(str(mime))
+
+        def written(event: Event) -> Any:
+            values = [get(event) for get in getters]
+            properties = script.properties(*values)
+            return (Format(usual.mime, properties) if properties else usual).written(evaluate(*values))
+
+        return written
+
+    def plain(event: Event) -> Any:
+        result = run(*[get(event) for get in getters])
+        return hold_items(result) if type(result) not in _WHOLE and isinstance(result, Iterator) else result
+
+    def plain_of_payload(event: Event) -> Any:
+        payload = event.payload
+        result = run(payload.value() if type(payload) is Document else payload)
+        return hold_items(result) if type(result) not in _WHOLE and isinstance(result, Iterator) else result
+
+    direct = plain_of_payload if getters == [_payload] else plain
+    if script.format == JAVA or not (variables or "payload" in script.uses):
+        return direct
+    reads_payload = "payload" in script.uses
+
+    def inferred(event: Event) -> Any:
+        """Without an `output` line, a result has the type of the inputs."""
+        result = direct(event)
+        if type(result) in IMMUTABLE:
+            return result
+        inputs = [event.payload if reads_payload else None, *map(event.vars.get, variables)]
+        kinds = {each.format.kind for each in inputs if type(each) is Document} - {JAVA}
+        return Format(kinds.pop())(result) if kinds in ({JSON}, {CSV}) else result
+
+    return inferred

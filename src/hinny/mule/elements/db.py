@@ -1,0 +1,219 @@
+"""The Database connector."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+from hinny.connectors import sql
+from hinny.connectors.sql.statement import parse
+from hinny.dataweave.runtime.values import type_name
+from hinny.engine.state import JobState
+from hinny.model.result import Result
+from hinny.model.source import Loading
+from hinny.model.trigger import Schedule
+from hinny.model.watermark import Watermark
+from hinny.mule.compiler.compiler import Compiler, located
+from hinny.mule.compiler.table import ERROR_TYPES, mule4
+from hinny.mule.elements import jdbc
+from hinny.mule.elements.scheduler import strategy_of
+from hinny.mule.reading.markup import Node
+from hinny.mule.running.starter import Launch, Scheduled, Starter, each_alone
+from hinny.mule.runtime.documents import Document, is_array, opened
+from hinny.mule.runtime.errors import EXPRESSION, failure
+from hinny.mule.runtime.event import AnyCase, Event, Processor
+from hinny.mule.runtime.spools import hold_items, in_groups
+from hinny.mule.runtime.visit import pause
+
+_CONNECTIONS = [
+    f"{kind}-connection" for kind in ("generic", "my-sql", "oracle", "mssql", "derby", "data-source")
+]
+_NAME = re.compile(r'[\w$."`\[\]]+')
+_ROWS_IN_A_CALL = 2000
+
+
+def _classify(error: Exception) -> str:
+    text = str(error).lower()
+    if "cannot connect" in text:
+        return "CONNECTIVITY"
+    is_syntax = re.search(
+        r"syntax|no such (table|column)|does(n't| not) exist|has no (table|column)|unknown column", text
+    )
+    return "BAD_SQL_SYNTAX" if is_syntax else "QUERY_EXECUTION"
+
+
+ERROR_TYPES["db"] = "DB", _classify
+
+
+@mule4.config("db:config")
+def _config(compiler: Compiler, node: Node) -> sql.Database:
+    node.drop("data-types")
+    return jdbc.database(compiler, node, node.need_child(*_CONNECTIONS))
+
+
+class Operation:
+    """What the operations of both versions share."""
+
+    def __init__(self, compiler: Compiler, node: Node, *configs: str) -> None:
+        self.node, self._database = node, compiler.config(node, *configs)
+        # Values are converted to the types that the columns have.
+        node.drop("parameter-types")
+        node.ignore("queryTimeout", "queryTimeoutUnit", "fetchSize", "streaming")
+        action = node.choice(
+            "transactionalAction", ("JOIN_IF_POSSIBLE", "ALWAYS_JOIN", "NOT_SUPPORTED"), "JOIN_IF_POSSIBLE"
+        )
+        self._joins, self._must_join = action != "NOT_SUPPORTED", action == "ALWAYS_JOIN"
+        compiler.usage.databases += [self._database] * self._joins
+
+    def database(self, event: Event) -> Any:
+        if self._joins and event.transaction and event.transaction[0] is self._database:
+            return event.transaction[1]
+        if self._must_join:
+            raise failure("MULE:TRANSACTION", "ALWAYS_JOIN needs a transaction, and none is active.")
+        return self._database
+
+    def select(self, event: Event, query: str, params: Mapping[str, Any], most: int) -> Any:
+        with closing(self.database(event).select(query, params)) as rows:
+            return hold_items(map(AnyCase, islice(rows, most or None)))
+
+    def execute_many(self, event: Event, statement: str, rows: Any) -> list[int]:
+        """In an aggregator, a bad row fails its own record and the others are written."""
+        database, members = self.database(event), event.members
+        if not members or members.is_guarded or not members.are(rows):
+            counts: list[int] = database.execute_many(statement, rows)
+            return counts
+        counts = []
+        for group in in_groups(rows, _ROWS_IN_A_CALL):
+            counts += database.execute_many(statement, group, isolate=True)
+        if not {int}.issuperset(map(type, counts)):
+            for position, answer in enumerate(counts):
+                if isinstance(answer, Exception):
+                    members.fail(position, located(answer, self.node))
+                    counts[position] = -3  # JDBC's count for a statement that failed.
+        return counts
+
+
+def rows_of(value: Any) -> Any:
+    if not is_array(rows := opened(value)):
+        raise failure(EXPRESSION, f"A bulk operation takes an Array of parameters, not {type_name(rows)}.")
+    return rows if hasattr(rows, "__len__") else hold_items(rows)
+
+
+def _statement(compiler: Compiler, node: Node) -> Callable[[Event], str]:
+    if not (text := node.child_text("sql")):
+        raise node.refusal(f"<{node.tag}> needs a statement in <db:sql>.")
+    return compiler.expressions.text(node, text)
+
+
+@mule4.processor("db:select", "db:query-single")
+def _select(compiler: Compiler, node: Node) -> Processor:
+    operation, query = Operation(compiler, node, "db:config"), _statement(compiler, node)
+    params = compiler.expressions.fields(node, node.child_text("input-parameters"))
+    most = compiler.expressions.number(node, "maxRows", 0)
+
+    def run(event: Event) -> None:
+        if node.name == "select":
+            event.set_message(operation.select(event, query(event), params(event), max(most(event), 0)))
+        else:
+            event.set_message(next(iter(operation.select(event, query(event), params(event), 1)), {}))
+
+    return run
+
+
+@mule4.processor("db:insert", "db:update", "db:delete", "db:execute-ddl")
+def _execute(compiler: Compiler, node: Node) -> Processor:
+    operation, statement = Operation(compiler, node, "db:config"), _statement(compiler, node)
+    params = compiler.expressions.fields(node, node.child_text("input-parameters"))
+    named = node.child("auto-generated-keys-column-names")
+    keys = [each.need("value") for each in named.all("auto-generated-keys-column-name")] if named else []
+    wants_keys = node.flag("autoGenerateKeys")
+
+    def run(event: Event) -> None:
+        done = operation.database(event).execute(statement(event), params(event), returning=keys)
+        if node.name in ("delete", "execute-ddl"):
+            event.set_message(done.affected_rows)
+            return
+        generated = {
+            "GENERATED_KEY" if key == "insert_id" else key: value
+            for key, value in done.generated_keys.items()
+        }
+        event.set_message(
+            {"affectedRows": done.affected_rows, "generatedKeys": generated if wants_keys else {}}
+        )
+
+    return run
+
+
+@mule4.processor("db:bulk-insert", "db:bulk-update", "db:bulk-delete")
+def _bulk(compiler: Compiler, node: Node) -> Processor:
+    operation, statement = Operation(compiler, node, "db:config"), _statement(compiler, node)
+    rows = compiler.expressions.bare(node, node.child_text("bulk-input-parameters") or "payload")
+    return lambda event: event.set_message(
+        operation.execute_many(event, statement(event), rows_of(rows(event)))
+    )
+
+
+def statements_in(script: str) -> Iterator[str]:
+    outline, start = parse(script, "postgresql").outline, 0
+    for end in [*(found.start() for found in re.finditer(";", outline)), len(outline)]:
+        if outline[start:end].strip():
+            yield script[start:end]
+        start = end + 1
+
+
+@mule4.processor("db:execute-script")
+def _script(compiler: Compiler, node: Node) -> Processor:
+    operation, file = Operation(compiler, node, "db:config"), node.fixed("file")
+    text = compiler.properties.get(f"file::{file}") if file else None
+    script = _statement(compiler, node) if text is None else lambda event: str(text)
+
+    def run(event: Event) -> None:
+        database = operation.database(event)
+        event.set_message([database.execute(each).affected_rows for each in statements_in(script(event))])
+
+    return run
+
+
+class _OnTableRow(Scheduled):
+    def __init__(self, schedule: Schedule, operation: Operation, table: str, column: str) -> None:
+        super().__init__(schedule)
+        self._operation, self._table, self._column = operation, table, column
+
+    def _new_rows(self, state: JobState) -> Iterable[Any]:
+        query = f"SELECT * FROM {self._table}"
+        if not self._column:
+            return hold_items(self._operation.select(Event(), query, {}, 0))
+        poll = Watermark(self._column).poll(Loading(state))
+        query += f" WHERE {self._column} >= :mark OR {self._column} IS NULL" * (poll.since is not None)
+        rows = self._operation.select(Event(), f"{query} ORDER BY {self._column}", {"mark": poll.since}, 0)
+        new = hold_items(row for row in rows if poll.is_new(row[self._column], row))
+        poll.finish()
+        return new
+
+    def once(self, flow: Launch, payload: Document | None) -> list[Result]:
+        if payload is not None:
+            return super().once(flow, payload)
+        with JobState(flow.keys.home, flow.owner) as state:
+            try:
+                rows = self._new_rows(state)
+            except Exception as error:
+                raise located(error, self._operation.node) from None
+            for row in rows:
+                pause()
+                each_alone(lambda: flow.run(Event(row)))  # noqa: B023
+            state.save()
+        return []
+
+
+@mule4.source("db:listener")
+def _listener(compiler: Compiler, node: Node) -> Starter:
+    node.ignore("idColumn", "primaryNodeOnly")
+    table, column = node.need("table"), node.fixed("watermarkColumn")
+    if not all(_NAME.fullmatch(name) for name in (table, column) if name):
+        raise node.refusal("table and watermarkColumn take plain names.")
+    operation = Operation(compiler, node, "db:config")
+    compiler.usage.is_unordered = True
+    return _OnTableRow(strategy_of(node), operation, table, column)

@@ -1,0 +1,199 @@
+"""On New or Updated File. A file is put away once its instances have ended, and not when they have loaded."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from hinny.connectors import files
+from hinny.engine import signals
+from hinny.engine.calls import Halt
+from hinny.model.durations import seconds
+from hinny.model.errors import HinnyError
+from hinny.model.result import Result
+from hinny.model.trigger import Schedule, Watch
+from hinny.mule.compiler.compiler import Compiler, located
+from hinny.mule.compiler.table import mule4
+from hinny.mule.elements import places
+from hinny.mule.elements.file import Matcher, format_for, matcher_of, place_of, settling, tags
+from hinny.mule.elements.places import Place
+from hinny.mule.elements.scheduler import strategy_of
+from hinny.mule.reading.markup import Node
+from hinny.mule.running.starter import Launch, Starter
+from hinny.mule.runtime.documents import Document, Format
+from hinny.mule.runtime.event import Event
+from hinny.mule.runtime.visit import Visit, log, pause
+from hinny.triggers import Firing, FolderTrigger, ScheduleTrigger, Trigger
+
+#: Seconds for which a served file must stay as it is, unless the listener asks for more.
+_SETTLE = 1.0
+#: A listener that polls more rarely than this looks only when it is due.
+_OFTEN = 60.0
+
+
+@dataclass(kw_only=True)
+class FileListener(Starter):
+    node: Node
+    place: Place
+    folder: str
+    schedule: Schedule
+    recursive: bool
+    matches: Matcher
+    format: Callable[[str], Format]
+    settle: float
+    #: Makes Mule 3's properties of the attributes. They are the flow's first variables too.
+    properties: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    #: Whether a file that is left in place is passed over by the next `hinny run`.
+    remembers: bool
+    deletes: bool
+    move_to: Callable[[Event], str | None]
+    rename_to: Callable[[Event], str | None]
+    overwrites: bool
+    also_when_failed: bool
+    keeps_track = True
+
+    def _event(self, document: Document, attributes: dict[str, Any]) -> Event:
+        event = Event(document.retyped(self.format(document.name)), attributes)
+        if self.properties:
+            event.attributes = event.vars = self.properties(attributes)
+        return event
+
+    def _process(self, flow: Launch, file: files.File) -> None:
+        event = self._event(*places.read(file))
+        arrival = event.fork()
+        try:
+            flow.run(event)
+        finally:
+            arrival.vars = event.vars
+            try:
+                folder, name = self.move_to(arrival), self.rename_to(arrival)
+            except HinnyError as error:
+                log.error("%s", located(error, self.node))
+                folder, name = self.move_to(arrival), None
+            if folder or name:
+                goal = self.place.locate(folder).path if folder else posixpath.dirname(file.path)
+                flow.keys.change({f"goal {file}": posixpath.join(goal, name or file.name)})
+
+    def _dispose(self, flow: Launch, file: files.File, went_well: bool) -> None:
+        goal = flow.keys.get(f"goal {file}")
+        if not went_well and not self.also_when_failed:
+            log.warning("%s stays where it is, since it failed.", file)
+        elif goal:
+            # Where Mule would leave or delete a file whose new name is taken, it is numbered.
+            files.move(
+                file, files.File(goal, file.server), if_exists="replace" if self.overwrites else "rename"
+            )
+            log.info("Moved %s to %s.", file.name, files.Location(goal, file.server))
+        elif self.deletes and went_well:
+            files.delete(file)
+        elif self.deletes:
+            log.warning("%s is not deleted, since it failed.", file)
+        if goal:
+            flow.keys.change({f"goal {file}": None})
+
+    def _watching(
+        self, flow: Launch, every: float, settle: float, visits: list[Visit] | None
+    ) -> FolderTrigger:
+        folder = self.place.locate(self.folder).path
+        try:
+            goal = self.move_to(Event())
+        except HinnyError:
+            goal = None
+        archive = f"{self.place.locate(goal).path}/" if goal else None
+
+        def accept(file: files.File) -> bool:
+            is_put_away = archive and file.path.startswith(archive) and not f"{folder}/".startswith(archive)
+            return not is_put_away and self.matches(files.Entry(file.path, file.size, file.mtime))
+
+        def fire(firing: Firing[files.File]) -> None:
+            with flow.fired(firing, visits):
+                self._process(flow, firing.data)
+
+        url = files.Location(
+            posixpath.join(folder, "**", "*") if self.recursive else folder, self.place.server
+        )
+        return FolderTrigger(
+            flow.owner,
+            Watch(url=url, every=every, settle=settle),  # type: ignore[arg-type]
+            fire,
+            flow.settings,
+            accept=accept,
+            dispose=lambda file, went_well: self._dispose(flow, file, went_well),
+        )
+
+    def _poll(self, flow: Launch, settle: float) -> list[Visit]:
+        """Takes the files that are there, waits for their instances, and puts them away."""
+        visits: list[Visit] = []
+        trigger = self._watching(flow, 86400, settle, visits)
+        trigger.most_underway = 16
+        try:
+            if settle:
+                trigger.step()
+                pause(settle)
+            taken = -1
+            while taken < len(visits) and not signals.received():
+                taken = len(visits)
+                trigger.step()
+                for visit in visits[taken:]:
+                    visit.wait()
+                trigger.underway.wait()
+        except (HinnyError, OSError) as error:
+            raise located(error, self.node) from None
+        finally:
+            trigger.close()
+            trigger.home.close()
+        return visits
+
+    def once(self, flow: Launch, payload: Document | None) -> list[Result]:
+        if payload is not None:
+            flow.run(self._event(*places.read(files.Location(payload.name))))
+            return []
+        results, home = flow.finish_all(), flow.keys.home
+        if not self.remembers:
+            left = [
+                key
+                for key, note in home.state(flow.owner).items()
+                if key.startswith("file ") and note["stays"]
+            ]
+            home.change_state(flow.owner, dict.fromkeys(left))
+        visits = self._poll(flow, self.settle)
+        if signals.received() and not visits:
+            raise Halt
+        if not visits and not results:
+            log.info("There is no new file in %s.", self.place.locate(self.folder))
+        Visit.current().errors += [error for visit in visits for error in visit.errors]
+        return results + [result for visit in visits for result in visit.wait()]
+
+    def trigger(self, flow: Launch) -> Trigger:
+        settle, every = max(self.settle, _SETTLE), self.schedule.every
+        if every is not None and seconds(every, "frequency") <= _OFTEN:
+            return self._watching(flow, seconds(every, "frequency"), settle, None)
+        return ScheduleTrigger(
+            flow.owner, self.schedule, lambda _: self._poll(flow, settle), flow.settings, jobs=flow.jobs
+        )
+
+
+@mule4.source(*tags("listener"))
+def _listener(compiler: Compiler, node: Node) -> Starter:
+    node.ignore("primaryNodeOnly")
+    node.drop("redelivery-policy")
+    modes = ("DISABLED", "CREATED_TIMESTAMP", "MODIFIED_TIMESTAMP")
+    return FileListener(
+        node=node,
+        place=place_of(compiler, node),
+        folder=node.fixed("directory", "."),
+        schedule=strategy_of(node),
+        recursive=node.flag("recursive", True),
+        matches=matcher_of(compiler, node),
+        format=format_for(node),
+        settle=settling(node),
+        remembers=node.flag("watermarkEnabled")
+        | (node.choice("watermarkMode", modes, "DISABLED") != "DISABLED"),
+        deletes=node.flag("autoDelete"),
+        move_to=compiler.expressions.optional_text(node, node.get("moveToDirectory")),
+        rename_to=compiler.expressions.optional_text(node, node.get("renameTo")),
+        overwrites=node.flag("overwrite"),
+        also_when_failed=node.flag("applyPostActionWhenFailed", True),
+    )

@@ -1,0 +1,110 @@
+"""Mule's database connections, as URLs of the SQL connector."""
+
+from __future__ import annotations
+
+import re
+from urllib.parse import parse_qsl, quote, urlencode
+
+from hinny.connectors import sql
+from hinny.mule.compiler.compiler import Compiler
+from hinny.mule.reading.markup import Node
+
+_SERVER = re.compile(r"jdbc:(postgresql|mysql|mariadb)://([^/?]*)(?:/([^?]*))?(?:\?(.*))?", re.I | re.S)
+_ORACLE = re.compile(r"jdbc:oracle:thin:(?:([^/@]+)/(.*))?@(?://)?([\w.-]+(?::\d+)?)([:/])([\w.$#-]+)", re.I)
+#: Options of Java's drivers that change no result.
+_TUNING = re.compile(
+    r"(server|connection)TimeZone|characterEncoding|useUnicode|autoReconnect|allowPublicKeyRetrieval|.*Timeout"
+    r"|re[wW]riteBatched.*|useLegacyDatetimeCode|useJDBCCompliantTimezoneShift|.*PrepStmt.*|useCursorFetch"
+    r"|default.*FetchSize|ApplicationName|stringtype|tcpKeepAlive|prepareThreshold|verifyServerCertificate",
+    re.I,
+)
+_KINDS = {"my-sql": "mysql", "mysql": "mysql", "oracle": "oracle"}
+
+
+def database(compiler: Compiler, config: Node, connection: Node) -> sql.Database:
+    setting = f"hinny.db.{config.need('name')}.url"
+    connection.ignore("driverClassName", "useXaTransactions", "connectionTimeout")
+    if own := compiler.properties.get(setting):
+        connection.ignore(*connection.attributes)
+        connection.drop(*(child.tag for child in connection.children))
+        url = _from_jdbc(compiler, connection, own, "", "", setting) if own.startswith("jdbc:") else own
+    else:
+        connection.only("transactionIsolation", "NOT_CONFIGURED", "READ_COMMITTED")
+        url = _url(compiler, connection, setting)
+    return sql.Database(url, pool_size=32)
+
+
+def _url(compiler: Compiler, node: Node, setting: str) -> str:
+    kind = _KINDS.get(node.name.rpartition("-")[0])
+    user, password = node.fixed("user"), node.secret("password")
+    given = {}
+    for properties in node.all("connection-properties"):
+        for each in properties.all("connection-property", "property"):
+            given[each.need("key")] = each.fixed("value")
+    if url := node.fixed("url"):
+        node.ignore("host", "port", "database")
+        joint = "&" if "?" in url else "?"
+        return _from_jdbc(
+            compiler, node, url + (joint + urlencode(given) if given else ""), user, password, setting
+        )
+    if kind is None:
+        what = "SQL Server" if "mssql" in node.name else f"<{node.tag}> without a url"
+        raise node.refusal(f"hinny has no driver for {what}. To use another database: -D {setting}=URL")
+    place = ":".join(filter(None, (node.fixed("host", "localhost"), node.fixed("port"))))
+    if kind == "oracle":
+        service, instance = node.fixed("serviceName"), node.fixed("instance")
+        return _oracle(user, password, place, service or instance, is_service=bool(service))
+    return _from_jdbc(
+        compiler,
+        node,
+        f"jdbc:mysql://{place}/{node.fixed('database')}?{urlencode(given)}",
+        user,
+        password,
+        setting,
+    )
+
+
+def _login(user: str, password: str) -> str:
+    return f"{quote(user, safe='')}{':' * bool(password)}{quote(password, safe='')}@" if user else ""
+
+
+def _oracle(user: str, password: str, place: str, name: str, *, is_service: bool) -> str:
+    return f"oracle://{_login(user, password)}{place}/{'?service_name=' * is_service}{name}"
+
+
+def _from_jdbc(compiler: Compiler, node: Node, url: str, user: str, password: str, setting: str) -> str:
+    url = url.strip()
+    if url.lower().startswith("jdbc:sqlite:"):
+        return "sqlite:///" + compiler.paths.resolve(url[12:].partition("?")[0].removeprefix("file:"))
+    if found := _ORACLE.fullmatch(url):
+        return _oracle(
+            user or found[1] or "", password or found[2] or "", found[3], found[5], is_service=found[4] == "/"
+        )
+    if not (found := _SERVER.fullmatch(url)):
+        driver = url.split(":")[1] if url.lower().startswith("jdbc:") else "this URL"
+        raise node.refusal(
+            f"hinny has no driver for {driver}. It reads the JDBC URLs of PostgreSQL, MySQL, MariaDB, "
+            f"Oracle and SQLite. To use another database: -D {setting}=URL"
+        )
+    kind, options = found[1].lower(), {}
+    for name, value in parse_qsl(found[4] or ""):
+        compiler.properties.note_secret(value if name == "password" else "")
+        match name.lower(), value.lower():
+            case "user", _:
+                user = user or value
+            case "password", _:
+                password = password or value
+            case "currentschema", _ if kind == "postgresql":
+                options["options"] = f"-csearch_path={value}"
+            case "sslmode" | "sslrootcert" | "sslcert" | "sslkey" | "options", _ if kind == "postgresql":
+                options[name.lower()] = value
+            case "ssl", "true" if kind == "postgresql":
+                options.setdefault("sslmode", "verify-full")
+            case ("ssl" | "usessl" | "requiressl", "false") | ("sslmode", "disabled" | "preferred"):
+                pass
+            case _ if not _TUNING.fullmatch(name):
+                raise node.refusal(
+                    f"The JDBC option {name} is not supported. To give hinny's own URL: -D {setting}=URL"
+                )
+    query = f"?{urlencode(options)}" if options else ""
+    return f"{kind}://{_login(user, password)}{found[2]}/{found[3] or ''}{query}"

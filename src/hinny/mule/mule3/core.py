@@ -1,0 +1,127 @@
+"""Mule 3's own core processors, and its transformers."""
+
+from __future__ import annotations
+
+from hinny import dataweave
+from hinny.mule.compiler.compiler import Compiler
+from hinny.mule.compiler.table import mule3
+from hinny.mule.compiler.usage import EVERY
+from hinny.mule.elements.core import typed_value
+from hinny.mule.mule3.mel import Mel
+from hinny.mule.mule3.mel.scope import seen
+from hinny.mule.reading.markup import Node
+from hinny.mule.runtime.documents import AS_JSON, JSON, Document, as_document, opened
+from hinny.mule.runtime.event import Event, Processor
+
+#: By element: the event's dict, and the attribute that names the entry.
+_SETTERS = {
+    "property": ("outbound", "propertyName"),
+    "session-variable": ("session_vars", "variableName"),
+    "record-variable": ("record_vars", "variableName"),
+}
+
+
+def mel_of(compiler: Compiler) -> Mel:
+    language = compiler.expressions.language
+    assert isinstance(language, Mel)
+    return language
+
+
+@mule3.processor("processor-chain", harmless=True)
+def _chain(compiler: Compiler, node: Node) -> Processor:
+    node.ignore("name")
+    return compiler.chain(node.rest())
+
+
+@mule3.processor("expression-component", harmless=True)
+def _component(compiler: Compiler, node: Node) -> Processor:
+    file = node.fixed("file")
+    text = str(compiler.properties.get(f"file::{file}")) if file else node.text()
+    statements = compiler.expressions.bare(node, text)
+    return lambda event: statements(event) and None
+
+
+@mule3.processor("expression-transformer", harmless=True)
+def _transformer(compiler: Compiler, node: Node) -> Processor:
+    value, keeps = compiler.expressions.bare(node, node.need("expression")), node.flag("returnSourceIfNull")
+
+    def run(event: Event) -> None:
+        if (result := value(event)) is not None or not keeps:
+            event.payload = result
+
+    return run
+
+
+@mule3.processor("enricher", harmless=True)
+def _enricher(compiler: Compiler, node: Node) -> Processor:
+    rules = [
+        (
+            compiler.expressions.bare(each, each.get("source") or "payload"),
+            mel_of(compiler).target(each, each.need("target")),
+        )
+        for each in node.all("enrich") or [node]
+    ]
+    body = compiler.chain(node.rest())
+
+    def run(event: Event) -> None:
+        body(inner := event.fork())
+        for source, assign in rules:
+            assign(event, seen(source(inner)))
+
+    return run
+
+
+@mule3.processor(
+    *(f"{verb}-{name}" for verb in ("set", "remove") for name in ("property", "session-variable")),
+    *(f"batch:{verb}-record-variable" for verb in ("set", "remove")),
+    harmless=True,
+)
+def _setter(compiler: Compiler, node: Node) -> Processor:
+    verb, _, kind = node.name.partition("-")
+    field, attribute = _SETTERS[kind]
+    name = compiler.expressions.text(node, node.need(attribute))
+    value = typed_value(compiler, node, node.get("value", "")) if verb == "set" else None
+    compiler.usage.sets.add(EVERY)
+
+    def run(event: Event) -> None:
+        key = name(event)
+        others = {each: item for each, item in getattr(event, field).items() if each != key}
+        setattr(event, field, {**others, key: value(event)} if value else others)
+
+    return run
+
+
+@mule3.processor(
+    "object-to-string-transformer",
+    "byte-array-to-string-transformer",
+    "object-to-byte-array-transformer",
+    "file:file-to-string-transformer",
+    harmless=True,
+)
+def _to_string(compiler: Compiler, node: Node) -> Processor:
+    node.ignore("mimeType")
+    return lambda event: setattr(event, "payload", dataweave.to_text(seen(event.payload)))
+
+
+@mule3.processor("json:object-to-json-transformer", harmless=True)
+def _to_json(compiler: Compiler, node: Node) -> Processor:
+    node.ignore("mimeType")
+
+    def run(event: Event) -> None:
+        value = seen(event.payload)
+        text = value if isinstance(value, str) else dataweave.render(value, JSON, {"indent": False})
+        event.payload = Document(AS_JSON, data=text)
+
+    return run
+
+
+@mule3.processor("json:json-to-object-transformer", harmless=True)
+def _from_json(compiler: Compiler, node: Node) -> Processor:
+    if not (kind := node.get("returnClass", "java.lang.Object")).startswith(
+        ("java.util.", "java.lang.Object")
+    ):
+        raise node.refusal(f"The Java class {kind} is not supported. Maps and lists are.")
+    node.ignore("mimeType")
+    return lambda event: setattr(
+        event, "payload", opened(Document(AS_JSON, data=as_document(event.payload).data))
+    )

@@ -1,0 +1,80 @@
+"""Mule 3's Database connector."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from hinny.connectors import sql
+from hinny.mule.compiler.compiler import Compiler
+from hinny.mule.compiler.table import mule3
+from hinny.mule.elements import jdbc
+from hinny.mule.elements.db import Operation, rows_of
+from hinny.mule.mule3.core import mel_of
+from hinny.mule.reading.markup import Node
+from hinny.mule.runtime.documents import opened
+from hinny.mule.runtime.event import Event, Expression, Processor
+
+_CONFIGS = [f"db:{kind}-config" for kind in ("generic", "mysql", "oracle", "derby")]
+
+
+@mule3.config(*_CONFIGS)
+def _config(compiler: Compiler, node: Node) -> sql.Database:
+    node.drop("data-types")
+    return jdbc.database(compiler, node, node)
+
+
+def _query(compiler: Compiler, node: Node) -> tuple[Callable[[Event], str], dict[str, Expression]]:
+    """The statement, and its parameters by name."""
+    expressions, params = compiler.expressions, dict[str, Expression]()
+    if reference := node.child("template-query-ref"):
+        template = compiler.named(
+            reference, reference.need("name"), lambda each: each.tag == "db:template-query", "query"
+        )
+        template.ignore("name")
+        statement, params = compiler.build(template, _query)
+    elif (dynamic := node.child("dynamic-query")) or node.raw_text.strip():
+        statement = expressions.text(node, (dynamic or node).text())
+    else:
+        written, text = node.need_child("parameterized-query"), ""
+        source = (
+            compiler.properties.get(f"file::{file}") if (file := written.fixed("file")) else written.text()
+        )
+        for part in expressions.parts(written, str(source)):
+            if not isinstance(part, str):
+                params[name := f"hinny_{len(params)}"] = part
+            text += part if isinstance(part, str) else f" :{name} "
+        text = re.sub(r"' (:hinny_\d+) '", r" \1 ", text)
+        statement = lambda event: text  # noqa: E731
+    for each in node.all("in-param"):
+        each.ignore("type")
+        value = each.get("value", each.get("defaultValue", "NULL"))
+        params[each.need("name")] = expressions.value(each, "#[null]" if value == "NULL" else value)
+    return statement, params
+
+
+@mule3.processor("db:select", "db:insert", "db:update", "db:delete", "db:execute-ddl")
+def _operation(compiler: Compiler, node: Node) -> Processor:
+    operation, (statement, params) = Operation(compiler, node, *_CONFIGS), _query(compiler, node)
+    source = compiler.expressions.bare(node, node.get("source") or "payload")
+    assign = mel_of(compiler).target(node, node.get("target") or "payload")
+    is_bulk, most = node.flag("bulkMode"), node.number("maxRows", 0)
+
+    def values(event: Event, payload: Any) -> dict[str, Any]:
+        own = event.fork()
+        own.payload = payload
+        return {name: opened(value(own)) for name, value in params.items()}
+
+    def run(event: Event) -> None:
+        payload, text = source(event), statement(event)
+        if node.name == "select":
+            assign(event, operation.select(event, text, values(event, payload), most))
+        elif is_bulk:
+            assign(
+                event, operation.execute_many(event, text, [values(event, each) for each in rows_of(payload)])
+            )
+        else:
+            assign(event, operation.database(event).execute(text, values(event, payload)).affected_rows)
+
+    return run

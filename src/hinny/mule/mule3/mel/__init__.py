@@ -1,0 +1,116 @@
+"""The common part of MEL, Mule 3's expression language."""
+
+from __future__ import annotations
+
+import re
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from hinny.mule.compiler.usage import EVERY
+from hinny.mule.mule3.mel import java
+from hinny.mule.mule3.mel.parser import MelSyntaxError, Parser, Return, Term
+from hinny.mule.mule3.mel.scope import Scope
+from hinny.mule.reading.markup import Node
+from hinny.mule.runtime.errors import EXPRESSION, failure
+from hinny.mule.runtime.event import Event, Expression
+
+if TYPE_CHECKING:
+    from hinny.mule.compiler.compiler import Compiler
+
+_BRACKETS = re.compile(r"""[\[\]]|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""", re.S)
+_EVALUATOR = re.compile(r"\s*([a-z][\w-]*):(?!:)(.*)", re.S)
+_OLDER_SPELLINGS = {"variable": "flowVars['{}']", "header": "message.inboundProperties['{}']"}
+_MISTAKES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, re.error)
+
+
+def _function(name: str, pattern: str) -> Expression | None:
+    functions: dict[str, Expression] = {
+        "datestamp": lambda event: java.format_time(java.now(), pattern or "dd-MM-yy_HH-mm-ss.SSS"),
+        "now": lambda event: java.now(),
+        "systime": lambda event: int(time.time() * 1000),
+        "uuid": lambda event: str(uuid.uuid4()),
+    }
+    return functions.get(name.strip().lower())
+
+
+class Mel:
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler = compiler
+        self._constants = {"app": {"name": compiler.layout.name}, "mule": {"home": str(compiler.layout.root)}}
+
+    def end(self, text: str, start: int) -> int:
+        depth = 0
+        for found in _BRACKETS.finditer(text, start):
+            depth += {"[": 1, "]": -1}.get(found[0], 0)
+            if not depth:
+                return found.start()
+        raise MelSyntaxError("A #[ is never closed.")
+
+    def _parse(self, node: Node, source: str, *, assigned: bool = False) -> Term:
+        if (older := _EVALUATOR.fullmatch(source)) and older[1] in _OLDER_SPELLINGS:
+            source = _OLDER_SPELLINGS[older[1]].format(older[2].strip().rpartition(":")[2])
+        elif older:
+            raise node.refusal(f"The {older[1]}: evaluator is not supported.")
+        try:
+            parser = Parser(source)
+            term = parser.program()
+        except MelSyntaxError as error:
+            raise node.refusal(f"{error} In: {' '.join(source.split())[:120]}") from None
+        except RecursionError:
+            raise node.refusal("The expression is nested too deeply.") from None
+        usage, changes = self._compiler.usage, parser.changes or assigned
+        if parser.names - {"payload"}:
+            usage.reads.add(EVERY)
+            usage.sets.update([EVERY] * changes)
+        usage.sees_failures |= parser.sees_failures or bool(parser.names & {"record", "records"})
+        usage.mutates |= changes and bool(parser.names - {"payload", "recordVars"})
+        return term
+
+    def program(self, node: Node, source: str) -> Callable[[Event, Mapping[str, Any]], Any]:
+        """It is given the event, and any names of its own."""
+        get = self._parse(node, source).get
+
+        def evaluate(event: Event, names: Mapping[str, Any]) -> Any:
+            try:
+                return get(Scope(event, {**self._constants, **names}))
+            except Return as returned:
+                return returned.value
+            except _MISTAKES as error:
+                raise _failed(source, error) from None
+
+        return evaluate
+
+    def compile(self, node: Node, source: str) -> Expression:
+        if source.strip() in ("payload", "message.payload", "payload:"):
+            return lambda event: event.payload
+        if source.startswith("function:"):
+            name, _, pattern = (
+                source.removeprefix("function:").replace("datestamp-", "datestamp:").partition(":")
+            )
+            if function := _function(name, pattern):
+                return function
+        program = self.program(node, source)
+        return lambda event: program(event, {})
+
+    def target(self, node: Node, text: str) -> Callable[[Event, Any], None]:
+        """For an expression that names where a value is to go."""
+        source = text.strip().removeprefix("#[").removesuffix("]") if text.lstrip().startswith("#[") else text
+        if (put := self._parse(node, source, assigned=True).put) is None:
+            raise node.refusal(f"Nothing can be assigned to {text}.")
+
+        def assign(event: Event, value: Any) -> None:
+            try:
+                put(Scope(event, {}), value)
+            except _MISTAKES as error:
+                raise _failed(source, error) from None
+
+        return assign
+
+
+def _failed(source: str, error: Exception) -> Exception:
+    reason = "Division by zero." if isinstance(error, ZeroDivisionError) else str(error)
+    return failure(
+        EXPRESSION, f'Execution of the expression "{" ".join(source.split())[:120]}" failed: {reason}'
+    )

@@ -1,0 +1,58 @@
+"""The records behind an aggregator's payload, so that a bulk operation can fail only its bad items."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from hinny.model.record import Record
+from hinny.mule.runtime.errors import MuleError
+
+if TYPE_CHECKING:
+    from hinny.mule.runtime.event import Event
+    from hinny.mule.runtime.variables import RecordVariables
+
+
+@dataclass
+class Members:
+    #: The aggregator's payload as it was given.
+    payload: Any
+    #: Each member's record, if anything in the aggregator needs them.
+    records: Iterable[Record] | None
+    variables: RecordVariables
+    #: The members that the payload stands for now. A For Each narrows it.
+    window: range
+    #: The variables as they were when the aggregator began.
+    initial: Mapping[str, Any] = field(default_factory=dict)
+    #: A handler or a retry waits for errors here, so a statement must fail as a whole.
+    is_guarded: bool = False
+    #: By member, an error or a new payload.
+    outcomes: dict[int, Any] = field(default_factory=dict)
+
+    def are(self, items: Any) -> bool:
+        """Whether there is an item for each member. As in Mule, they are then matched by position."""
+        return isinstance(items, Sized) and len(items) == len(self.window)
+
+    def narrowed(self, start: int, count: int) -> Members:
+        return replace(self, window=self.window[start : start + count])
+
+    def guarded(self) -> Members:
+        return replace(self, is_guarded=True)
+
+    def fail(self, position: int, error: MuleError) -> None:
+        if not isinstance(self.outcomes.get(self.window[position]), Exception):
+            self.outcomes[self.window[position]] = error.for_engine()
+
+    def each_record(self, event: Event) -> Iterator[None]:
+        """Gives the event each record's variables in turn, and gives the record what was set meanwhile."""
+        assert self.records is not None
+        outer, failures = event.vars, event.failures
+        carried = {name: value for name, value in outer.items() if self.initial.get(name, self) is not value}
+        for record in self.records:
+            self.variables.load(event, record, carried)
+            before = event.vars
+            yield
+            carried |= self.variables.save(event, before, record)
+        event.vars, event.failures = {**outer, **carried}, failures
+        yield
