@@ -338,3 +338,18 @@ def test_payloads_after_each_step_are_kept_on_request():
     job.step(lambda n: n * 10)
     job.aggregator(lambda group: [str(n) for n in group], size=2)
     assert [visit.payload for visit in history(job.run([1, 2, 3]), 2).visits] == [[3], [30], ["30"]]
+
+
+@pytest.mark.parametrize("error", [ValueError, Stop, Unavailable])
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_redacted_field_stays_out_of_messages_reasons_and_logs(error, grouped, caplog):
+    job = Job("j", redact=["card"], outage_wait=0.2)
+
+    def look_up(row):
+        row["card"] = "4111-" + "1111"
+        raise error(f"refused {row['card']}")
+
+    job.aggregator(lambda rows: look_up(rows[0]), size=1) if grouped else job.step(look_up)
+    result = ended(job, [{}])
+    said = f"{result.reason} {result.errors} {[record.errors for record in result.records()]} {caplog.text}"
+    assert "refused ***" in said and "4111-1111" not in said

@@ -16,6 +16,7 @@ from hinny.engine.resources import CannotOpen
 from hinny.engine.workshop import Phase, Workshop
 from hinny.model.call import current_call
 from hinny.model.errors import Misconfigured, OutcomeUnknown, Skip, Stop, StoreError, Unavailable
+from hinny.model.redaction import redact_text
 from hinny.model.result import Status
 
 T = TypeVar("T")
@@ -56,6 +57,14 @@ class StepCall(Phase):
 
     def restore(self) -> None:
         """Undoes what an attempt changed in the payload and vars."""
+
+    def holders(self) -> list[Any]:
+        """The values that an error's message may quote."""
+        return []
+
+    def shown(self, error: BaseException) -> str:
+        redact = self.shop.plan.redact
+        return redact_text(as_sentence(error), redact, *self.holders()) if redact else as_sentence(error)
 
     def store_mark(self, marked: bool) -> None:
         raise NotImplementedError
@@ -263,13 +272,13 @@ class Caller:
         if self._is_outage(error):
             wait = self._outage_pause(call, control, error)
         elif isinstance(error, Stop):
-            reason = as_sentence(error).removeprefix("Stop").removeprefix(":")
+            reason = call.shown(error).removeprefix("Stop").removeprefix(":")
             control.halt(
                 Ending(Status.STOPPED, f"The step {name} stopped it{':' if reason else '.'}{reason}")
             )
         elif _halts(error):
             if not isinstance(error, Halt):
-                control.halt(Ending(Status.INTERRUPTED, f"At {name}: {as_sentence(error)}"))
+                control.halt(Ending(Status.INTERRUPTED, f"At {name}: {call.shown(error)}"))
         elif self.step.retry:
             wait = max(
                 self.step.retry.wait(call.attempt - call.outages), getattr(error, "retry_after", 0) or 0
@@ -290,12 +299,12 @@ class Caller:
         call.outages += 1
         self.shop.met_outage = True
         if left <= asked:
-            reason = f"The target of {self.step.name} is unavailable. {as_sentence(error)}"
+            reason = f"The target of {self.step.name} is unavailable. {call.shown(error)}"
             control.halt(Ending(Status.INTERRUPTED, reason))
         elif now - self._last_warning > 30:
             self._last_warning = now
             log.warning(
-                "%s is waiting up to %.0f s for its target. %s", self.step.name, left, as_sentence(error)
+                "%s is waiting up to %.0f s for its target. %s", self.step.name, left, call.shown(error)
             )
         return max(asked, min(0.1 * 2.0 ** min(call.outages - 1, 10), _LONGEST_OUTAGE_PAUSE, left))
 

@@ -11,7 +11,8 @@ from types import TracebackType
 from typing import Any
 
 from hinny.model.errors import HinnyError
-from hinny.model.redaction import redact_text
+from hinny.model.record import Record, StepError
+from hinny.model.redaction import redact_record, redact_text
 from hinny.model.secrets import scrub
 from hinny.store.block import Failure
 
@@ -70,14 +71,16 @@ class Describer:
         """The failure, and its message as summaries may show it. `holders` gives the record's values."""
         message = example = message_of(error)
         error_type = type(error).__name__
+        if self._redact and step:
+            # Stored so too, since the step may have added a hidden field that the stored payload lacks.
+            message = example = redact_text(message, self._redact, *holders())
+        elif self._redact:
+            unparsed = Record(payload=holders()[0], errors=[StepError(name, error_type, message)])
+            example = redact_record(unparsed, self._redact).errors[0].message
         place = _place(error.__traceback__)
         kind = f"{step} {error_type} {place}"
         if not place or isinstance(error, HinnyError):
-            kind = f"{kind} {shape(message)}"
-        if self._redact:
-            # In a row that could not be parsed, no field can be told from another.
-            example = redact_text(message, self._redact, *holders()) if step else shape(message)
-            kind = f"{step} {error_type} {place} {shape(example) if kind.count(' ') > 2 else ''}"
+            kind = f"{kind} {shape(example)}"
         if kind not in self._seen and len(self._seen) < 100:
             self._seen[kind] = kind
             trace = user_traceback(error)

@@ -71,6 +71,9 @@ class GroupCall(StepCall):
         if self.shop.plan.step(self.stored.step).function:
             self.parts = read_parts(self.shop, self.stored)
 
+    def holders(self) -> list[Any]:
+        return [values for part in self.parts for values in (part.payloads, list(part.vars.values()))]
+
     def store_mark(self, marked: bool) -> None:
         assert self.shop.file
         self.shop.file.mark_group(self.stored.number, marked)

@@ -145,7 +145,8 @@ def store_block(file: InstanceFile, chunk: Chunk, describer: Describer) -> None:
     if chunk.errors:
         block = Block(stored)
         for index, message in chunk.errors.items():
-            block.fail(index, *describer.describe(BadRecord(message), 0, LOAD, block.first + index, list))
+            raw = [chunk.values[index]]
+            block.fail(index, *describer.describe(BadRecord(message), 0, LOAD, block.first + index, raw.copy))
         file.add_entry(block.entry())
 
 

@@ -58,6 +58,9 @@ class RecordCall(StepCall):
         self.run.stage.restore(self.index)
         self._record = None
 
+    def holders(self) -> list[Any]:
+        return self.run.holders(self.index)
+
     def store_mark(self, marked: bool) -> None:
         self.run.mark(self.index, marked)
 
@@ -261,16 +264,15 @@ class StepRun:
             self.payloads[index] = result
         self._succeeded.append(index)
 
+    def holders(self, index: int) -> list[Any]:
+        return [
+            self.payloads.get(index),
+            self.vars.get(index),
+            self.block.values([index], entering=1)[0][index],
+        ]
+
     def fail(self, index: int, error: BaseException) -> None:
-        block = self.block
-
-        def holders() -> list[Any]:
-            return [
-                self.payloads.get(index),
-                self.vars.get(index),
-                block.values([index], entering=1)[0][index],
-            ]
-
+        block, holders = self.block, partial(self.holders, index)
         described = self.shop.describer.describe(
             error, self.number, self.step.name, block.first + index, holders
         )
