@@ -20,7 +20,7 @@ class Serving:
         command = [sys.executable, "-m", "hinny", "serve", *map(str, arguments)]
         with open(self.log_path, "w") as log:
             self.process = subprocess.Popen(
-                command, cwd=folder, env={**os.environ, **environment}, stderr=log
+                command, cwd=folder, env={**os.environ, **environment}, stdout=log, stderr=log
             )
 
     @property

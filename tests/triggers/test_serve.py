@@ -246,3 +246,13 @@ def test_each_file_is_stored_and_archived_once_wherever_serve_is_killed(tmp_path
             server.until(lambda: not any(inbox.iterdir()))
         assert [n for (n,) in db.execute("SELECT n FROM tx ORDER BY n")] == list(range(120))
     assert len(list((tmp_path / "done").iterdir())) == 60
+
+
+def test_the_console_can_be_served_beside_the_jobs(tmp_path):
+    write_job(tmp_path, 'job = Job("hourly")\njob.input(lambda: [1])\njob.schedule(every="1h")')
+    with serving(tmp_path, "job.py", "--console", "--port", "0") as server:
+        server.until("Ended as completed")
+        address = server.log.partition("The console is at ")[2].split()[0]
+        assert urllib3.request("GET", address, redirect=False).status < 400
+        assert urllib3.request("GET", address.partition("?")[0], redirect=False).status >= 400
+        server.stop()

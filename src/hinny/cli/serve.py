@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from contextlib import ExitStack
 from itertools import filterfalse
@@ -10,8 +9,8 @@ from itertools import filterfalse
 import click
 
 from hinny.cli import logs, options
+from hinny.console import start as start_console
 from hinny.engine import signals
-from hinny.engine.control import log
 from hinny.engine.launch import Settings
 from hinny.model.errors import UsageError
 from hinny.operations.serve import Server
@@ -56,7 +55,6 @@ def serve(
             server.add(target, properties, path_map, public=public)
         server.check()
         if console:
-            start = importlib.import_module("hinny.console").start
-            address = stack.enter_context(start() if port is None else start(port=port))
-            log.info("The console is at %s", address)
+            # On standard output, since the address holds a token that the log would mask.
+            click.echo(f"The console is at {stack.enter_context(start_console(port))}")
         server.run()
