@@ -2,6 +2,7 @@
 
 from hinny.front.each import for_each
 from hinny.job import Job
+from hinny.model.call import current_group, current_record
 from hinny.model.errors import (
     BadRecord,
     HinnyError,
@@ -16,6 +17,7 @@ from hinny.model.errors import (
 from hinny.model.record import Record
 from hinny.model.result import Result
 from hinny.model.retry import Retry
+from hinny.model.secrets import register as register_secret
 from hinny.model.sink import Sink, SinkContext
 from hinny.model.source import Chunk, Loading, Source
 from hinny.model.watermark import Watermarked
@@ -40,5 +42,8 @@ __all__ = [
     "Unavailable",
     "UsageError",
     "Watermarked",
+    "current_group",
+    "current_record",
     "for_each",
+    "register_secret",
 ]

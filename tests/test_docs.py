@@ -1,0 +1,67 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
+_BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if _BLOCK.search(page.read_text())], ids=name)
+def test_the_code_of_a_page_runs(page, tmp_path):
+    (tmp_path / "page.py").write_text("\n".join(_BLOCK.findall(page.read_text())))
+    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_the_links_of_a_page_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readmes_job_runs_with_the_readmes_commands(tmp_path):
+    readme = (ROOT / "README.md").read_text()
+    (tmp_path / "job.py").write_text(_BLOCK.search(readme)[1])
+    (tmp_path / "tx.csv").write_text(
+        "id,amount\n" + "".join(f"{n},{'x' if n == 347 else n}\n" for n in range(1, 400))
+    )
+    create = "import sqlite3; sqlite3.connect('warehouse.db').execute('CREATE TABLE tx (id, amount)')"
+    subprocess.run([sys.executable, "-c", create], cwd=tmp_path, check=True)
+    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    commands = re.search(r"```sh\n(.*?)```", readme, re.S)[1]
+    output = subprocess.check_output(commands, shell=True, cwd=tmp_path, env=environment, text=True)
+    assert "1 failed" in output and "tx.csv line 348" in output
+
+
+def test_importing_hinny_loads_no_connector_command_or_web_library():
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", "import sys, hinny; print(*sys.modules)"], text=True
+    )
+    heavy = (
+        "hinny.connectors",
+        "hinny.cli",
+        "click",
+        "rich",
+        "starlette",
+        "urllib3",
+        "sqlalchemy",
+        "asyncio",
+    )
+    assert [module for module in loaded.split() if module.startswith(heavy)] == []
