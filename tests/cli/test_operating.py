@@ -153,6 +153,28 @@ def test_failures_are_written_mended_and_retried():
     assert posted() == [1, 2, 3, 4]
 
 
+def test_after_a_retry_an_errors_example_is_a_record_that_still_fails():
+    write_ledger(["x", "y"])
+    hinny("run", "job.py", exits=3)
+    hinny("failures", "last", "--output", "bad.csv", "--limit", 1)
+    Path("bad.csv").write_text(Path("bad.csv").read_text().replace("1,x,", "1,1,"))
+    for result in (one("retry", "last", "--with", "bad.csv", exits=3), one("show", "last")):
+        assert [(each["count"], each["record"]) for each in result["errors"]] == [(1, 2)]
+
+
+def test_a_hidden_value_is_not_in_the_reason_for_a_stop():
+    write_job("""
+        job = Job("cards", redact=["card"])
+        job.input(lambda: [{"card": "41110001"}])
+
+        @job.step
+        def charge(tx):
+            raise Stop(f"{tx['card']} is stolen")
+    """)
+    for done in (hinny("run", "job.py", exits=4), hinny("show", "last")):
+        assert "*** is stolen" in done.stdout + done.stderr
+
+
 def test_hidden_fields_are_in_no_output_and_survive_a_mend():
     write_job("""
         job = Job("cards", max_failed_records=-1, redact=["card"], audit_payloads=True)

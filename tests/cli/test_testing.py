@@ -1,5 +1,9 @@
 import gc
 import os
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -56,3 +60,10 @@ def test_runs_in_one_temporary_home_share_its_state(home):
         assert len(list(path.glob("instances/*.db"))) == 2
     assert not path.exists()
     assert not home.exists()
+
+
+def test_the_tests_in_the_manual_pass(folder):
+    page = (Path(__file__).parents[2] / "docs" / "testing.md").read_text()
+    (folder / "test_manual.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)))
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
+    assert "3 passed" in done.stdout

@@ -42,6 +42,21 @@ class Payment:
     kind: Kind
 
 
+class Boxed:
+    def __init__(self, inside):
+        self.inside = inside
+
+    def __reduce__(self):
+        return Boxed, (self.inside,)
+
+
+class Slotted:
+    __slots__ = ("n",)
+
+    def __init__(self, n):
+        self.n = n
+
+
 def export_failures(records, name="bad.csv", good=(), **options):
     """Fails every record but those with the numbers in `good`."""
     job = Job("job", max_failed_records=-1, **options)
@@ -164,6 +179,10 @@ def test_objects_and_bare_values_come_back_as_what_they_were():
     export_failures([Payment(1, Decimal(1), Kind.DEBIT)])
     edit({"amount": "2.5", "kind": "c"})
     assert read_back() == {1: Payment(1, Decimal("2.5"), Kind.CREDIT)}
+    export_failures([Boxed({"n": 1}), Boxed("<a/>"), Slotted(1)])
+    edit({"n": "2"}, {"value": "<b/>"}, {"n": "3"})
+    first, second, third = read_back().values()
+    assert (first.inside, second.inside, third.n) == ({"n": 2}, "<b/>", 3)
     export_failures([5])
     edit({"value": "6"})
     assert read_back() == {1: 6}
@@ -269,7 +288,6 @@ def test_a_hidden_field_inside_a_changed_value_keeps_its_value():
         ({"sum": "1,234"}, "could be 1234 or 1.234"),
         ({"day": "01/02/2026"}, "could be 2026-01-02 or 2026-02-01"),
         ({"n": "1.23457E+15"}, "may have dropped digits"),
-        ({"remark": "seen"}, "has no field remark"),
     ],
 )
 def test_a_file_that_does_not_fit_is_refused_with_its_line(changes, message):
@@ -277,6 +295,27 @@ def test_a_file_that_does_not_fit_is_refused_with_its_line(changes, message):
     edit({"_note": "mine", **changes}, {})
     with pytest.raises(UsageError, match=message):
         read_back()
+
+
+def test_an_added_column_is_a_note_and_a_renamed_one_is_refused(caplog):
+    export_failures([{"id": "1", "unit price": "x"}])
+    edit({"unit price": "5", "Remarks": "asked Sales"})
+    assert read_back() == {1: {"id": "1", "unit price": "5"}}
+    assert "Remarks" in caplog.text
+    assert read_back(exact=True)[1]["Remarks"] == "asked Sales"
+    text = Path("bad.csv").read_text()
+    Path("bad.csv").write_text(text.replace("unit price", "Unit_Price"))
+    assert read_back()[1]["unit price"] == "5"
+    Path("bad.csv").write_text(text.replace("unit price", "cost"))
+    with pytest.raises(UsageError, match="no field cost, and the file no column unit price"):
+        read_back()
+
+
+def test_a_format_applied_to_a_column_changes_nothing():
+    row = {"sum": "1234.50", "day": "2026-01-25"}
+    export_failures([row] * 3, good=[1])
+    edit({"sum": "1,234.50", "day": "46047"}, {"sum": "1.234,50"})
+    assert read_back() == {2: row, 3: row}
 
 
 def test_a_date_that_may_have_been_turned_round_is_refused():

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import NoReturn
 
 from hinny.cli import errors, logs, output, summary
@@ -13,6 +16,7 @@ from hinny.engine.launch import Settings
 from hinny.model.errors import HinnyError, InputNotProcessed, StoreError
 from hinny.model.result import Result
 from hinny.operations import instances
+from hinny.operations.kinds import with_present_examples
 from hinny.store.home import Home, default_path
 
 
@@ -21,6 +25,7 @@ def run_and_exit(
 ) -> NoReturn:
     # Fixed now, since the work may change the folder that a relative $HINNY_HOME starts from.
     home = default_path()
+    os.environ["HINNY_HOME"] = str(home)
     results: Sequence[Result] = ()
     try:
         with progress_bar() as on_progress:
@@ -30,27 +35,30 @@ def run_and_exit(
         raise
     finally:
         for result in results:
-            _report(instances.shown(result), Settings(home=home), as_json)
+            _report(instances.shown(result), home, as_json)
     sys.exit(errors.exit_code(results))
 
 
-def _report(result: Result, settings: Settings, as_json: bool) -> None:
+def _report(result: Result, home_path: Path, as_json: bool) -> None:
+    now, name = None, result.instance_id
+    # The summary must appear also when the store is what went wrong.
+    with suppress(StoreError, instances.NotFound), Home(home_path) as home:
+        instance = instances.find(home, f"{result.job}/{name}")
+        now = with_present_examples(home, instances.standing(home, instance))
+        name = instances.name_of(home, result.job, name)
+        result = result if now.damage else replace(result, errors=now.result.errors)
     if as_json:
         output.emit(result.as_dict())
     if logs.are_json() and not result.status.is_completed:
-        logs.fatal(f"{result.instance_id}: {result.status}. {result.reason}")
+        logs.fatal(f"{name}: {result.status}. {result.reason}")
     if logs.are_json() and as_json:
         return
-    if not result.instance_id:
-        output.say(f"{result.job}: nothing is new since the last run.", err=as_json)
+    if not name:
+        output.say(f"{result.job}: {result.reason or 'nothing is new since the last run.'}", err=as_json)
         return
     summary.print_result(result, err=as_json)
     err = as_json or not (result.status.is_completed or logs.are_json())
-    # The summary must appear also when the store is what went wrong.
-    with suppress(StoreError, instances.NotFound), Home(settings.home) as home:
-        now = instances.standing(home, instances.find(home, f"{result.job}/{result.instance_id}"))
-        summary.print_advice(
-            now, instances.name_of(home, result.job, result.instance_id), result.reason, err=err
-        )
-        return
-    output.say(f"\n{result.reason or ''}", err=err)
+    if now:
+        summary.print_advice(now, name, result.reason, err=err)
+    else:
+        output.say(f"\n{result.reason or ''}", err=err)

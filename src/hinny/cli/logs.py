@@ -61,7 +61,8 @@ class _Handler(logging.Handler):
         where = [place[name] for name in ("job", "instance") if self.serving and name in place]
         if len(where) == 2 and where[1].startswith(where[0]):
             del where[0]
-        if "record" in place:
+        # The engine's own lines about a record name it themselves.
+        if "record" in place and not message.startswith(f"Record {place['record']} "):
             where.append(f"{place.get('step', '')} record {place['record']}".strip())
         label = f" [{' '.join(where)}]" if where else ""
         # Indented, so that no data can pass for a log line of its own.

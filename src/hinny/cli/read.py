@@ -13,6 +13,7 @@ from hinny.model.errors import StoreError, UsageError
 from hinny.model.result import RECORD_STATUSES, Status
 from hinny.operations import instances
 from hinny.operations import records as stored
+from hinny.operations.kinds import with_present_examples
 from hinny.operations.wording import counted, duration, moment
 from hinny.store.history import RecordHistory
 from hinny.store.home import Home
@@ -85,21 +86,24 @@ def show(name: str, number: int | None, html: Path | None, as_json: bool) -> Non
         if number is not None:
             with home.open_file(instance) as file:
                 history = stored.story(file, number)
-            return output.emit(stored.as_dict(history)) if as_json else summary.print_record(history)
-        now = instances.standing(home, instance)
+            if as_json:
+                output.emit(stored.as_dict(history))
+            else:
+                summary.print_record(history)
+            return
+        now = with_present_examples(home, instances.standing(home, instance))
         if now.damage:
             raise StoreError(f"{instance.id} cannot be read: {now.damage} To give it up: hinny cancel {name}")
         if html:
             from hinny.console import write_page
 
-            write_page(home, instance, html)
+            write_page(now, html)
             output.say(f"Wrote {html}.", err=as_json)
         if as_json:
             output.emit(now.as_dict())
         elif not html:
             summary.print_result(now.result, details=True)
             summary.print_advice(now, instances.name_of(home, instance.job, instance.id), now.result.reason)
-    return None
 
 
 @click.command()

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from hinny.model.errors import needs_extra
-from hinny.store.home import Home, Instance
+from hinny.operations.instances import Standing
 
 __all__ = ["start", "write_page"]
 
@@ -22,14 +22,10 @@ def start(port: int | None = None, *, home: Path | None = None) -> AbstractConte
     return serving(port, home)
 
 
-def write_page(home: Home, instance: Instance, path: Path) -> None:
+def write_page(now: Standing, path: Path) -> None:
     """The instance's page as one file, with no script, link or record."""
     with needs_extra("console"):
         from hinny.console.rendering import render
     from hinny.console.views import InstanceView
-    from hinny.operations.instances import standing
 
-    page = render(
-        "instance.html", link=None, launch=None, asked=None, view=InstanceView(standing(home, instance))
-    )
-    path.write_bytes(page)
+    path.write_bytes(render("instance.html", link=None, launch=None, asked=None, view=InstanceView(now)))

@@ -24,6 +24,7 @@ from hinny.model.errors import HinnyError, StoreError, UsageError
 from hinny.model.result import RECORD_STATUSES
 from hinny.operations import actions, export, instances, records
 from hinny.operations.instances import NotFound
+from hinny.operations.kinds import with_present_examples
 from hinny.store.home import Home
 
 _MEDIA_TYPES = {
@@ -138,7 +139,7 @@ class Console:
     def instance(self, request: Request) -> Response:
         # The launch first: if it has ended, what is read after it is final.
         launch = self._launcher.latest(_whole_number(request.path_params["number"], "An instance's number"))
-        view = self._view(request)
+        view = InstanceView(with_present_examples(self._home, self._view(request).now))
         asked = self._home.request(view.now.instance) if view.now.result.status.is_live else None
         return self._answer(
             request,

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from hinny.model.result import ErrorKind, Status, StepCounts
 from hinny.model.step import LOAD
 from hinny.operations.instances import Standing, standing
+from hinny.operations.kinds import with_present_examples
 from hinny.store.home import Home
 
 RECENT_RUNS = 30
@@ -56,7 +57,7 @@ class InstanceView:
                 "streaming": "all at once",
                 "filter": "filter",
             }
-            return names.get(step["kind"], "one by one")
+            return names.get(step["kind"], "")
 
         counts = self.now.result.steps
         return [
@@ -109,9 +110,11 @@ class InstanceView:
     def throughput(self) -> list[tuple[float, float, float]]:
         """(from second, to second, records a second)"""
         samples = self._samples
-        kept = samples[:1]
+        span = samples[-1][0] - samples[0][0] if samples else 0
+        # Records are counted by the block and the group, so a narrow step would show only that.
+        width, kept = max(0.2, min(1, span / 8), span / _MOST_POINTS), samples[:1]
         for sample in samples[1:]:
-            if sample[0] - kept[-1][0] >= max(0.2, (samples[-1][0] - samples[0][0]) / _MOST_POINTS):
+            if sample[0] - kept[-1][0] >= width:
                 kept.append(sample)
         if len(kept) > 1:
             kept[-1] = samples[-1]
@@ -152,6 +155,7 @@ class JobView:
             known.get(each.number) or InstanceView(standing(home, each)) for each in home.open_instances(name)
         ]
         others = [each for each in reversed(still_open) if each is not latest]
+        latest = latest and InstanceView(with_present_examples(home, latest.now))
         return cls(name, recent, latest, others, home.state_value(name, "next run"))
 
     @property

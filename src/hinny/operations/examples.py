@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,15 @@ _ENOUGH = 20
 _FARTHEST = 20
 
 
+def wrapped(value: Any) -> tuple[Callable[[Any], Any], Any] | None:
+    """(make, contents) for an object that is stored as a call on one value, and so is shown as that value."""
+    kind: Any = type(value)
+    if kind.__reduce__ is object.__reduce__ or kind.__module__ in ("builtins", "datetime", "decimal"):
+        return None
+    make, arguments, *state = value.__reduce__()
+    return (make, arguments[0]) if len(arguments) == 1 and not any(state) else None
+
+
 def members(value: Any) -> dict[str, Any] | None:
     """The fields of a dict or an object, by the names under which they are shown."""
     if isinstance(value, Mapping):
@@ -22,7 +31,13 @@ def members(value: Any) -> dict[str, Any] | None:
         return members(value.contents())
     if hasattr(value, "__dataclass_fields__"):
         return {name: getattr(value, name) for name in value.__dataclass_fields__}
-    return getattr(value, "__dict__", None) or None
+    if inner := wrapped(value):
+        return members(inner[1])
+    slots = (name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()))
+    found = {
+        name: getattr(value, name) for name in slots if not name.startswith("__") and hasattr(value, name)
+    }
+    return getattr(value, "__dict__", None) or found or None
 
 
 @dataclass

@@ -78,7 +78,7 @@ def _rows(file: InstanceFile, path: Path) -> Iterator[tuple[int, str, dict[str, 
             for position, row in enumerate(chunk.payloads()):
                 place = f"{path.name} line {chunk.lines[position]}" if chunk.lines else path.name
                 if position in chunk.errors:
-                    raise InputError(chunk.errors[position].partition(" If the file uses")[0])
+                    raise InputError(chunk.errors[position])
                 cells = {_fold(k) if _fold(k) in OURS else k: v for k, v in (members(row) or {}).items()}
                 if missing := [name for name in (RECORD, INSTANCE) if name not in cells]:
                     raise UsageError(f"{place} has no column {missing[0]}. {advice}")
@@ -91,7 +91,9 @@ def _rows(file: InstanceFile, path: Path) -> Iterator[tuple[int, str, dict[str, 
                 count += 1
                 yield min(numbers), place, cells
     except InputError as error:
-        raise UsageError(f"{error} Nothing was retried.") from None
+        # The reader's advice names options, which the command does not have.
+        problem = re.sub(r" (If the file uses|Pass \w+=).*", "", str(error))
+        raise UsageError(f"{problem} Nothing was retried.") from None
     if not count:
         raise UsageError(f"{path.name} holds no records. {advice}")
 
@@ -101,6 +103,8 @@ class _Mender:
         self._file, self._exact, self._is_table = file, exact, is_table
         self._not_failed = self._untouched = self._restored = 0
         self._example_of_restored = ""
+        #: Columns that are no field of the records.
+        self._notes: dict[str, None] = {}
         #: For day first and for month first, a cell that is as it was only if it is read so.
         self._orders: dict[int, str] = {}
 
@@ -195,11 +199,12 @@ class _Mender:
                     name = alike[0]
                 elif cell in (None, "") or column.startswith("_"):
                     continue
-                elif not self._exact and (written or seen):
-                    raise Unfit(
-                        f"the record has no field {name}. If that column is a note, name it _{name}; "
-                        "to add the field, pass --exact."
-                    )
+                elif self._is_table and not self._exact and (written or seen):
+                    present = {_fold(export.field_of(each)) for each in row}
+                    if missing := [each for each in written if _fold(each) not in present]:
+                        raise Unfit(f"the record has no field {name}, and the file no column {missing[0]}.")
+                    self._notes[column] = None
+                    continue
             yield name, cell
 
     def _is_changed(self, name: str, cell: Any, written: Any, examples: Any, place: str) -> bool:
@@ -249,6 +254,10 @@ class _Mender:
             log.warning(
                 "Passed over %s in %s: not parsed, and not mended. Fill in the columns, or correct %s.",
                 *(counted(self._untouched, "row"), path.name, RAW),
+            )
+        if self._notes:
+            log.warning(
+                "Left out, as notes: %s. To add them as fields, pass --exact.", ", ".join(self._notes)
             )
         if self._restored:
             log.warning(

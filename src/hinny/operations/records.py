@@ -19,7 +19,8 @@ from hinny.store.history import RecordHistory, block_histories
 from hinny.store.instance import InstanceFile
 from hinny.store.summary import Summary
 
-_BLOCKS_AT_ONCE = 32
+#: Records.
+_AT_ONCE = 2000
 
 
 def was_unparsed(history: RecordHistory) -> bool:
@@ -34,22 +35,48 @@ def is_unparsed(history: RecordHistory) -> bool:
 
 def for_display(history: RecordHistory, summary: Summary) -> RecordHistory:
     """A copy whose values are as JSON holds them, without the fields that the job hides."""
-    parts = {
-        "input": inert.plain(history.input),
-        "latest_input": inert.plain(history.latest_input),
-        "payload": inert.plain(history.payload),
-        "vars": inert.plain(history.vars),
-    }
-    visits = [replace(visit, payload=inert.plain(visit.payload)) for visit in history.visits]
-    history = replace(history, **parts, visits=visits)
-    return _redacted(history, summary) if summary.redact else history
+    nameless: list[Any] = []
+
+    def plain(value: Any) -> Any:
+        return inert.plain(_without_nameless(value, nameless) if summary.redact else value)
+
+    history = replace(
+        history,
+        input=plain(history.input),
+        latest_input=plain(history.latest_input),
+        payload=plain(history.payload),
+        vars=plain(history.vars),
+        visits=[replace(visit, payload=plain(visit.payload)) for visit in history.visits],
+    )
+    return _redacted(history, summary, inert.plain(nameless)) if summary.redact else history
 
 
-def _redacted(history: RecordHistory, summary: Summary) -> RecordHistory:
+def _without_nameless(value: Any, found: list[Any], inside: tuple[int, ...] = ()) -> Any:
+    """A named tuple is stored without its names, so any part of it may be a field to hide."""
+    if isinstance(value, str | int | float):
+        return value
+    if id(value) in inside or len(inside) > 100:
+        return "..."
+    inside = (*inside, id(value))
+    if isinstance(value, inert.Foreign):
+        if len(value.arguments) > 1 and value.state is None and not value.class_name.endswith("Path"):
+            found.append(value)
+            return MASK
+        return _without_nameless(value.contents(), found, inside)
+    if isinstance(value, dict):
+        return {key: _without_nameless(item, found, inside) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_without_nameless(item, found, inside) for item in value]
+    return value
+
+
+def _redacted(history: RecordHistory, summary: Summary, nameless: list[Any]) -> RecordHistory:
     fields = summary.redact
     raw = history.input if is_unparsed(history) or was_unparsed(history) else None
     after = [visit.payload for visit in history.visits]
     known = [history.input, history.latest_input, history.payload, history.vars, summary.params, *after]
+    # What is hidden whole must not show in a message either.
+    known.append({fields[0]: [raw, nameless]})
 
     def value(shown: Any) -> Any:
         if raw is not None and shown == raw:
@@ -139,21 +166,23 @@ class Query:
 def scan(
     file: InstanceFile, query: Query, *, visits: bool = True
 ) -> Iterator[tuple[int, list[RecordHistory]]]:
-    """For each block that may hold any: the number of its last record, and the matches as stored."""
+    """Piece by piece: the number of the last record looked at, and the matches as they are stored."""
     summary = file.summary
     if not summary.is_loaded or query.start > summary.loaded:
         return
     first = file.block_of(max(query.start, 1))
     only_failed = query.status == "failed" or query.kind is not None
     numbers = _failing_blocks(file, first) if only_failed else iter(range(first, summary.blocks))
-    while some := list(islice(numbers, _BLOCKS_AT_ONCE)):
+    while some := list(islice(numbers, min(32, 1 + _AT_ONCE // summary.block_size))):
         for block in file.blocks(some, inert.load):
             chosen = _choose(block, query)
-            found = block_histories(file, block, chosen, visits=visits or bool(summary.redact))
-            if query.where and summary.redact:
-                # Or a search would confirm a guess at a hidden value.
-                found = [each for each in found if _matches_shown(for_display(each, summary), query)]
-            yield block.first + block.size - 1, found
+            for start in range(0, max(len(chosen), 1), _AT_ONCE):
+                end = start + _AT_ONCE
+                found = block_histories(file, block, chosen[start:end], visits=visits or bool(summary.redact))
+                if query.where and summary.redact:
+                    # Or a search would confirm a guess at a hidden value.
+                    found = [each for each in found if _matches_shown(for_display(each, summary), query)]
+                yield block.first + (chosen[end] if end < len(chosen) else block.size) - 1, found
 
 
 def _failing_blocks(file: InstanceFile, first: int) -> Iterator[int]:

@@ -19,6 +19,8 @@ _SHORT_DATE = re.compile(rf"\d\d?[-.] ?{_MONTH}|{_MONTH}[- ]\d\d", re.I)
 _TAKEN_FOR_A_DATE = re.compile(rf"\d{{1,4}}[-/.]\d{{1,4}}|{_MONTH}[a-z]*[- ]?\d{{1,4}}", re.I)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _KEPT_DIGITS = 15
+#: From which a sheet counts its dates.
+_DAY_ZERO = datetime(1899, 12, 30)
 
 
 def is_respelled(written: str, cell: str, examples: Sequence[Any] = ()) -> bool:
@@ -27,6 +29,11 @@ def is_respelled(written: str, cell: str, examples: Sequence[Any] = ()) -> bool:
     if cell.isascii() and "?" not in cell and _shape(cell) in shapes and _shape(written) not in shapes:
         # It now looks like the good ones, as it did not before: that is a mend.
         return False
+    if _shape(written) in shapes and _shape(cell) not in shapes:
+        # It has lost the form of the good ones, and is still the same number: a format was applied.
+        point, comma = spellings.number(written)
+        if (number := comma if point is None else point) is not None and number in spellings.number(cell):
+            return True
     return any(test(written, cell) for test in (_as_number, _as_time, _as_text))
 
 
@@ -76,7 +83,9 @@ def _as_time(written: str, cell: str) -> bool:
         before, now = spellings.moment(written)[0], spellings.moment(cell)[0]
         return before is not None and before == now
     if _ISO.match(written):
-        return bool(date_orders(written, cell))
+        day = spellings.moment(written)[0]
+        is_serial = day is not None and len(written) == 10 and cell == str((day - _DAY_ZERO).days)
+        return is_serial or bool(date_orders(written, cell))
     if _ISO.match(cell) or spellings.moment(written) == (None, None):
         return False
     # In the same local form, with other zeros or without the century.

@@ -18,7 +18,7 @@ from hinny.formats import spellings
 from hinny.formats.json_cursor import loads
 from hinny.formats.values import as_text
 from hinny.model.secrets import MASK
-from hinny.operations.examples import Examples, members
+from hinny.operations.examples import Examples, members, wrapped
 from hinny.store import inert
 
 _NUMBERS = (int, float, Decimal)
@@ -48,6 +48,8 @@ def text_of(cell: Any) -> str:
 def with_changes(original: Any, changes: Mapping[str, Any], removed: Sequence[str] = ()) -> Any:
     """A copy of a dict or an object."""
     if not isinstance(original, Mapping):
+        if inner := wrapped(original):
+            return inner[0](with_changes(inner[1], changes, removed))
         mended = copy.copy(original)
         for name, value in changes.items():
             object.__setattr__(mended, name, value)
@@ -111,6 +113,8 @@ def _as_kind(cell: Any, model: Any, shown: Any, examples: Sequence[Any]) -> Any:
         return kind(base64.b64decode(cell, validate=True))
     if isinstance(model, str | UUID | PurePath):
         return kind(text_of(cell))
+    if not isinstance(model, Mapping) and (inner := wrapped(model)):
+        return inner[0](_as_kind(cell, inner[1], shown, [each[1] for each in map(wrapped, examples) if each]))
     return _nested(loads(cell) if isinstance(cell, str) else cell, model, shown, examples)
 
 

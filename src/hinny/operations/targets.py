@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import hinny
 from hinny.job import Job, load_job, load_jobs
@@ -16,6 +14,9 @@ from hinny.model.errors import HinnyError, UsageError
 from hinny.model.secrets import scrub
 from hinny.model.step import Plan
 from hinny.store.summary import Summary
+
+if TYPE_CHECKING:
+    from hinny.mule import Application
 
 _NOT_THE_USERS = (os.path.dirname(hinny.__file__) + os.sep, "<frozen ")
 
@@ -66,12 +67,12 @@ def is_application(target: str) -> bool:
 
 def load_application(
     target: str, properties: Mapping[str, str], path_map: Mapping[str, str], *, public: bool = False
-) -> Any:
-    """A `hinny.mule.Application`."""
+) -> Application:
     if not os.path.exists(target):
         raise UsageError(f"There is no file {target}.")
-    mule = importlib.import_module("hinny.mule")
-    return mule.load(Path(target), properties=dict(properties), path_map=dict(path_map), public=public)
+    from hinny import mule
+
+    return mule.load(target, properties=properties, path_map=path_map, public=public)
 
 
 def split(target: str) -> tuple[str, str | None]:

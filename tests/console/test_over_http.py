@@ -1,0 +1,217 @@
+import re
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
+
+from hinny import Job, JobFailed, Stop, UsageError, console
+from hinny.console import searching
+from hinny.store.home import Home
+from tests.cli.command import GATED, hinny, one, posted, write_job, write_ledger
+from tests.servers import wait_until
+
+PAGES = ["", "instances", "instances/1", "instances/1/records", "instances/1/records/1"]
+FOR_MACHINES = ["api/jobs", *(f"api/{path}" for path in PAGES[1:]), "metrics", "instances/1/failures.csv"]
+
+
+def ask(address, path="", method="GET", query="", **headers):
+    return urllib3.request(method, address.replace("/?", f"/{path}?{query}&"), headers=headers, retries=False)
+
+
+def run(name, records, **options):
+    def divide(row):
+        if row == "stop":
+            raise Stop("Enough.")
+        return 1 / row
+
+    job = Job(name, max_failed_records=-1, **options)
+    job.step(divide)
+    with suppress(JobFailed):
+        job.run(records)
+
+
+def test_without_the_token_nothing_is_shown_or_done(address):
+    run("payroll", [0, "stop"])
+    bare = address.partition("token=")[0]
+    for wrong in (bare, f"{bare}token=", f"{bare}token=%C3%A9", address[:-1]):
+        answers = [ask(wrong, path) for path in (*PAGES, *FOR_MACHINES)]
+        for answer in (*answers, ask(wrong, "instances/1/cancel", "POST")):
+            assert answer.status == 401
+            assert b"payroll" not in answer.data
+    assert ask(bare, "healthz").data == b"ok\n"
+    token = address.partition("token=")[2]
+    assert ask(bare, "api/instances/1", Authorization=f"Bearer {token}").json()["status"] == "stopped"
+
+
+def test_another_host_or_origin_is_refused_and_an_action_is_a_post(address):
+    run("payroll", ["stop"])
+    assert ask(address, Host="console.example").status == 403
+    assert ask(address, Host="127.0.0.1.example").status == 403
+    assert ask(address, Host="localhost:9000").status == 200
+    for origin in ("http://console.example", "null", "http://127.0.0.1:1"):
+        assert ask(address, "instances/1/cancel", "POST", Origin=origin).status == 403
+    assert ask(address, "instances/1/cancel").status == 405
+    assert ask(address, "api/instances/1").json()["status"] == "stopped"
+    assert ask(address, "instances/1/cancel", "POST", Origin=address.partition("/?")[0]).status == 303
+    assert ask(address, "api/instances/1").json()["status"] == "cancelled"
+    assert ask(address, "api/instances/1/resume", "POST").status == 409
+
+
+def test_markup_stays_text_and_hidden_fields_stay_hidden_everywhere(address):
+    job = Job("<i>job", max_failed_records=-1, redact=["card"], audit_payloads=True)
+    job.step(lambda row: {**row, "copy": row["card"]}, name="<i>step", accept=lambda row: "<i>accept")
+    job.step(lambda row: int(f"<i>{row['card']}"))
+    job.run([{"<i>key": "<i>value", "card": "41110001"}], params={"<i>p": "<i>v"}, instance_id="<i>id")
+    hinny("show", "last", "--html", "page.html")
+    pages = [ask(address, path) for path in PAGES]
+    others = [ask(address, path) for path in FOR_MACHINES]
+    assert {answer.status for answer in (*pages, *others)} == {200}
+    echo = ask(address, "instances/1/records", query="value=%22%3E%3Ci%3E&field=%3Ci%3E")
+    for text in (Path("page.html").read_bytes(), *(answer.data for answer in (*pages, echo))):
+        assert b"<i>" not in text
+        assert b"&lt;i&gt;" in text
+        assert b"41110001" not in text
+    assert not any(b"41110001" in answer.data for answer in others)
+    assert ask(address, "api/instances/1/records", query="value=41110001").json()["records"] == []
+
+
+def test_the_page_for_mailing_stands_alone(folder):
+    run("payroll", [0, 1])
+    hinny("show", "last", "--html", "page.html")
+    page = Path("page.html").read_text()
+    assert "ZeroDivisionError" in page
+    assert not re.search(r"<script|<form|<a |token|src=", page)
+
+
+def test_what_needs_attention_comes_first(address):
+    run("a-good", [1])
+    run("b-late", [1])
+    run("c-failures", [0])
+    run("d-stopped", ["stop"])
+    with Home() as home:
+        home.change_state("a-good", {"next run": time.time() + 3600})
+        home.change_state("b-late", {"next run": time.time() - 3600})
+        home.change_state("never-run", {"next run": time.time() + 3600})
+    assert [(job["job"], job["needs_attention"]) for job in ask(address, "api/jobs").json()] == [
+        *[("d-stopped", True), ("b-late", True), ("c-failures", True)],
+        *[("a-good", False), ("never-run", False)],
+    ]
+    page = ask(address).data.decode()
+    assert all(text in page for text in ("3 jobs need attention", "Next run at", "A run was due"))
+
+
+def test_the_metrics_count_records_and_tell_the_last_success(address):
+    before = time.time()
+    run("payroll", [1])
+    between = time.time()
+    run("payroll", [1, 2, 0])
+    samples = {
+        (each.name, *(each.labels.get(label) for label in ("step", "outcome"))): each.value
+        for family in text_string_to_metric_families(ask(address, "metrics").data.decode())
+        for each in family.samples
+    }
+    assert [samples["hinny_records", None, each] for each in ("successful", "failed", "pending")] == [2, 1, 0]
+    assert samples["hinny_step_records", "divide", "failed"] == 1
+    assert before < samples["hinny_last_success_timestamp_seconds", None, None] < between
+    assert samples["hinny_last_completion_timestamp_seconds", None, None] > between
+
+
+@pytest.mark.parametrize("seconds", [0, 60])
+def test_slices_of_a_search_give_every_match_once(address, monkeypatch, seconds):
+    monkeypatch.setattr(searching, "_SECONDS", seconds)
+    run("payroll", [n % 7 for n in range(1, 301)], block_size=20)
+    for query in ("status=failed", "value=0"):
+        numbers, start = [], 1
+        while start:
+            part = ask(address, "api/instances/1/records", query=f"{query}&limit=10&start={start}").json()
+            numbers, start = numbers + [each["number"] for each in part["records"]], part["start"]
+        assert numbers == list(range(7, 301, 7))
+
+
+def test_a_kind_of_error_leads_to_its_own_records(address):
+    run("payroll", [0, None, 0, 1])
+    page = ask(address, "instances/1").data.decode()
+    kinds = [ask(address, "api/instances/1/records", query=each) for each in re.findall(r"kind=\w+", page)]
+    assert [[each["number"] for each in kind.json()["records"]] for kind in kinds] == [[1, 3], [2]]
+
+
+def test_damaged_purged_and_empty_instances_have_pages(address, home):
+    run("damaged", ["stop"])
+    run("purged", [1])
+    run("empty", [])
+    next(home.glob("instances/1-*.db")).write_bytes(b"x" * 9000)
+    hinny("purge", "purged/last")
+    for path in (
+        "",
+        "instances",
+        "metrics",
+        "instances/3",
+        "instances/3/records",
+        "instances/3/failures.xlsx",
+    ):
+        assert ask(address, path).status == 200, path
+    assert b"is damaged" in ask(address, "instances/1").data
+    assert b"were purged" in ask(address, "instances/2").data
+    assert b"were purged" in ask(address, "instances/2/records/1").data
+    for path, status in {
+        "instances/9": 404,
+        "instances/x": 400,
+        "instances/3/records/1": 404,
+        "x": 404,
+    }.items():
+        assert ask(address, path).status == status
+
+
+def test_an_action_outlives_the_console(folder, start):
+    write_job(GATED)
+    crashing = start("run", "job.py")
+    wait_until(Path("began-2").exists)
+    crashing.kill()
+    crashing.wait()
+    Path("began-2").unlink()
+    served = start("console", "--port", 0)
+    address = served.stdout.readline().split()[-1]
+    try:
+        assert ask(address, "api/instances/1/resume", "POST").status == 202
+        assert ask(address, "api/instances/1/resume", "POST").status == 409
+        wait_until(Path("began-2").exists)
+        served.send_signal(signal.SIGTERM)
+        assert served.wait() == 0
+    finally:
+        Path("open").touch()
+    wait_until(lambda: one("show", "last")["ok"])
+    assert set(posted()) == {1, 2, 3, 4, 5}
+
+
+def test_an_action_that_cannot_start_says_why(address):
+    write_ledger(["x"])
+    hinny("run", "job.py", exits=3)
+    Path("job.py").write_text("import gone_module")
+    ask(address, "instances/1/retry", "POST")
+    wait_until(lambda: not ask(address, "api/instances/1").json()["action"]["is_running"])
+    assert b"gone_module" in ask(address, "instances/1").data
+
+
+def test_the_token_can_be_fixed_and_a_taken_port_is_named(monkeypatch):
+    monkeypatch.setenv("HINNY_CONSOLE_TOKEN", "0123456789abcdef")
+    with console.start(0) as address:
+        assert re.fullmatch(r"http://127\.0\.0\.1:\d+/\?token=0123456789abcdef", address)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"port {port}" in hinny("console", "--port", port, exits=2).stderr
+    monkeypatch.setenv("HINNY_CONSOLE_TOKEN", "short")
+    with pytest.raises(UsageError, match="at least 16"), console.start(0):
+        pass
+
+
+def test_without_the_extra_the_install_line_is_given(monkeypatch):
+    monkeypatch.delitem(sys.modules, "hinny.console.server", raising=False)
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    with pytest.raises(UsageError, match=r"hinny\[console\]"):
+        console.start(0)
