@@ -44,7 +44,8 @@ def _place(trace: TracebackType | None) -> str:
         if not trace.tb_frame.f_code.co_filename.startswith(_OURS):
             place = trace
         trace = trace.tb_next
-    return f"{place.tb_frame.f_code.co_filename}:{place.tb_lineno}" if place else ""
+    # Without its folder, which differs from worker to worker.
+    return f"{os.path.basename(place.tb_frame.f_code.co_filename)}:{place.tb_lineno}" if place else ""
 
 
 def user_traceback(error: BaseException) -> str:

@@ -1,0 +1,1 @@
+"""The nightly workload on other tools, which are installed for the benchmark only."""
