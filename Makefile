@@ -7,6 +7,7 @@ READY := .venv/.ready
 $(READY): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 # Exit code 3 is "completed, with failures", which the demo's bad rows are there to show.

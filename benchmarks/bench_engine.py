@@ -8,7 +8,9 @@ from benchmarks.engine_jobs import WAIT
 from benchmarks.harness import HINNY, measure, report
 
 JOBS = Path(__file__).with_name("engine_jobs.py")
-IMPORT = "import time; started = time.perf_counter(); import hinny; print(time.perf_counter() - started)"
+IMPORT = (
+    "import time; started = time.perf_counter(); from hinny import Job; print(time.perf_counter() - started)"
+)
 SMALL_RUN = """
 import time
 from hinny import Job
@@ -43,7 +45,7 @@ def run(folder: Path) -> None:
     def seconds(job: str, count: int, *options: str) -> float:
         return measure([*HINNY, "run", f"{JOBS}:{job}", "-p", f"count={count}", *options], folder).seconds
 
-    report("import hinny", 1000 * printed(IMPORT), "ms", at_most=100)
+    report("import hinny, with Job and the engine", 1000 * printed(IMPORT), "ms", at_most=100)
     report(
         "1,000 records through the first job.run of a process", 1000 * printed(SMALL_RUN), "ms", at_most=50
     )

@@ -22,6 +22,8 @@ class Measured:
 def measure(command: list[object], folder: Path, *, exits: tuple[int, ...] = (0,), **env: object) -> Measured:
     """Runs a command in `folder`, with the hinny home there, for its wall time and peak resident memory."""
     variables = {**os.environ, "HINNY_HOME": folder / "home", "PYTHONPATH": ROOT, **env}
+    # An installed package has its bytecode.
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
     with open(folder / "stdout", "w+") as output, open(folder / "stderr", "w+") as errors:
         started = time.perf_counter()
         process = subprocess.Popen(

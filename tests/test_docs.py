@@ -52,7 +52,7 @@ def test_the_readmes_job_runs_with_the_readmes_commands(tmp_path):
 
 def test_importing_hinny_loads_no_connector_command_or_web_library():
     loaded = subprocess.check_output(
-        [sys.executable, "-c", "import sys, hinny; print(*sys.modules)"], text=True
+        [sys.executable, "-c", "import sys; from hinny import *; print(*sys.modules)"], text=True
     )
     heavy = (
         "hinny.connectors",

@@ -1,7 +1,8 @@
 """Record-by-record batch jobs that survive bad records and crashes."""
 
-from hinny.front.each import for_each
-from hinny.job import Job
+import importlib
+from typing import TYPE_CHECKING
+
 from hinny.model.call import current_group, current_record
 from hinny.model.errors import (
     BadRecord,
@@ -20,7 +21,24 @@ from hinny.model.retry import Retry
 from hinny.model.secrets import register as register_secret
 from hinny.model.sink import Sink, SinkContext
 from hinny.model.source import Chunk, Loading, Source
-from hinny.model.watermark import Watermarked
+
+# Imported when asked for, so that the command and DataWeave start without the engine.
+_LATER = {"Job": "hinny.job", "for_each": "hinny.front.each", "Watermarked": "hinny.model.watermark"}
+
+if TYPE_CHECKING:
+    from hinny.front.each import for_each
+    from hinny.job import Job
+    from hinny.model.watermark import Watermarked
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATER:
+            raise AttributeError(f"module 'hinny' has no attribute {name!r}")
+        return getattr(importlib.import_module(_LATER[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_LATER]
+
 
 __all__ = [
     "BadRecord",

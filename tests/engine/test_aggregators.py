@@ -32,7 +32,7 @@ def test_each_entry_of_the_answer_decides_its_record():
     def answer(rows, records):
         for row, record in zip(rows, records, strict=True):
             row["seen"] = record.vars["n"] = record.number
-        return [None, ValueError("no"), "new", Skip()]
+        return [None, ValueError("no"), "new", Skip]
 
     records = list(ended(job, [{}, {}, {}, {}]).records())
     assert [record.status for record in records] == ["successful", "failed", "successful", "filtered"]

@@ -1,4 +1,7 @@
+import contextlib
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -18,6 +21,14 @@ async def async_step(payload):
 
 def generator(payload):
     yield payload
+
+
+class DataFrame:
+    def __iter__(self):
+        return iter(["column"])
+
+    def itertuples(self):
+        return iter([(1,)])
 
 
 @pytest.mark.parametrize(
@@ -44,6 +55,16 @@ def generator(payload):
         (lambda job: job.aggregator(step, size=2, streaming=True), "not both"),
         (lambda job: job.aggregator(lambda group, record: None, size=2), "`records`"),
         (lambda job: job.resource(step), "must yield"),
+        (lambda job: job.resource(generator), "parameter that nothing fills"),
+        (lambda job: job.resource(contextlib.contextmanager(generator)), "no @contextmanager"),
+        (lambda job: job.on_complete(lambda: None), "one parameter, the Result"),
+        (lambda job: job.on_complete(lambda result, db: None), "one parameter, the Result"),
+        (lambda job: job.aggregator(size=2), "job.aggregator(size=...) was given no function"),
+        (lambda job: setattr(job, "max_failed_records", 5), "Job(..., max_failed_records=...)"),
+        (lambda job: job.input(files.read("rows.csv")), "job.input(lambda: ...)"),
+        (lambda job: [job.input(lambda: None), job.run()], "returned None"),
+        (lambda job: job.run(DataFrame()), "its columns, not its rows"),
+        (lambda job: [job.input(DataFrame), job.run()], "its columns, not its rows"),
         (lambda job: job.run(), "has no input"),
         (lambda job: job.run("rows.csv"), "files.read(path)"),
         (lambda job: job.run([1], instance_id="a/b"), "no slash"),
@@ -80,6 +101,49 @@ def test_loading_a_file_does_not_run_its_job(tmp_path):
         "from hinny import Job\nnightly = Job('a')\nnightly.step(lambda n: 1 / 0)\nnightly.run([1])"
     )
     assert load_job(path) is load_job(path, "a") is load_job(path, "nightly")
+
+
+def test_a_file_that_runs_its_job_is_told_what_goes_unused(tmp_path, caplog):
+    path = tmp_path / "two_unguarded.py"
+    path.write_text("from hinny import Job\na = Job('a')\na.run(limit=5)\nb = Job('b')")
+    with pytest.raises(UsageError, match="only up to its first run"):
+        load_job(path, "b")
+    assert "does not use its limit" in caplog.text
+
+
+def test_a_param_under_a_wrong_name_does_not_load_the_default():
+    job = Job("j")
+    job.input(lambda path="default.csv": [path])
+    job.aggregator(Target())
+    job.step(lambda payload, record: None)
+    job.on_complete(lambda result: None)
+    with pytest.raises(UsageError, match=r"no param file\. It takes: path"):
+        job.run(params={"file": "mine.csv"})
+    assert job.run(params={"path": "mine.csv", "label": "x"}).params["label"] == "x"
+
+
+def test_a_step_may_read_a_param_that_the_input_does_not_take():
+    job = Job("j")
+    job.input(lambda path="default.csv": [path])
+    job.step(lambda path, record: [record.params[name] for name in ["region"]])
+    assert [record.payload for record in job.run(params={"region": "EU"}).records()] == [["EU"]]
+    with pytest.raises(UsageError, match="no param pth"):
+        job.run(params={"region": "EU", "pth": "mine.csv"})
+
+
+@pytest.mark.parametrize(
+    ("rest", "is_told"),
+    [
+        ("", True),
+        ("job.run([1]); other = Job('k')", False),
+        ("if __name__ == '__main__': pass", False),
+        ("1 / 0", False),
+    ],
+)
+def test_a_script_that_only_defines_a_job_says_how_to_run_it(tmp_path, rest, is_told):
+    (tmp_path / "job.py").write_text(f"from hinny import Job\njob = Job('j')\n{rest}")
+    ran = subprocess.run([sys.executable, "job.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert ("hinny run job.py" in ran.stderr) == is_told
 
 
 def test_for_each_counts_from_one_and_batches():

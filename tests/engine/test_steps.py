@@ -353,3 +353,36 @@ def test_a_redacted_field_stays_out_of_messages_reasons_and_logs(error, grouped,
     result = ended(job, [{}])
     said = f"{result.reason} {result.errors} {[record.errors for record in result.records()]} {caplog.text}"
     assert "refused ***" in said and "4111-1111" not in said
+
+
+@pytest.mark.parametrize(
+    "define",
+    [
+        Job.step,
+        Job.filter,
+        lambda job, fn: job.step(str, accept=fn),
+        lambda job, fn: job.aggregator(fn, size=2),
+    ],
+)
+def test_a_coroutine_that_nobody_awaits_interrupts(define, recwarn):
+    async def refuse(_):
+        return False
+
+    job = Job("j")
+    define(job, lambda payload: refuse(payload))
+    result = ended(job, [1, 2])
+    assert (result.status, counts(result)) == ("interrupted", (0, 0, 2))
+    assert "coroutine" in result.reason
+
+
+def test_a_payload_may_be_set_on_the_record():
+    job = Job("j")
+    job.step(lambda n, record: setattr(record, "payload", n + 1))
+    job.aggregator(lambda _, records: setattr(records[0], "payload", "first"), size=2)
+    assert [record.payload for record in job.run([1, 2]).records()] == ["first", 3]
+
+
+def test_a_text_that_is_no_decimal_is_said_plainly():
+    job = Job("j")
+    job.step(lambda text: Decimal(text))
+    assert ended(job, ["n/a"]).errors[0].message == "The text is not a number."

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from decimal import ConversionSyntax, InvalidOperation
 from typing import NamedTuple
 
 from hinny.model.errors import HinnyError
@@ -31,8 +32,19 @@ class Ending(NamedTuple):
 OVER_THE_LIMIT = Ending(Status.FAILED)
 
 
+def text_of(error: BaseException) -> str:
+    # Decimal("n/a") is the commonest failure of all, and its own message is a list of classes.
+    if isinstance(error, InvalidOperation) and error.args == ([ConversionSyntax],):
+        return "The text is not a number."
+    return scrub(str(error))
+
+
+def with_full_stop(text: str) -> str:
+    return text if not text or text.endswith((".", "!", "?")) else f"{text}."
+
+
 def as_sentence(error: BaseException) -> str:
-    text = scrub(str(error))
+    text = text_of(error)
     if isinstance(error, HinnyError) and text:
         return text
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -70,17 +70,20 @@ class Desk:
         self._cache.clear()
         self._cached_bytes = 0
 
-    def settle(self, outcome: Outcome, then: Callable[[Block], None] | None = None) -> None:
-        """Closes a group. `then` gets each of its blocks, and adds the entry."""
-        blocks = self.take([verdict.block for verdict in outcome.verdicts])
+    def settle(self, outcomes: Sequence[Outcome], then: Callable[[Block], None] | None = None) -> None:
+        """Closes groups. `then` gets each of their blocks once, and adds the entry."""
+        numbers = list(dict.fromkeys(verdict.block for outcome in outcomes for verdict in outcome.verdicts))
+        blocks = dict(zip(numbers, self.take(numbers), strict=True))
         # Under one lock, so that no other thread's commit stores half of it.
         with self.file.lock:
-            for block, verdict in zip(blocks, outcome.verdicts, strict=True):
-                verdict.apply(block, outcome.group.step)
+            for outcome in outcomes:
+                for verdict in outcome.verdicts:
+                    verdict.apply(blocks[verdict.block], outcome.group.step)
+                self.file.close_group(outcome.group.number)
+                for child in outcome.children:
+                    self.file.add_group(child)
+            for block in blocks.values():
                 then(block) if then else self.file.add_entry(block.entry())
-            self.file.close_group(outcome.group.number)
-            for child in outcome.children:
-                self.file.add_group(child)
 
     # Time
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
+from hinny.engine.control import text_of
 from hinny.model.errors import HinnyError
 from hinny.model.record import Record, StepError
 from hinny.model.redaction import redact_record, redact_text
@@ -26,7 +27,7 @@ _PARTICULARS = re.compile(
 
 def message_of(error: BaseException) -> str:
     try:
-        message = scrub(str(error))
+        message = text_of(error)
     except Exception:
         return "(its message cannot be shown)"
     return message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}... (cut)"

@@ -13,6 +13,7 @@ from hinny.engine.groups import GroupCall, GroupRun, Outcome, new_group
 from hinny.engine.inbox import Inbox
 from hinny.engine.members import Part
 from hinny.engine.pools import Pool
+from hinny.model.step import Step
 from hinny.store.block import WAITING, Block
 
 #: Encoded bytes of formed groups, beyond which the steps before them pause.
@@ -22,16 +23,22 @@ _BLOCKS_IN_A_TURN = 64
 
 class Judged(NamedTuple):
     gate: Gate
-    outcome: Outcome
-    #: To be set once the outcome is on disk.
+    outcomes: list[Outcome]
+    #: To be set once the outcomes are on disk.
     stored: threading.Event | None
 
 
 class Returned(NamedTuple):
-    """The gate's thread has done all that it will with a group."""
+    """The gate's thread has done all that it will with some groups."""
 
     gate: Gate
-    weight: float
+    weights: list[float]
+
+
+def _groups_together(step: Step) -> int:
+    if step.sink is None or step.rate or step.timeout or step.at_most_once:
+        return 1
+    return max(1, step.sink.takes_together // step.size)
 
 
 class Gate:
@@ -55,6 +62,7 @@ class Gate:
         self._desk, self._control, self._inbox, self._failed_only = desk, control, inbox, failed_only
         self._definition = desk.plan.step(step)
         self._run = GroupRun(desk.shop, control, step, desk.group_numbers, self._report)
+        self._together = _groups_together(self._definition) if self.width == 1 else 1
         self._cursor = 0
         self._parts: list[Part] = []
         self._room = self._definition.size
@@ -108,24 +116,27 @@ class Gate:
     def release(self) -> None:
         """Sends the formed groups, after a commit."""
         pool = self._desk.shop.pool(("groups", self.step), self.width)
-        for call, weight in self.formed:
-            pool.submit(partial(self._send, pool, call, weight))
+        for start in range(0, len(self.formed), self._together):
+            pool.submit(partial(self._send, pool, self.formed[start : start + self._together]))
         self.sent += len(self.formed)
         self.formed = []
 
-    def returned(self, weight: float) -> None:
-        self.sent -= 1
-        self._backlog -= weight
+    def returned(self, weights: list[float]) -> None:
+        self.sent -= len(weights)
+        self._backlog -= sum(weights)
 
     # On the gate's own threads
 
-    def _send(self, pool: Pool, call: GroupCall, weight: float) -> None:
+    def _send(self, pool: Pool, groups: list[tuple[GroupCall, float]]) -> None:
+        calls = [call for call, _ in groups]
         with self._control.guard():
-            self._run.send(call)
-        self._inbox.put(Returned(self, weight), can_wait=pool.has_work)
+            if len(calls) == 1 or self._control.ending or not self._run.send_together(calls):
+                for call in calls:
+                    self._run.send(call)
+        self._inbox.put(Returned(self, [weight for _, weight in groups]), can_wait=pool.has_work)
 
-    def _report(self, outcome: Outcome) -> None:
-        stored = threading.Event() if outcome.children or outcome.was_marked else None
-        self._inbox.put(Judged(self, outcome, stored), can_wait=not stored)
+    def _report(self, outcomes: list[Outcome]) -> None:
+        stored = threading.Event() if any(each.children or each.was_marked for each in outcomes) else None
+        self._inbox.put(Judged(self, outcomes, stored), can_wait=not stored)
         while stored and not stored.wait(POLL) and not self._control.ending:
             pass

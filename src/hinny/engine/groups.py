@@ -13,7 +13,7 @@ from hinny.engine.calls import ABANDONED, Caller, Failed, StepCall
 from hinny.engine.control import Control
 from hinny.engine.members import Part, Records, Verdict, check_entries, choose, judge
 from hinny.engine.workshop import Workshop
-from hinny.model.call import Group
+from hinny.model.call import Group, current_call
 from hinny.model.errors import Misconfigured, OutcomeUnknown, Skip
 from hinny.store.instance import StoredGroup
 
@@ -95,7 +95,7 @@ class GroupRun:
         control: Control,
         step: int,
         numbers: Iterator[int],
-        report: Callable[[Outcome], None],
+        report: Callable[[list[Outcome]], None],
     ) -> None:
         self._shop, self._control, self._numbers, self._report = shop, control, numbers, report
         self._caller = Caller.of(shop, step)
@@ -118,6 +118,30 @@ class GroupRun:
             else:
                 self.fail(call, result.error, started)
 
+    def send_together(self, calls: list[GroupCall]) -> bool:
+        """Tries the sink's shortcut. If it returns False, each group is still to be sent."""
+        number, shop, started = self._caller.number, self._shop, time.perf_counter()
+        assert self._step.sink
+        payloads = list(chain.from_iterable(part.payloads for call in calls for part in call.parts))
+        current_call.set(calls[0])
+        try:
+            sink = shop.resources.sink(number, self._step.sink, shop.sink_context(number))
+            written = sink.write_together([call.group for call in calls], payloads)
+        except Exception:
+            shop.resources.abort_sink(number)
+            written = False
+        if not written:
+            for call in calls:
+                call.group.calls, call.group.maybe_sent = 0, True
+            return False
+        outcomes = [
+            Outcome(call.stored, [Verdict(part.block, part.indices) for part in call.parts], [])
+            for call in calls
+        ]
+        outcomes[0].verdicts[0].seconds = time.perf_counter() - started
+        self._report(outcomes)
+        return True
+
     def fail(self, call: GroupCall, error: BaseException, started: float) -> None:
         self._close(call, call.parts, [error] * call.size, [], started, changed=False)
 
@@ -126,7 +150,7 @@ class GroupRun:
         children = [self._child(call, places) for places in pieces]
         for child in children:
             child.may_retry = child.size == 1
-        self._report(Outcome(call.stored, [], [child.stored for child in children]))
+        self._report([Outcome(call.stored, [], [child.stored for child in children])])
         return children
 
     def _child(self, call: GroupCall, places: Collection[int]) -> GroupCall:
@@ -143,7 +167,7 @@ class GroupRun:
             return []
         changed = self._step.function is not None
         if changed and call.records:
-            call.records.keep_vars()
+            call.records.keep_changes()
         again: dict[int, BaseException] = {}
         if entries:
             entries = list(entries)
@@ -186,4 +210,4 @@ class GroupRun:
             verdicts[0].seconds = time.perf_counter() - started
         if failures := sum(verdict.newly_failed for verdict in verdicts):
             self._control.count_failures(failures)
-        self._report(Outcome(call.stored, verdicts, children, call.is_marked))
+        self._report([Outcome(call.stored, verdicts, children, call.is_marked)])

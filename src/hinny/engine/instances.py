@@ -162,7 +162,7 @@ def _adopt(plan: Plan, summary: Summary) -> None:
     if summary.is_loaded and (difference := _difference(summary.steps, steps)):
         raise UsageError(
             f"The steps of {plan.name} have changed since {summary.id} began: {difference}. "
-            f"Change them back to continue it, or give it up with --fresh or `hinny cancel {summary.id}`."
+            f"Change them back to continue it, or give it up with --fresh (in Python, fresh=True)."
         )
     summary.steps, summary.redact = steps, list(dict.fromkeys([*summary.redact, *plan.redact]))
     if not summary.is_loaded:

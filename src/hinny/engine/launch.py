@@ -13,7 +13,7 @@ from typing import Any
 from hinny.engine import params as stored_params
 from hinny.engine import signals, turns
 from hinny.engine.closing import give_up
-from hinny.engine.control import POLL, as_sentence, log
+from hinny.engine.control import POLL, as_sentence, log, with_full_stop
 from hinny.engine.instances import Busy, Request, check_settings, create, take_over
 from hinny.engine.loading import Opener, is_same_input
 from hinny.engine.rewind import Rewind
@@ -29,9 +29,11 @@ __all__ = ["Busy", "Handle", "Request", "Rewind", "Settings", "checked", "resume
 def checked(result: Result) -> Result:
     """Raises `JobFailed` unless the status is one of the two completed ones."""
     if not result.status.is_completed:
-        hint = f" To continue it: hinny resume {result.instance_id}" if result.open else ""
+        hint = (
+            f" The same call continues it, as does: hinny resume {result.instance_id}" if result.open else ""
+        )
         ended = "failed" if result.status == Status.FAILED else f"was {result.status}"
-        raise JobFailed(f"{result.instance_id} {ended}. {result.reason}{hint}", result)
+        raise JobFailed(f"{result.instance_id} {ended}. {with_full_stop(result.reason or '')}{hint}", result)
     return result
 
 
@@ -140,7 +142,7 @@ def _continue(
                 f"{instance.id} is {summary.status} and still open, and the input has changed since. "
                 f"To finish it on its stored input, run `hinny resume {instance.id}`. "
                 f"To mend its failed records, use `hinny retry {instance.id} --with FILE`. "
-                "To give it up and load the new input, pass --fresh."
+                "To give it up and load the new input, pass --fresh (in Python, fresh=True)."
             )
         log.info("Continuing %s.", instance.id)
         tries_again = was_halted and (summary.limit_exceeded or not polls)

@@ -100,13 +100,14 @@ class Records(Sequence[Record]):
         record.attempt = self._attempt
         return record
 
-    def keep_vars(self) -> None:
-        """Moves what the function did to its records' vars into the parts."""
+    def keep_changes(self) -> None:
+        """Moves what the function did to its records' payloads and vars into the parts."""
         for place, record in self.built.items():
             which = bisect_right(self._starts, place) - 1
             part = self._parts[which]
-            index = part.indices[place - self._starts[which]]
-            part.vars[index] = record.vars
+            own = place - self._starts[which]
+            index = part.indices[own]
+            part.payloads[own], part.vars[index] = record.payload, record.vars
             if self._shop.are_initial(record.vars):
                 del part.vars[index]
 
@@ -141,11 +142,18 @@ class Verdict:
 
 
 def check_entries(result: Any, count: int) -> Sequence[Any] | None:
-    if result is None or (isinstance(result, list | tuple) and len(result) == count):
-        return result
-    what = f"{len(result)} entries" if isinstance(result, list | tuple) else f"a {type(result).__name__}"
+    if result is None:
+        return None
+    if isinstance(result, list | tuple) and len(result) == count:
+        # As in `raise`, an exception's class stands for an exception.
+        return [each() if isinstance(each, type) and issubclass(each, Exception) else each for each in result]
+    what = (
+        f"{type(result).__name__} of {len(result)}"
+        if isinstance(result, list | tuple)
+        else type(result).__name__
+    )
     raise Misconfigured(
-        f"It returned {what} for {count} records. Return None, or a list with one entry for each record."
+        f"It returned {what} for a group of {count}. Return None, or a list with one entry for each record."
     )
 
 

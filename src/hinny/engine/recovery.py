@@ -142,8 +142,8 @@ def send_open_groups(desk: Desk, control: Control, *, failed_only: bool) -> None
 
 
 def _send_again(desk: Desk, control: Control, group: StoredGroup) -> None:
-    def report(outcome: Outcome) -> None:
-        desk.settle(outcome)
+    def report(outcomes: list[Outcome]) -> None:
+        desk.settle(outcomes)
         desk.commit(control)
 
     run = GroupRun(desk.shop, control, group.step, desk.group_numbers, report)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hinny.engine.calls import ABANDONED, Caller, Failed, Halt, StepCall
@@ -14,7 +15,7 @@ from hinny.engine.failures import message_of
 from hinny.engine.pools import drive
 from hinny.engine.snapshots import Snapshot
 from hinny.model.call import current_call
-from hinny.model.errors import Skip
+from hinny.model.errors import Misconfigured, Skip
 from hinny.model.record import Record
 from hinny.model.result import Status
 from hinny.model.source import Chunk
@@ -220,7 +221,7 @@ class StepRun:
         current_call.set(call)
         while True:
             try:
-                if call.bind()():
+                if _not_a_coroutine(call.bind()()):
                     return True
                 self._turned_away.append(index)
                 return False
@@ -241,7 +242,7 @@ class StepRun:
             self.fail(index, result.error)
         else:
             if record := call._record:
-                self.vars[index] = record.vars
+                self.payloads[index], self.vars[index] = record.payload, record.vars
                 if self.shop.are_initial(record.vars):
                     del self.vars[index]
             self._succeed(index, result)
@@ -254,15 +255,22 @@ class StepRun:
             return
         if self.step.kind == "filter":
             try:
-                if not result:
+                if not _not_a_coroutine(result):
                     self._ended.append((index, ""))
                     return
+            except Misconfigured as error:
+                self._give_up(index, error)
+                return
             except Exception as error:
                 self.fail(index, error)
                 return
         elif result is not None:
             self.payloads[index] = result
         self._succeeded.append(index)
+
+    def _give_up(self, index: int, error: Misconfigured) -> None:
+        self._abandoned.append(index)
+        self.control.interrupt(Misconfigured(f"At {self.step.name}: {error}"))
 
     def holders(self, index: int) -> list[Any]:
         return [
@@ -291,7 +299,12 @@ class StepRun:
                 block.set(number, succeeded, SUCCESSFUL)
                 for index, error in snapshot.unstorable.items():
                     ended.pop(index, None)
-                    self.fail(index, error)
+                    try:
+                        _not_a_coroutine(self.payloads[index])
+                        self.fail(index, error)
+                    except Misconfigured as mistake:
+                        block.rows[number][index] = UNVISITED
+                        self._give_up(index, mistake)
                 for index in ended:
                     block.end(number, index)
                 stage.unsaved.update(dict.fromkeys(snapshot.indices, snapshot))
@@ -330,6 +343,13 @@ class StepRun:
         chunk, inputs = self._inputs
         payload, variables = self.payloads[index], self.vars.get(index)
         return self.shop.record(self.block, chunk, index, self.number, payload, inputs[index], variables)
+
+
+def _not_a_coroutine(result: Any) -> Any:
+    if isinstance(result, CoroutineType):
+        result.close()
+        raise Misconfigured("A plain function returned a coroutine. Make the step `async def`, and await it.")
+    return result
 
 
 def _drive(visit: Callable[[int], Any], index: int) -> None:

@@ -194,9 +194,9 @@ class Sweep:
         if isinstance(event, Finished):
             self._finished(event)
         elif isinstance(event, Returned):
-            event.gate.returned(event.weight)
+            event.gate.returned(event.weights)
         else:
-            self._desk.settle(event.outcome, lambda block: self._move(block, event.gate.place))
+            self._desk.settle(event.outcomes, lambda block: self._move(block, event.gate.place))
             if event.stored:
                 self._commit()
                 event.stored.set()

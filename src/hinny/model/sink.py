@@ -7,6 +7,7 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from hinny.model.call import Group
 from hinny.model.record import Record
 
 
@@ -47,6 +48,8 @@ class Sink(ABC):
     accept_policy: str = "no_failures"
     #: The sink implements `withdraw`, and `write` replaces what it wrote earlier for the same record.
     withdraws: bool = False
+    #: The most records for one `write_together`.
+    takes_together: int = 0
 
     def check(self, context: SinkContext) -> None:  # noqa: B027
         """Raises `UsageError` if the sink does not suit the instance. Runs before loading is committed."""
@@ -66,6 +69,14 @@ class Sink(ABC):
         Returns None, or one entry for each payload: an exception fails that record, and anything else but
         None is put in `record.vars[step_name]`.
         """
+
+    def write_together(self, groups: Sequence[Group], payloads: list[Any]) -> bool:
+        """A shortcut for groups that are waiting in line, tried only if the sink has `takes_together` set.
+
+        True says that all the payloads were written, just as `write` would have, with no entry for any.
+        After False or an error, each group is given to `write`.
+        """
+        return False
 
     def commit(self) -> None:  # noqa: B027
         """Publishes what is not yet durable, and disconnects."""

@@ -71,7 +71,8 @@ class FailureLimit:
             valid = False
         if not valid:
             raise UsageError(
-                f'max_failed_records={self.given!r}: give a number, a percentage like "5%", or -1 for none.'
+                f"max_failed_records={self.given!r}: "
+                'give a number, a percentage like "5%", or -1 for no limit.'
             )
 
     def allowance(self, loaded: int) -> float:

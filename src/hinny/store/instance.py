@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -104,10 +104,8 @@ class InstanceFile:
         with self.lock:
             self._flush(("UPDATE open_group SET marked = ? WHERE number = ?", (marked, number)))
 
-    def close_group(self, number: int, entries: Iterable[Entry | None] = ()) -> None:
+    def close_group(self, number: int) -> None:
         with self.lock:
-            for entry in entries:
-                self.add_entry(entry)
             self._closed_groups.append(number)
             self.is_dirty = True
 

@@ -26,7 +26,6 @@ job_modules: list[ModuleType] = []
 _WORTH_COMPRESSING = 1000
 _known_to_come_back: set[type] = set(IMMUTABLE)
 _SCRIPT = os.path.splitext(os.path.basename(getattr(sys.modules.get("__main__"), "__file__", None) or ""))[0]
-_SCRIPT_BYTES = os.fsencode(_SCRIPT or "__main__")
 
 
 class _Writer(pickle.Pickler):
@@ -60,9 +59,7 @@ def dump(value: Any) -> bytes:
 def load(data: bytes) -> Any:
     """For the job's own process: imports the classes that the data names."""
     try:
-        if b"__main__" in data or _SCRIPT_BYTES in data:
-            return _ScriptReader(io.BytesIO(data)).load()
-        return pickle.loads(data)
+        return _ScriptReader(io.BytesIO(data)).load()
     except Exception as error:
         raise Misconfigured(
             f"Stored records cannot be rebuilt ({type(error).__name__}: {error}). "

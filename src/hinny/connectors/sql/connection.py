@@ -261,10 +261,10 @@ class Connection(ABC):
     def start_transaction(self) -> None:
         self.run("BEGIN")
 
-    def begin(self, receipt: Sequence[str] | None = None) -> None:
-        """`receipt` is the id, job, instance and time of a receipt to insert first."""
+    def begin(self, *receipts: Sequence[str]) -> None:
+        """Each of `receipts` is the id, job, instance and time of a receipt to insert first."""
         self.start_transaction()
-        if receipt:
+        for receipt in receipts:
             self.insert_receipt(receipt)
 
     def insert_receipt(self, receipt: Sequence[str]) -> None:

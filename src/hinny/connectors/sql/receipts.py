@@ -14,7 +14,7 @@ from uuid import UUID
 
 from hinny.connectors.sql.connection import Connection
 from hinny.connectors.sql.errors import Fault, Refused
-from hinny.model.call import current_call
+from hinny.model.call import Group, current_call
 from hinny.model.errors import Misconfigured
 
 TABLE = "hinny_receipts"
@@ -100,10 +100,10 @@ class Receipt:
     reads: tuple[str, str] | None = None
 
     @classmethod
-    def next(cls) -> Receipt | None:
-        """The receipt for the next write of the current group, if there is a group."""
+    def next(cls, group: Group | None = None) -> Receipt | None:
+        """The receipt for the next write of this group or of the current one, if there is a group."""
         call = current_call.get()
-        if call is None or (group := call.group) is None:
+        if call is None or (group := group or call.group) is None:
             return None
         return cls(group.next_call(), call.job[:200], call.instance_id[:200])
 

@@ -13,14 +13,17 @@ from hinny.connectors.sql.address import Address
 from hinny.connectors.sql.connection import Connection
 from hinny.connectors.sql.plans import Planner, StatementPlanner, TablePlanner, split_name
 from hinny.connectors.sql.receipts import Receipt
+from hinny.connectors.sql.sqlite import SQLite
 from hinny.connectors.sql.statement import parse
 from hinny.connectors.sql.transaction import GroupWriter
+from hinny.model.call import Group
 from hinny.model.errors import Misconfigured, UsageError
 from hinny.model.record import Record
 from hinny.model.sink import Sink, SinkContext
 
 # Noted in the instance, so that after a restart too a record with a stray key fails alone.
 _FITTED = "names fit"
+_ROWS_TOGETHER = 4000
 
 
 class DatabaseSink(Sink):
@@ -94,6 +97,16 @@ class TableSink(DatabaseSink):
             column_names(returning, "returning")
         super().__init__(url, f"{'upsert' if key else 'insert'}_{table}", receipts)
         self._table, self._key, self._returning = table, key, returning or ()
+        # SQLite has one writer anyway, and its commits cost more than its rows.
+        if self._address.kind == "sqlite" and receipts and not returning:
+            self.takes_together = _ROWS_TOGETHER
+
+    def write_together(self, groups: Sequence[Group], payloads: list[Any]) -> bool:
+        connection, planner = self._connection, self._planner
+        assert isinstance(connection, SQLite) and isinstance(planner, TablePlanner)
+        if not self._noted or self._writer.is_wary or connection.has_foreign_keys(planner.table):
+            return False
+        return self._writer.write_together(planner(payloads), [Receipt.next(group) for group in groups])
 
     def _make_planner(self, connection: Connection) -> Planner:
         planner = TablePlanner(connection, self._table, self._key, self._returning)

@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
+from functools import cached_property
 from operator import ne
 from typing import Any, ClassVar
 
@@ -173,11 +174,24 @@ class SQLite(Connection):
             return replace(executed, generated_keys={"rowid": self.cursor.lastrowid})
         return executed
 
-    def begin(self, receipt: Sequence[str] | None = None) -> None:
+    def has_foreign_keys(self, table: Table) -> bool:
+        """They are checked late, so a row could pass thanks to a later group in the same transaction."""
+        if table.name not in self._referring:
+            self._referring[table.name] = bool(
+                self.rows("SELECT 1 FROM pragma_foreign_key_list(?)", (table.name,))
+            )
+        return self._referring[table.name]
+
+    @cached_property
+    def _referring(self) -> dict[str, bool]:
+        return {}
+
+    def begin(self, *receipts: Sequence[str]) -> None:
         # A script gives up the GIL once for each statement, where `execute` does so five times.
         script = "BEGIN IMMEDIATE"
-        if receipt:
-            values = "', '".join([each.replace("'", "''") for each in receipt])
+        if receipts:
+            rows = ("', '".join([each.replace("'", "''") for each in receipt]) for receipt in receipts)
+            values = "'), ('".join(rows)
             script += f"; INSERT INTO hinny_receipts (id, job, instance_id, written_at) VALUES ('{values}')"
         self.cursor.executescript(script)
 

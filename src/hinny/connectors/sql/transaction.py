@@ -16,6 +16,7 @@ from hinny.connectors.sql.receipts import Receipt
 _TRIES = 3
 # A receipt's outcome when the group is written as two halves, each with a receipt of its own.
 _HALVED = "halved"
+_CLEAN_GROUPS = 40
 
 
 class Run(NamedTuple):
@@ -108,6 +109,26 @@ class GroupWriter:
         self._connection = connection
         self._had_bad_rows = False
         self._stride = 64
+        self._clean_groups = _CLEAN_GROUPS
+
+    @property
+    def is_wary(self) -> bool:
+        """A bad row came so lately that writing groups together would probably be in vain."""
+        return self._clean_groups < _CLEAN_GROUPS
+
+    def write_together(self, plan: Plan, their_receipts: list[Receipt | None]) -> bool:
+        """Several groups in one transaction, each with its own receipt; or nothing, if anything is amiss."""
+        connection = self._connection
+        if plan.refused:
+            return False
+        try:
+            connection.begin(*(receipt.row() for receipt in their_receipts if receipt))
+            write_all(connection, plan)
+            connection.commit()
+        except Exception:
+            connection.rollback()
+            return False
+        return True
 
     def write(
         self, rows: list[Any], plan: Callable[[list[Any]], Plan], receipt: Receipt | None
@@ -117,6 +138,7 @@ class GroupWriter:
             answers = self._write(rows, plan, receipt)
         except Exception as error:
             raise self._connection.address.explain(error) from None
+        self._clean_groups = 0 if answers else self._clean_groups + 1
         if not answers:
             return None
         return list(map(dict(answers).get, range(len(rows))))
