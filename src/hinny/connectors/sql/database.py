@@ -20,6 +20,7 @@ from hinny.connectors.sql.reads import Reads, digest
 from hinny.connectors.sql.receipts import Receipt
 from hinny.connectors.sql.source import check_fetch_size, check_heading
 from hinny.connectors.sql.statement import Statement, parse
+from hinny.connectors.sql.statements import Statements
 from hinny.connectors.sql.transaction import GroupWriter, transact, write_all
 from hinny.connectors.sql.values import as_mapping
 from hinny.model.errors import BadRecord, Unavailable, UsageError
@@ -270,6 +271,21 @@ class Database:
 
         with self._receipt(parsed, payloads) as receipt:
             return [1 if answer is None else answer for answer in self._use(work)]
+
+    def transaction(self, work: Callable[[Statements], T], /) -> T:
+        """Calls `work` with what runs statements. They are committed if it returns, and undone if it raises.
+
+        In an aggregator one receipt covers them all: a repeat gets the earlier answer, and no call of `work`.
+        """
+
+        def run(connection: Connection) -> T:
+            answer = work(statements := Statements(connection))
+            statements.check()
+            return answer
+
+        with self._receipt(parse("transaction", self._address.kind), None) as receipt:
+            answer: T = self._use(lambda each: transact(each, receipt, lambda: run(each)), create=True)
+            return answer
 
     def prune_receipts(self, result: Result) -> int:
         """Deletes the receipts of an instance that can no longer repeat a group, and returns how many.
