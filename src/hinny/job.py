@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any, TypeVar, Unpack, get_args, overload
 
 from hinny.engine import launch
-from hinny.front import files, functions, inputs
+from hinny.front import files, functions, inputs, script
 from hinny.front.options import (
     AggregatorOptions,
     StepOptions,
@@ -80,6 +80,14 @@ class Job(Triggered):
         self._openers: dict[str, Callable[[], Any]] = {}
         self._resources: dict[str, Callable[[], Any]] = {}
         self._modules = list(_modules_being_run(sys._getframe()))
+        #: Calls such as job.step(name="x") whose decorator has not been given a function.
+        self._unapplied: list[str] = []
+        script.expect_a_run(sys._getframe(1))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name != "name" and name in Job.__init__.__annotations__:
+            raise UsageError(f"Setting job.{name} would change nothing. Write Job(..., {name}=...).")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"Job({self.name!r})"
@@ -91,7 +99,8 @@ class Job(Triggered):
         if self._input is not None:
             raise UsageError(f"The job {self.name} already has an input, {functions.name_of(self._input)}.")
         if not callable(fn) or functions.is_async(fn) or inspect.isasyncgenfunction(fn):
-            raise UsageError("A job's input is a plain function that returns or yields the records.")
+            hint = " Write job.input(lambda: ...), or job.run(records)." if isinstance(fn, Iterable) else ""
+            raise UsageError(f"A job's input is a plain function that returns or yields the records.{hint}")
         self._input = fn
         return fn
 
@@ -122,7 +131,14 @@ class Job(Triggered):
     def _add(self, kind: str, target: Any, options: dict[str, Any], known: type) -> Any:
         refuse_unknown(options, known, f"job.{kind}")
         if target is None:
-            return lambda decorated: self._add(kind, decorated, options, known)
+            self._unapplied.append(call := f"job.{kind}({', '.join(f'{each}=...' for each in options)})")
+
+            def decorate(decorated: Any) -> Any:
+                if call in self._unapplied:
+                    self._unapplied.remove(call)
+                return self._add(kind, decorated, options, known)
+
+            return decorate
         if len(self._steps) == MOST_STEPS:
             raise UsageError(f"A job has at most {MOST_STEPS} steps.")
         self._steps.append(
@@ -139,7 +155,10 @@ class Job(Triggered):
             return f"{kind}_{place}"
         if any(step.name == name for step in self._steps):
             if given or inspect.isfunction(target):
-                raise UsageError(f"The job {self.name} has two steps named {name}. Give one another name=.")
+                raise UsageError(
+                    f"The job {self.name} has two steps named {name}. Give one another name=. "
+                    "To redefine a step in a notebook, make the Job again."
+                )
             return f"{name}_{place}"
         return str(name)
 
@@ -152,8 +171,7 @@ class Job(Triggered):
 
         A step gets it by a parameter of the same name, or by calling what this returns.
         """
-        if not (inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn)):
-            raise UsageError(f"The resource {functions.name_of(fn)} must yield what it opens.")
+        functions.check_resource(fn)
 
         @functools.wraps(fn)
         def current() -> Any:
@@ -166,22 +184,28 @@ class Job(Triggered):
 
     def on_complete(self, fn: F) -> F:
         """Marks a function that gets the `Result` when an instance completes or fails."""
-        functions.read(fn, f"The on_complete function {functions.name_of(fn)}", "", {})
+        functions.check_on_complete(fn)
         self._on_complete.append(fn)
         return fn
 
     def plan(self) -> Plan:
         """The job as the engine takes it. Raises `UsageError` if it is wrongly defined."""
+        script.note_a_run()
+        for call in self._unapplied:
+            raise UsageError(f"{call} was given no function. Put @ before it, or pass the function to it.")
         steps = tuple(with_functions(step, self._openers) for step in self._steps)
         used = [function for step in steps for function in (step.function, step.accept) if function]
-        others_are_used = (
-            bool(self._on_complete) or any(step.sink for step in steps) or any(f.takes_record for f in used)
+        readers = [*(each.fn for each in used), *self._on_complete]
+        others = inputs.OtherParams(
+            can_be_read=bool(self._on_complete)
+            or any(step.sink for step in steps)
+            or any(each.takes_record for each in used),
+            are_read=any(functions.reads_attribute(fn, "params") for fn in readers),
         )
         return Plan(
             name=self.name,
             steps=steps,
-            input=self._input
-            and functools.partial(inputs.bind, self._input, self._resources, others_are_used=others_are_used),
+            input=self._input and functools.partial(inputs.bind, self._input, self._resources, others=others),
             on_complete=tuple(self._on_complete),
             reference=self._reference(),
             **self._options,
@@ -214,7 +238,8 @@ class Job(Triggered):
         An open instance that the same call left behind is continued, unless `fresh` gives it up. `limit`
         makes a trial on the first records.
         """
-        _end_an_import()
+        _end_an_import(records=records, params=params, vars=vars, limit=limit)
+        inputs.refuse_a_table(records)
         request = launch.Request(
             records=records,
             params=params or {},
@@ -240,7 +265,8 @@ class Job(Triggered):
         dask: str | None = None,
     ) -> launch.Handle:
         """Starts an instance of its own, and returns once it is loaded. Raises `JobFailed` if that fails."""
-        _end_an_import()
+        _end_an_import(records=records, params=params, vars=vars, limit=limit)
+        inputs.refuse_a_table(records)
         request = launch.Request(
             records=records,
             params=params or {},
@@ -255,9 +281,9 @@ class Job(Triggered):
         return handle
 
 
-def _end_an_import() -> None:
+def _end_an_import(**arguments: object) -> None:
     if files.is_importing.get():
-        raise files.Defined
+        raise files.Defined([name for name, value in arguments.items() if value is not None])
 
 
 def _modules_being_run(frame: FrameType | None) -> Iterator[dict[str, Any]]:
@@ -284,7 +310,10 @@ def load_job(path: str | Path, name: str | None = None) -> Job:
         return chosen[0]
     names = ", ".join(job.name for job in distinct)
     if not distinct:
-        raise UsageError(f"{path} defines no Job at its top level.")
+        raise UsageError(
+            f"{path} defines no Job at its top level. If a function makes it, add a line: job = make_job()"
+        )
     if chosen:
         raise UsageError(f"{path} defines several jobs: {names}. Choose one, as in {path}:{distinct[0].name}")
-    raise UsageError(f"{path} has no job {name}. It has: {names}.")
+    hint = f" The file was read only up to its first run or submit. {files.GUARD}"
+    raise UsageError(f"{path} has no job {name}. It has: {names}.{hint if files.was_cut_short(path) else ''}")

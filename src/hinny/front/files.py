@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import logging
 import sys
 import threading
 import zlib
@@ -15,11 +16,21 @@ from hinny.store import values
 
 is_importing: ContextVar[bool] = ContextVar("hinny.importing", default=False)
 _loaded: dict[Path, ModuleType] = {}
+_cut_short: set[Path] = set()
 _lock = threading.RLock()
+
+GUARD = 'Put that call under `if __name__ == "__main__":`.'
 
 
 class Defined(BaseException):
     """Ends the import of a file at a `job.run()` that no `if __name__` guards."""
+
+    def __init__(self, arguments: list[str]) -> None:
+        self.arguments = arguments
+
+
+def was_cut_short(path: str | Path) -> bool:
+    return Path(path).resolve() in _cut_short
 
 
 def _module_name(path: Path) -> tuple[str, Path]:
@@ -66,8 +77,15 @@ def _execute(path: Path) -> ModuleType:
     token = is_importing.set(True)
     try:
         spec.loader.exec_module(module)
-    except Defined:
-        pass
+    except Defined as call:
+        _cut_short.add(path)
+        if call.arguments:
+            logging.getLogger("hinny").warning(
+                "%s runs its job itself. hinny does not make that call, and does not use its %s. %s",
+                path.name,
+                " or ".join(call.arguments),
+                GUARD,
+            )
     except BaseException:
         del sys.modules[name]
         raise

@@ -7,6 +7,7 @@ import linecache
 from collections.abc import Callable, Mapping
 from functools import partial
 from inspect import Parameter
+from types import CodeType
 from typing import Any
 
 from hinny.model.errors import UsageError
@@ -62,6 +63,44 @@ def read(
             )
     wanted = tuple((name, resources[name]) for name in named if name in resources and name != record_name)
     return UserFunction(fn, is_async(fn), record_name in named, wanted)
+
+
+def _can_take(fn: Callable[..., Any], *arguments: object) -> bool:
+    try:
+        inspect.signature(fn).bind(*arguments)
+    except TypeError:
+        return False
+    except ValueError:  # Some built-ins do not say.
+        pass
+    return True
+
+
+def check_on_complete(fn: Callable[..., Any]) -> None:
+    inner = _innermost(fn)
+    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner) or not _can_take(fn, None):
+        raise UsageError(
+            f"The on_complete function {name_of(fn)} must take one parameter, the Result, and not yield."
+        )
+
+
+def check_resource(fn: Callable[..., Any]) -> None:
+    if not (inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn)):
+        hint = " It needs no @contextmanager." if hasattr(fn, "__wrapped__") else ""
+        raise UsageError(f"The resource {name_of(fn)} must yield what it opens.{hint}")
+    if not _can_take(fn):
+        raise UsageError(f"The resource {name_of(fn)} has a parameter that nothing fills.")
+
+
+def reads_attribute(fn: Any, name: str) -> bool:
+    """Whether the function's own code names it. What it calls is not looked into."""
+    inner = inspect.unwrap(_innermost(fn))
+    pending = [getattr(inner, "__code__", None) or getattr(type(inner).__call__, "__code__", None)]
+    while pending:
+        if isinstance(code := pending.pop(), CodeType):
+            if name in code.co_names:
+                return True
+            pending += code.co_consts
+    return False
 
 
 def text_of(fn: Any) -> str:

@@ -11,7 +11,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from inspect import Parameter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hinny.front.functions import name_of, parameters_of
 from hinny.model.errors import UsageError
@@ -28,14 +28,29 @@ _FROM_TEXT: dict[Any, tuple[Callable[[str], Any], str]] = {
 }
 
 
+class OtherParams(NamedTuple):
+    """What the rest of a job does with params that its input does not take."""
+
+    can_be_read: bool
+    are_read: bool
+
+
+def refuse_a_table(records: object) -> None:
+    """Iterating over a data frame gives its columns, which would pass for records."""
+    if any(hasattr(type(records), name) for name in ("itertuples", "iter_rows", "to_batches")):
+        raise UsageError(
+            f'A {type(records).__name__} gives its columns, not its rows. Pass .to_dict("records") in '
+            "pandas, .iter_rows(named=True) in Polars, or .to_pylist() in Arrow."
+        )
+
+
 def bind(
     fn: Callable[..., Any],
     resources: Mapping[str, Callable[[], Any]],
     params: Mapping[str, Any],
     *,
-    others_are_used: bool,
+    others: OtherParams,
 ) -> Callable[[], Any]:
-    """`others_are_used` says that a step can read params which the input does not take."""
     parameters = parameters_of(fn) or []
     named = {
         each.name: each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
@@ -43,8 +58,11 @@ def bind(
     takes_any = any(each.kind == Parameter.VAR_KEYWORD for each in parameters)
     wanted = {name: resources[name] for name in named if name in resources and name not in params}
     takes = ", ".join(name for name in named if name not in wanted) or "none"
+    unfilled = [name for name in named if name not in params and name not in wanted]
+    # With `-p file=x.csv` for `path`, the input would load its default, and the run would look right.
+    may_be_for_others = others.are_read or (others.can_be_read and not unfilled)
     for name in params:
-        if name not in named and not takes_any and (not others_are_used or _is_misspelt(name, named, params)):
+        if name not in named and not takes_any and (not may_be_for_others or _is_misspelt(name, unfilled)):
             raise UsageError(f"The input {name_of(fn)} has no param {name}. It takes: {takes}.")
     for name, each in named.items():
         if name not in params and name not in wanted and each.default is Parameter.empty:
@@ -54,13 +72,21 @@ def bind(
         for name in params
         if name in named or takes_any
     }
-    return lambda: fn(**given, **{name: resource() for name, resource in wanted.items()})
+
+    def open_records() -> Any:
+        records = fn(**given, **{name: resource() for name, resource in wanted.items()})
+        if records is None:
+            raise UsageError(f"The input {name_of(fn)} returned None. It must return or yield the records.")
+        refuse_a_table(records)
+        return records
+
+    return open_records
 
 
-def _is_misspelt(name: str, named: Mapping[str, Parameter], params: Mapping[str, Any]) -> bool:
+def _is_misspelt(name: str, unfilled: list[str]) -> bool:
     import difflib
 
-    return bool(difflib.get_close_matches(name, [each for each in named if each not in params], cutoff=0.75))
+    return bool(difflib.get_close_matches(name, unfilled, cutoff=0.75))
 
 
 def _convert(fn: Callable[..., Any], parameter: Parameter, value: Any) -> Any:

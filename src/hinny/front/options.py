@@ -98,9 +98,8 @@ def _as_aggregator(step: Step, options: Mapping[str, Any]) -> Step:
         raise UsageError(f"The aggregator {name} needs size=, or streaming=True.")
     size = positive(options.get("size", sink and sink.size), "size")
     if sink and sink.max_size and size > sink.max_size:
-        raise UsageError(
-            f"size={size}: the target of {name} takes at most {sink.max_size} records in a call."
-        )
+        most = "one record" if sink.max_size == 1 else f"at most {sink.max_size} records"
+        raise UsageError(f"size={size}: the target of {name} takes {most} in a call.")
     return replace(step, size=size, isolate=bool(options.get("isolate")))
 
 

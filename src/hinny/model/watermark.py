@@ -152,9 +152,10 @@ class Poll:
         claimed.add(self._key)
         if self._state.get(f"source:{self._key}", self._source) != self._source:
             raise UsageError(
-                f"This job's watermark, {self._state.get(self._key)}, was reached with another source, query "
-                "or parameters. If it holds for this one too, confirm it: hinny watermark JOB --set VALUE. "
-                "If not, give each source a name of its own with watermark_name=."
+                f"This job's watermark, {self._state.get(self._key)}, was reached with another source, "
+                "query, column or parameters. If it holds for this one too, confirm it: hinny watermark JOB "
+                "--set VALUE. To load every row again: --set none. To keep a watermark for each source, "
+                "name them with watermark_name=."
             )
 
     def _since(self) -> Any:
