@@ -1,3 +1,4 @@
+from hinny.connectors import sql
 from tests.examples.copies import Copy
 
 
@@ -17,3 +18,13 @@ def test_each_run_copies_what_changed_and_an_old_retry_undoes_nothing(tmp_path):
     assert sync.sql("crm.db", "SELECT * FROM contacts ORDER BY id") == sync.sql(
         "shop.db", "SELECT id, name, lower(email), updated_at FROM customers ORDER BY id"
     )
+
+
+def test_the_target_may_be_postgresql(tmp_path, postgres_url, monkeypatch):
+    monkeypatch.setenv("CRM_URL", postgres_url)
+    sync, crm = Copy("sync", tmp_path), sql.Database(postgres_url)
+    crm.execute("CREATE TABLE contacts (id int PRIMARY KEY, name text, email text, updated_at timestamp)")
+    assert sync.run() == 3
+    sync.sql("shop.db", "UPDATE customers SET name = 'Ada', updated_at = '2026-01-06 09:00:00' WHERE id = 1")
+    assert sync.run() == 0
+    assert crm.one("SELECT count(*) AS n, min(name) AS first FROM contacts") == {"n": 499, "first": "Ada"}
