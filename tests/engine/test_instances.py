@@ -331,3 +331,13 @@ def test_only_completed_records_are_purged_and_their_counts_stay():
     with pytest.raises(UsageError, match="purged"):
         list(clean.records())
     assert len(list(flawed.records())) == 1
+
+
+def test_a_run_says_when_it_leaves_an_interrupted_instance_or_an_id_unused(caplog):
+    job = halting_job(Unavailable)
+    ended(job, range(4), instance_id="monday")
+    job.halts = False
+    job.run([1], params={"day": 2})
+    assert "monday has other params" in caplog.text
+    assert job.run(range(4), instance_id="tuesday").instance_id == "monday"
+    assert "tuesday is not started" in caplog.text

@@ -91,7 +91,13 @@ def _next_to_continue(plan: Plan, request: Request, settings: Settings) -> tuple
                 summary = None
             polls = bool(summary and summary.has_watermark)
             is_ours = instance.number not in above and (polls or instance.params_key == key)
-            if not is_ours or (summary and summary.labels):
+            if summary and summary.labels:
+                continue
+            if not is_ours:
+                if summary and summary.status == Status.INTERRUPTED and not summary.trial:
+                    log.warning(
+                        "%s has other params, and stays interrupted until it is resumed.", instance.id
+                    )
                 continue
             if request.fresh or (summary and summary.trial):
                 _give_up_if_resting(home, instance, "A new run took its place.")
@@ -144,7 +150,12 @@ def _continue(
                 f"To mend its failed records, use `hinny retry {instance.id} --with FILE`. "
                 "To give it up and load the new input, pass --fresh (in Python, fresh=True)."
             )
-        log.info("Continuing %s.", instance.id)
+        if request.instance_id in (None, instance.id) or polls:
+            log.info("Continuing %s.", instance.id)
+        else:
+            log.warning(
+                "%s is not started, since %s is open. Continuing that.", request.instance_id, instance.id
+            )
         tries_again = was_halted and (summary.limit_exceeded or not polls)
         if tries_again and not polls:
             run.count_load_failures()
