@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from hinny.formats import limits, text, tokens
 from hinny.model.errors import InputError, UsageError
-from tests.formats.reading import chunks, outcomes, records
+from tests.formats.reading import chunks, outcomes, records, written
 
 CLEAN = "id,name,amount\n007,Zoë Müller,5.99\n008,José,€12\n"
 RECORDS = [
@@ -93,6 +93,26 @@ def test_a_quote_that_never_closes_fails_its_line_and_swallows_no_other(later):
         {"id": "4", "name": "d"},
     ]
     assert found[1][2].startswith("tx.csv line 3: a quote opens here and is never closed.")
+
+
+@pytest.mark.parametrize("second", [",kg,cm", "Nr,Gewicht,Länge", ",$,", "Nr,(kg),", "--,------,---"])
+@pytest.mark.parametrize("format", ["csv", "xlsx"])
+def test_a_row_of_units_or_a_second_header_is_not_taken_for_a_record(second, format):
+    rows = [
+        dict(zip(("id", "weight", "length"), row.split(","), strict=True))
+        for row in (second, "1,2,3", "4,5,6")
+    ]
+    data = written(rows, format, **({"spreadsheet_safe": False} if format == "csv" else {}))
+    (line, _, error), *others = outcomes(data, format)
+    assert (line, [payload for _, payload, _ in others]) == (2, rows[1:])
+    assert "subheader=1" in error
+    assert records(data, format, subheader=1) == rows[1:]
+    assert len(records(data, format, subheader=0)) == 3
+
+
+@pytest.mark.parametrize("first", ["Ann,oops,", "Ann,n/a,n/a", "Ann,oops,7", "Ann,,"])
+def test_a_first_record_with_a_bad_value_is_still_a_record(first):
+    assert len(records(f"name,weight,length\n{first}\nBo,2,3\nCy,5,6\n")) == 3
 
 
 def test_an_open_quote_is_given_up_at_the_size_limit(monkeypatch):

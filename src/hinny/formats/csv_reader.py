@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice, repeat
 from typing import IO, Any, NamedTuple
 
-from hinny.formats.footer import Parsed, without_footer
+from hinny.formats.footer import Parsed
 from hinny.formats.header import SAMPLE_ROWS, HeaderRule, Layout, Row
 from hinny.formats.reader import TableReader
 from hinny.formats.safe import unescape
@@ -61,7 +61,7 @@ class CsvReader(TableReader):
         parsed = (_to_chunk(stretch, layout, name) for stretch in table.stretches)
         if self.spreadsheet_safe:
             parsed = ((_unescaped(chunk), texts) for chunk, texts in parsed)
-        records = without_footer(((chunk, texts) for chunk, texts in parsed if texts), self.footer)
+        records = self.only_records(((chunk, texts) for chunk, texts in parsed if texts), layout)
         yield from self.converted(records, name, layout.names, point_is_decimal=dialect.delimiter == ",")
 
     def table(self, stream: IO[bytes], name: str) -> Table | None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from hinny.formats import limits
 from hinny.formats.columns import Columns
+from hinny.formats.subheader import looks_like_subheader
 from hinny.model.errors import InputError, UsageError
 
 log = logging.getLogger("hinny.files")
@@ -55,6 +56,8 @@ class Layout:
     line: int
     #: The header's cells, as they come again where files or pages were joined. Such rows are not records.
     repeats: tuple[list[str], ...] = ()
+    #: The first row under the header, if it looks like units or more names.
+    subheader_line: int | None = None
 
     def pick(self, cells: list[Any]) -> list[Any] | str:
         """The named cells of a row that is not too short, or what is wrong with it."""
@@ -120,7 +123,10 @@ class HeaderRule:
         width = max(widths.most_common(1)[0][0], max(named) + 1)
         marked = ["\ufeff" + header.cells[0], *header.cells[1:]]
         repeats = (header.cells, marked) if len(named) > 1 and not self.line else ()
-        return Layout(tuple(named.values()), tuple(named), width, header.line, repeats)
+        below = [row for row in body if row.fits(header) and row.cells not in repeats]
+        is_doubtful = below and below[0] is body[0] and looks_like_subheader([row.cells for row in below])
+        doubtful = body[0].line if is_doubtful else None
+        return Layout(tuple(named.values()), tuple(named), width, header.line, repeats, doubtful)
 
 
 def _most(rows: Sequence[Row], test: Callable[[Row], object]) -> bool:

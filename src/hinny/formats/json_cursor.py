@@ -13,6 +13,7 @@ from hinny.model.errors import InputError
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 # A value or an error this near the end of the text at hand may only be cut short, as "1.5e" or "-Infinit" is.
 _MARGIN = 16
+_LONG = 2**20
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -89,7 +90,7 @@ class JsonCursor:
         for block in self._blocks:
             parts.append(block)
             size += len(block)
-            if size > len(parts[0]):
+            if size > len(parts[0]) or size + len(parts[0]) > limits.MAX_RECORD + _MARGIN:
                 break
         self._text, self._at, self._counted = "".join(parts), 0, 0
         return size > 0
@@ -114,6 +115,11 @@ class JsonCursor:
     def _parse(self, decoder: json.JSONDecoder) -> tuple[Any, int]:
         at_end = False
         while True:
+            # A long value is measured before it is built, which takes many times the room of its text.
+            if decoder is _exact and not at_end and len(self._text) - self._at > _LONG:
+                if self._parse(_extent)[1] - self._at > limits.MAX_RECORD:
+                    raise limits.too_large(self._name, self.line)
+                at_end = True
             try:
                 value, end = decoder.raw_decode(self._text, self._at)
                 if at_end or end + _MARGIN < len(self._text):

@@ -4,6 +4,10 @@ from hinny.model.errors import InputError
 
 #: Characters in one record.
 MAX_RECORD = 16 * 2**20
+#: Lines in one record of delimited text.
+MAX_RECORD_LINES = 500_000
+#: Elements in one record of XML.
+MAX_RECORD_ELEMENTS = 1_000_000
 #: Columns in a table.
 MAX_COLUMNS = 100_000
 #: Levels of nesting in JSON and XML.

@@ -7,8 +7,9 @@ from itertools import starmap
 from typing import IO, Any, NamedTuple
 
 from hinny.formats.columns import Columns, Converter
-from hinny.formats.footer import Parsed
-from hinny.formats.header import HeaderRule
+from hinny.formats.footer import Parsed, without_footer
+from hinny.formats.header import HeaderRule, Layout
+from hinny.formats.subheader import without_subheader
 from hinny.model.errors import UsageError
 from hinny.model.source import Chunk
 
@@ -88,6 +89,8 @@ def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
 class TableReader(Reader):
     header: bool = True
     header_line: int | None = None
+    #: Rows under the header that are not records, such as one of units.
+    subheader: int | None = None
     #: Rows at the end that are not records.
     footer: int | None = None
 
@@ -95,4 +98,9 @@ class TableReader(Reader):
         super().__post_init__()
         if self.footer is not None and (type(self.footer) is not int or self.footer < 0):
             raise UsageError("footer= is the number of rows at the end that are not records.")
+        if self.subheader is not None and (type(self.subheader) is not int or self.subheader < 0):
+            raise UsageError("subheader= is the number of rows under the header that are not records.")
         self.rule = HeaderRule(self.header, self.header_line, self.declared)
+
+    def only_records(self, parsed: Iterable[Parsed], layout: Layout) -> Iterator[Parsed]:
+        return without_footer(without_subheader(parsed, self.subheader, layout.subheader_line), self.footer)

@@ -77,15 +77,20 @@ def whole_lines(blocks: Iterable[str], name: str) -> Iterator[str]:
     for block in blocks:
         # A "\r" at the very end may be half of a "\r\n".
         cut = max(block.rfind("\n"), block.rfind("\r", 0, -1)) + 1
-        if cut:
-            yield rest + block[:cut]
-            rest = block[cut:]
-        else:
-            rest += block
-            if len(rest) > limits.MAX_RECORD:
+        if len(rest) + len(block) > limits.MAX_RECORD:
+            ending = "" if rest.endswith("\r") else block.partition("\n")[0].partition("\r")[0]
+            if len(rest) - rest.endswith("\r") + len(ending) > limits.MAX_RECORD:
                 raise InputError(
                     f"{name} has a line of more than {limits.MAX_RECORD:,} characters, which is the limit."
                 )
+        if cut:
+            yield rest + block[:cut]
+            rest = block[cut:]
+        elif rest.endswith("\r"):
+            yield rest
+            rest = block
+        else:
+            rest += block
     if rest:
         yield rest
 

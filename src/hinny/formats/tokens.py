@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +10,13 @@ from itertools import islice, pairwise
 from typing import Any
 
 from hinny.formats import limits
-from hinny.formats.text import split_lines
+from hinny.formats.text import count_lines, split_lines
 from hinny.model.errors import InputError
 
 #: Stands between the cells of a row whose quotes have been taken off.
 UNIT = "\x1f"
 _MOST_ROWS = 2000
+_MOST_CELLS = 5 * limits.MAX_COLUMNS
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ def stretches(blocks: Iterable[str], dialect: Dialect, name: str, line: int = 1)
         # An open quote is looked at again only once the text has doubled, which keeps the work linear.
         if block is not None and len(text) < min(2 * open_size, limits.MAX_RECORD + 1):
             continue
+        _check_width(text, dialect, name, line)
         if text and (stretch := _line_by_line(text, dialect, line)):
             yield stretch
             text, line = "", line + len(stretch.texts)
@@ -86,6 +89,27 @@ def stretches(blocks: Iterable[str], dialect: Dialect, name: str, line: int = 1)
         open_size = len(text)
         if block is None:
             return
+
+
+def _check_width(text: str, dialect: Dialect, name: str, line: int) -> None:
+    """Refuses a row of millions of cells before they are made, which would take far more than their text."""
+    if len(text) <= _MOST_CELLS or text.count(dialect.delimiter) <= _MOST_CELLS:
+        return
+    delimiter, quote, escape = (
+        re.escape(mark or "") for mark in (dialect.delimiter, dialect.quote, dialect.escape)
+    )
+    escaped = f"|{escape}." if escape else ""
+    quoted = rf"|(?<![^{delimiter}\r\n ]){quote}(?:[^{quote}{escape}]++|{quote}{quote}{escaped})*+"
+    pattern = rf"({delimiter})|([\r\n]){escaped}{quoted if quote else ''}"
+    cells = 0
+    for found in re.finditer(pattern, text, re.S):
+        cells = 0 if found[2] else cells + bool(found[1])
+        if cells > _MOST_CELLS:
+            raise InputError(
+                f"{name} line {line + count_lines(text[: found.start()])} has more than "
+                f"{limits.MAX_COLUMNS:,} columns, which is the limit. If the file uses another separator "
+                f"than {dialect.delimiter!r}, pass delimiter=."
+            )
 
 
 def _line_by_line(text: str, dialect: Dialect, line: int) -> Stretch | None:
@@ -153,19 +177,32 @@ class _Cutter:
         lines = [self.line + at for at in bounds[:-1]]
         if len(longest := max(texts, key=len, default="")) > limits.MAX_RECORD:
             raise limits.too_large(self.name, lines[texts.index(longest)])
+        if bounds[-1] - bounds[0] > limits.MAX_RECORD_LINES:
+            for at, end in pairwise(bounds):
+                if end - at > limits.MAX_RECORD_LINES:
+                    raise InputError(
+                        f"{self.name} line {self.line + at}: a record has more than "
+                        f"{limits.MAX_RECORD_LINES:,} lines, which is the limit."
+                    )
         return Stretch(texts, lines, rows, None, errors)
 
     def _problem(self, error: csv.Error, end: int) -> str | None:
         """What is wrong with the row, or None if more text may close its quote."""
         size = sum(map(len, self.texts[self.done : end]))
         ran_out = "end of data" in str(error)
-        if ran_out and not self.last and size <= limits.MAX_RECORD:
+        fits = size <= limits.MAX_RECORD and end - self.done <= limits.MAX_RECORD_LINES
+        if ran_out and fits and not self.last:
             return None
         self.allowance -= size
         advice = "If quotes are plain text in this file, pass quote=None."
         if self.allowance < 0:
             raise InputError(
                 f"{self.name} line {self.line + self.done}: quotes keep opening and never close. {advice}"
+            )
+        if ran_out and not fits:
+            return (
+                f"a quote opens here and is never closed within the limit of {limits.MAX_RECORD:,} "
+                f"characters and {limits.MAX_RECORD_LINES:,} lines. {advice}"
             )
         if ran_out or end > self.done + 1:
             return f"a quote opens here and is never closed. {advice}"

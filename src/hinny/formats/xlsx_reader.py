@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import chain, dropwhile, islice
 from typing import IO
 
-from hinny.formats.footer import without_footer
 from hinny.formats.header import SAMPLE_ROWS, Layout, Row
 from hinny.formats.reader import Item, TableReader, in_chunks
 from hinny.formats.values import as_text
@@ -46,7 +45,7 @@ class XlsxReader(TableReader):
                 return
             layout = self.rule.layout(sample, name)
             body = (row for row in chain(first, rows) if row.number > layout.line)
-            records = without_footer(in_chunks(_items(body, layout), name, layout.names), self.footer)
+            records = self.only_records(in_chunks(_items(body, layout), name, layout.names), layout)
             yield from self.converted(records, name, layout.names, point_is_decimal=False)
 
     def _rows(self, book: Workbook, sheet: Sheet) -> Iterator[SheetRow]:

@@ -89,13 +89,19 @@ def _record(first: Event, reading: Iterator[Event], name: str, *, keep_text: boo
     # For each open element: its attributes, its fields and the pieces of its text.
     open_: list[tuple[dict[str, str], dict[str, Any], list[str]]] = []
     raw: list[str] = []
-    size, event = 0, first
+    size, elements, event = 0, 0, first
     while True:
         kind, text, attributes, _ = event
         size += len(text) + 2
         if keep_text:
             raw.append(_markup(event))
         if kind == START:
+            elements += 1
+            if elements > limits.MAX_RECORD_ELEMENTS:
+                raise InputError(
+                    f"{name} line {first[3]}: a record has more than {limits.MAX_RECORD_ELEMENTS:,} "
+                    "elements, which is the limit."
+                )
             open_.append((attributes, _own(attributes) if attributes else {}, []))
             if attributes:
                 size += sum(map(len, attributes)) + sum(map(len, attributes.values()))

@@ -42,7 +42,8 @@ def read_back(url: Url, *, format: str | None = None, **options: Any) -> Source:
     """Like `read`, for a file that hinny wrote: text that was made safe for spreadsheets is as it was."""
     kind = formats.format_of(str(locate(url)), format)
     if kind in ("csv", "tsv", "xlsx"):
-        options = {"footer": 0, "header_line": 1 if options.get("header", True) else None, **options}
+        header_line = 1 if options.get("header", True) else None
+        options = {"subheader": 0, "footer": 0, "header_line": header_line, **options}
     if kind in ("csv", "tsv"):
         options = {"spreadsheet_safe": True, **options}
     if kind == "xml":
