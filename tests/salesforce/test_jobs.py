@@ -124,3 +124,12 @@ def test_each_run_writes_only_the_contacts_changed_since_the_last(server, org, t
     server.insert("Contact", [{"LastName": "C"}])
     assert run() == ["C"]
     assert job.run().loaded_records == 0
+
+
+@pytest.mark.parametrize("way", ["create", "upsert"])
+def test_rows_that_stay_locked_are_waited_for_and_written_once(server, org, way):
+    job, key = Job("locked"), {"key": "External_Id__c"} if way == "upsert" else {}
+    job.aggregator(getattr(salesforce, way)(org, "Contact", **key))
+    server.lock_rows(14)
+    assert job.run([{"External_Id__c": name, "LastName": name} for name in "abc"]).ok
+    assert sorted(each["LastName"] for each in server.records("Contact")) == list("abc")

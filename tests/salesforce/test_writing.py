@@ -118,18 +118,27 @@ def test_a_value_that_spoils_the_whole_call_fails_alone(server, org):
     assert server.calls["collections"] < 20
 
 
+def test_a_column_in_the_wrong_spelling_costs_few_calls(server, org):
+    records = [{**each, "Birthdate": f"{n % 28 + 1}/12/1990"} for n, each in enumerate(contacts(200))]
+    records[5]["Birthdate"] = "1990-12-06"
+    outcomes = org.save("upsert", "Contact", records, key=KEY)
+    assert [at for at, each in enumerate(outcomes) if each.success] == [5]
+    assert "like 2026-01-31, not '1/12/1990'" in str(outcomes[0].error)
+    assert server.calls["collections"] == 2
+
+
 def test_records_go_200_to_a_call_and_are_left_unchanged(server, org):
     records = contacts(401)
     org.save("create", "Contact", records)
     assert (server.calls, records) == ({"collections": 3}, contacts(401))
 
 
-def test_only_locked_rows_are_sent_again_and_not_for_ever(server, org):
+def test_only_locked_rows_are_sent_again_and_a_lasting_lock_is_an_outage(server, org):
     server.lock_rows(2)
     assert all(each.success for each in org.save("create", "Contact", contacts(5)))
     assert len(names(server)) == 5
     server.lock_rows(100)
-    with pytest.raises(salesforce.Refused, match="UNABLE_TO_LOCK_ROW"):
+    with pytest.raises(Unavailable, match="UNABLE_TO_LOCK_ROW"):
         org.create("Contact", {"LastName": "Late"})
 
 

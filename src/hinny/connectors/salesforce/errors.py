@@ -52,6 +52,12 @@ def item_error(errors: list[dict[str, Any]]) -> Refused:
     return Refused(first.get("statusCode", "UNKNOWN_EXCEPTION"), f"{first.get('message', '')}{more}", fields)
 
 
+def is_lock(error: Refused) -> bool:
+    """A trigger or a flow that meets a lock reports it under a code of its own."""
+    is_wrapper = error.code in ("CANNOT_INSERT_UPDATE_ACTIVATE_ENTITY", "CANNOT_EXECUTE_FLOW_TRIGGER")
+    return "UNABLE_TO_LOCK_ROW" in (error.message if is_wrapper else error.code)
+
+
 def call_error(response: Response) -> HinnyError:
     """The error for an answer outside 2xx."""
     status, (code, message) = response.status, _first_error(response)

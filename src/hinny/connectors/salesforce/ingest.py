@@ -14,8 +14,8 @@ from typing import Any
 
 from hinny.connectors.http.encoding import as_text
 from hinny.connectors.salesforce import jobs
-from hinny.connectors.salesforce.errors import Outcome, QuotaExhausted, Refused
-from hinny.connectors.salesforce.saving import LOCKED, QUOTAS, Saving
+from hinny.connectors.salesforce.errors import Outcome, QuotaExhausted, Refused, is_lock
+from hinny.connectors.salesforce.saving import QUOTAS, Saving
 from hinny.model.errors import Misconfigured, Unavailable
 
 # An upload may be 100 MB, and a job's results repeat all that was sent.
@@ -123,7 +123,7 @@ def _collect(saving: Saving, job: jobs.Job, sent: list[int]) -> None:
                 saving.outcomes[position] = Outcome(result["sf__Id"], result["sf__Created"] == "true")
             elif code in QUOTAS:
                 quota = code
-            elif code != LOCKED:
+            elif not is_lock(Refused(code, message)):
                 said, colon, fields = message.rpartition(":")
                 if colon and fields.endswith("--"):
                     saving.settle(position, Refused(code, said, fields.removesuffix("--").split()))

@@ -12,18 +12,25 @@ from typing import Any
 
 from hinny.connectors.http.encoding import as_text, encode_json
 from hinny.connectors.salesforce.api import Api, parsed
-from hinny.connectors.salesforce.errors import Outcome, QuotaExhausted, Refused, item_error
+from hinny.connectors.salesforce.errors import Outcome, QuotaExhausted, Refused, is_lock, item_error
 from hinny.connectors.salesforce.soql import check_name
 from hinny.model.errors import BadRecord, Misconfigured, OutcomeUnknown, Unavailable, UsageError
 
 CALL_SIZE = 200
 #: The waits before rows that were found locked are sent again.
 LOCK_PAUSES = (0.1, 0.5, 1, 2, 4, 8, 15)
-LOCKED = "UNABLE_TO_LOCK_ROW"
 QUOTAS = ("STORAGE_LIMIT_EXCEEDED", "REQUEST_LIMIT_EXCEEDED")
 
 _ID = re.compile(r"[a-zA-Z0-9]{15}([a-zA-Z0-9]{3})?")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d{1,3})?")
+_ANY_NUMBER = (r"[-+]?[\d.]+([eE][-+]?\d+)?", "1234.5")
+#: For a type of field: text that Salesforce might read as one, and an example.
+_READABLE = {
+    **dict.fromkeys(("int", "long", "double", "currency", "percent"), _ANY_NUMBER),
+    "date": (r"\d+|\d{4}-\d\d?-\d\d?([TZ+-].*)?", "2026-01-31"),
+    "datetime": (r"\d+|\d{4}-\d\d?-\d\d?([TZ+-].*)?", "2026-01-31T09:30:00Z"),
+    "boolean": (r"(?i)true|false|[01]", "true"),
+}
 _UNKNOWN_FIELD = re.compile(r"No such column '(\w+)'")
 
 
@@ -58,6 +65,7 @@ class Saving:
         self.records: dict[int, Mapping[str, Any]] = {}
         self.keys: dict[int, Any] = {}
         self._bodies: dict[int, bytes] = {}
+        self._types: dict[str, str] | None = None
         attributes = {"type": target.object}
         for position, payload in enumerate(payloads):
             try:
@@ -131,11 +139,9 @@ class Saving:
             if not locked:
                 return
             if pause is None:
-                for position, error in locked.items():
-                    self.settle(position, error)
-            else:
-                time.sleep(pause)
-                part = list(locked)
+                raise Unavailable(f"Rows stay locked. Salesforce answered {next(iter(locked.values()))}")
+            time.sleep(pause)
+            part = list(locked)
 
     def _isolate(self, part: list[int]) -> dict[int, Refused]:
         """Settles all of these records but the locked ones. One bad value makes a whole call fail."""
@@ -147,10 +153,29 @@ class Saving:
             culprits = self._holders_of_unknown_field(part, refusal) or (part if len(part) == 1 else [])
             for position in culprits:
                 self.settle(position, Refused(refusal.code, refusal.message))
+            if refusal.code == "JSON_PARSER_ERROR" and not culprits:
+                culprits = [position for position in part if self._settle_if_unreadable(position)]
         if culprits:
             return self._isolate([position for position in part if self.outcomes[position] is None])
         half = len(part) // 2
         return {**self._isolate(part[:half]), **self._isolate(part[half:])}
+
+    def _settle_if_unreadable(self, position: int) -> bool:
+        """A whole column in the wrong spelling would cost two calls for each record to find by halving."""
+        if self._types is None:
+            fields = self.api.describe(self.target.object)["fields"] if self.target.object else []
+            self._types = {field["name"].lower(): field["type"] for field in fields}
+        for name, value in self.records[position].items():
+            kind = self._types.get(str(name).lower())
+            if kind in _READABLE and isinstance(value, str) and value.strip():
+                pattern, example = _READABLE[kind]
+                if not re.fullmatch(pattern, value.strip()):
+                    message = (
+                        f"{name} is of the type {kind}, so it takes a value like {example}, not {value!r}."
+                    )
+                    self.settle(position, Refused("JSON_PARSER_ERROR", message, [name]))
+                    return True
+        return False
 
     def _holders_of_unknown_field(self, part: list[int], refusal: Refused) -> list[int]:
         unknown = _UNKNOWN_FIELD.search(refusal.message)
@@ -182,7 +207,7 @@ class Saving:
         for position, result in zip(part, results, strict=True):
             if result["success"]:
                 self.outcomes[position] = Outcome(result["id"], result.get("created", creating))
-            elif (error := item_error(result.get("errors") or [])).code == LOCKED:
+            elif is_lock(error := item_error(result.get("errors") or [])):
                 locked[position] = error
             elif error.code in QUOTAS:
                 quota = error
