@@ -167,3 +167,32 @@ def test_the_mark_is_taken_back_when_the_server_declines(smtp):
     with in_step() as call, pytest.raises(Unavailable) as raised:
         mailer(smtp).send(**HELLO)
     assert not raised.value.maybe_sent and not call.marks
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "550 5.1.1 <b@example.test>: Recipient address rejected: User unknown in relay recipient table",
+        "550 <b@privaterelay.example.test>: no such user",
+        "452 4.5.3 Error: too many recipients",
+    ],
+)
+def test_a_refusal_that_concerns_the_recipients_fails_only_its_record(smtp, answer):
+    smtp.refuse["b@example.test"] = answer
+    with pytest.raises(mail.Refused):
+        mailer(smtp).send(**HELLO, cc="b@example.test")
+
+
+def test_a_password_may_have_letters_outside_ascii(start_smtp, certificates):
+    server = start_smtp(starttls=certificates, login=("jobs", "Paßwört€"))
+    mailer(server, user="jobs", password="Paßwört€", ca_file=certificates.ca_file).send(**HELLO)
+    with pytest.raises(Misconfigured, match="535"):
+        mailer(server, user="jobs", password="Fälsch", ca_file=certificates.ca_file).send(**HELLO)
+    assert len(server.messages) == 1
+
+
+def test_attachments_past_the_limit_are_refused_without_being_read_whole(smtp, tmp_path):
+    with open(tmp_path / "huge.bin", "wb") as file:
+        file.truncate(2**40)
+    with pytest.raises(BadRecord, match="limit of 50 MB"):
+        mailer(smtp).send(**HELLO, attachments=[tmp_path / "huge.bin"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import re
 import smtplib
 import socket
@@ -18,6 +19,9 @@ from hinny.model.secrets import scrub
 # The enhanced status codes of RFC 3463, which tell more than the three digits before them.
 _THIS_MAILBOX = re.compile(r"4\.(1\.[0-6]|2\.2)\b")
 _NOT_ALLOWED = re.compile(r"5\.1\.[78]\b|.*(relay|authenticat|sender address|client host)", re.I | re.S)
+_NO_SUCH_MAILBOX = re.compile(r"5\.(1\.([1-6]|10)|2\.[12])\b")
+_ADDRESS = re.compile(r"(?<!\S)\S*@\S*")
+_TOO_MANY_RECIPIENTS = re.compile(r"4\.5\.3\b|.*too many recipients", re.I)
 _QUOTA = re.compile(r"5\.4\.5\b")
 
 
@@ -80,9 +84,14 @@ class Server:
         if self.user:
             if not self.password:
                 raise Misconfigured(f"{self} has a user but no password.")
-            if not (self.user + self.password).isascii():
-                raise Misconfigured(f"{self}: the user and the password must be ASCII.")
-            connection.login(self.user, self.password)
+            if (self.user + self.password).isascii():
+                connection.login(self.user, self.password)
+                return
+            # smtplib sends only ASCII, though RFC 4616 has UTF-8.
+            plain = base64.b64encode(f"\0{self.user}\0{self.password}".encode()).decode()
+            code, text = connection.docmd("AUTH", f"PLAIN {plain}")
+            if code != 235:
+                raise smtplib.SMTPAuthenticationError(code, text)
 
     def _explain(self, error: Exception) -> Exception:
         if isinstance(error, HinnyError):
@@ -146,11 +155,14 @@ class Server:
         self, connection: smtplib.SMTP, envelope: Envelope, skip_refused: bool
     ) -> dict[str, str]:
         refused = {}
-        for recipient in envelope.recipients:
+        for position, recipient in enumerate(envelope.recipients):
             code, text = connection.rcpt(recipient)
             if code not in (250, 251):
                 refused[recipient] = _said(code, text)
                 error = self._refusal(code, text, f"the recipient {recipient}")
+                # Once the server has taken some, waiting would only meet the same limit again.
+                if position >= len(refused) and _TOO_MANY_RECIPIENTS.match(_said(0, text)):
+                    error = Refused(str(error))
                 about_this_one = isinstance(error, Refused | Deferred)
                 if not (skip_refused and about_this_one) or len(refused) == len(envelope.recipients):
                     raise error
@@ -163,7 +175,9 @@ class Server:
         if code < 500 or _QUOTA.match(detail):
             # What is not a reply at all leaves it open whether the message was taken.
             return Unavailable(message, maybe_sent=code < 400 and what == "the message")
-        return Misconfigured(message) if code == 530 or _NOT_ALLOWED.match(detail) else Refused(message)
+        # The answer may quote an address, and Postfix finds a user unknown in its "relay recipient table".
+        is_ours = not _NO_SUCH_MAILBOX.match(detail) and _NOT_ALLOWED.match(_ADDRESS.sub("", detail))
+        return Misconfigured(message) if code == 530 or is_ours else Refused(message)
 
 
 def hang_up(connection: smtplib.SMTP) -> None:
