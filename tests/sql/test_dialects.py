@@ -166,3 +166,37 @@ def test_postgres_blames_a_parameter_of_an_odd_type_on_its_record_and_a_wrong_ty
     assert pg.rows("tx") == [(1, 5)]
     with pytest.raises(Misconfigured, match="boolean"):
         write(sink, payloads[:1] * 2)
+
+
+def test_mariadb_refuses_a_time_that_it_would_store_an_hour_off(maria):
+    back = int(datetime(2026, 10, 25, 1, tzinfo=UTC).timestamp())
+    for table, rows in {
+        "": "(900, 'N')",
+        "_name": "('Test/Zone', 900)",
+        "_transition_type": "(900, 0, 3600, 0, 'W'), (900, 1, 7200, 1, 'S')",
+        "_transition": f"(900, {back - 200 * 86400}, 1), (900, {back}, 0)",
+    }.items():
+        maria.run(f"REPLACE INTO mysql.time_zone{table} VALUES {rows}")
+    maria.create("v", "seen TIMESTAMP NULL")
+    moments = [back + minutes * 60 for minutes in (-90, -30, 30, 90)]
+    rows = [{"seen": datetime.fromtimestamp(moment, UTC)} for moment in moments]
+    answers = write(sql.insert(maria.url + "?init_command=SET time_zone='Test/Zone'", "v"), rows)
+    (twice,) = refused(answers)
+    assert "an hour off" in str(answers[twice])
+    assert maria.column("v", "unix_timestamp(seen)") == moments[:twice] + moments[twice + 1 :]
+    assert not refused(write(sql.insert(maria.url + "?init_command=SET time_zone='%2B00:00'", "v"), rows))
+
+
+def test_postgres_takes_as_many_values_as_its_limit_and_fails_a_record_with_more(pg):
+    with sql.Database(pg.url) as db:
+        assert db.one("SELECT 7 IN :ids AS found", ids=list(range(65_535))) == {"found": True}
+        with pytest.raises(sql.Refused, match="65,535"):
+            db.one("SELECT 7 IN :ids AS found", ids=list(range(65_536)))
+
+
+def test_an_empty_list_matches_nothing_after_in_and_is_refused_after_not_in(db, target):
+    target.create("v", "id INTEGER")
+    target.run("INSERT INTO v VALUES (1)")
+    assert db.one("SELECT id FROM v WHERE id IN :ids", ids=[]) is None
+    with pytest.raises(sql.Refused):
+        db.one("SELECT id FROM v WHERE id NOT IN :ids", ids=[])

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple
@@ -56,6 +56,11 @@ WHERE table_schema = %s AND table_name = %s ORDER BY ordinal_position"""
 _UNIQUE_KEYS = """
 SELECT index_name, lower(column_name) FROM information_schema.statistics
 WHERE table_schema = %s AND table_name = %s AND non_unique = 0"""
+_CLOCKS_CHANGE = """
+SELECT timestampdiff(MINUTE, convert_tz(%s - INTERVAL 1 DAY, '+00:00', @@session.time_zone),
+  convert_tz(%s + INTERVAL 2 DAY, '+00:00', @@session.time_zone)) <> 3 * 24 * 60"""
+_COMES_BACK_CHANGED = """
+SELECT convert_tz(convert_tz(%s, '+00:00', @@session.time_zone), @@session.time_zone, '+00:00') <> %s"""
 # Added to anything but 0 it overflows, which is how an expression can refuse a row.
 _LARGEST = "18446744073709551615"
 
@@ -82,6 +87,10 @@ class MySQL(Connection):
     standalone = "create|alter|drop|truncate|rename|grant|revoke|analyze|optimize|repair|flush"
     keep_order = f"LIMIT {_LARGEST}"
     _max_bytes = 1 << 20
+
+    def __init__(self, address: Address, driver: Any) -> None:
+        super().__init__(address, driver)
+        self._clocks_change: dict[date, bool] = {}
 
     @classmethod
     def open(cls, address: Address, *, create: bool) -> MySQL:
@@ -153,8 +162,20 @@ class MySQL(Connection):
     def convert(self, value: Any, column: Column) -> Any:
         value = fit(value, column.kind)
         if column.kind is Kind.INSTANT and value is not None and value.tzinfo:
+            self._refuse_repeated_hour(naive_utc(value))
             return _Instant(naive_utc(value))
         return self.adapt(value)
+
+    def _refuse_repeated_hour(self, utc: datetime) -> None:
+        """When clocks go back, the server reads the times of one of two hours as those of the other."""
+        day = utc.date()
+        if day not in self._clocks_change:
+            self._clocks_change[day] = bool(self.rows(_CLOCKS_CHANGE, (day, day))[0][0])
+        if self._clocks_change[day] and self.rows(_COMES_BACK_CHANGED, (utc, utc))[0][0]:
+            raise Refused(
+                f"{utc} UTC is in an hour that the session's time zone has twice, so it would be stored an "
+                "hour off. Add ?init_command=SET time_zone='%2B00:00' to the URL"
+            )
 
     def convert_all(self, values: list[Any], column: Column) -> list[Any] | None:
         if column.kind is Kind.INTEGER and set(map(type, values)) <= {int, NULL}:

@@ -26,6 +26,7 @@ _ORA_FAULTS = {
     **dict.fromkeys((54, 60, 2049, 4061, 4068, 8177, 30006), Fault.AGAIN),
     # Out of sessions or space, starting or stopping, or not reachable.
     **dict.fromkeys((18, 20, 257, 1013, 1536, 1652, 1653, 1654, 1688, 1691, 4031, 30036), Fault.OUTAGE),
+    **dict.fromkeys((1033, 1034, 1089, 3113, 3114, 3135, 12514, 12537), Fault.OUTAGE),
     **dict.fromkeys((1109, 12170, 12516, 12519, 12520, 12528, 12541, 12543, 16000), Fault.OUTAGE),
 }
 _DRIVER_FAULTS = {
