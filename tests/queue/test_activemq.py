@@ -1,4 +1,4 @@
-"""STOMP against a JMS broker. It needs Java, so these tests run only where Debian's activemq is installed."""
+"""STOMP against a JMS broker, which treats a NACK and a message's id in other ways than RabbitMQ."""
 
 import subprocess
 import uuid
@@ -9,14 +9,15 @@ import pytest
 from hinny import Job
 from hinny.connectors import queue
 from tests.queue.test_consumer import bodies, receive
-from tests.servers import free_port, wait_for_port
+from tests.servers import free_port, missing, wait_for_port
 
 LIBRARIES = Path("/usr/share/activemq/lib")
-pytestmark = pytest.mark.skipif(not LIBRARIES.is_dir(), reason="activemq is not installed")
 
 
 @pytest.fixture(scope="module")
 def activemq(tmp_path_factory):
+    if not LIBRARIES.is_dir():
+        missing("activemq")
     port, folder = free_port(), tmp_path_factory.mktemp("activemq")
     command = [
         *("java", "-cp", f"{LIBRARIES}/*:{LIBRARIES}/optional/*"),

@@ -138,3 +138,9 @@ def test_stomp_says_how_to_name_a_queue_that_has_settings_of_its_own(broker):
     name = broker.new_queue(**{"x-max-length": 5})
     with pytest.raises(Misconfigured, match="/amq/queue/NAME"):
         queue.Broker(broker.url("stomp")).send(name, "a")
+
+
+def test_a_message_is_sent_up_to_the_limit_and_fails_past_it(broker, url, name):
+    answers = write(queue.publish(url, name), ["x" * 16 * 2**20, "x" * (16 * 2**20 + 1)])
+    assert "the limit is 16,777,216" in str(answers[1])
+    assert [len(body) for _, body in broker.take(name)] == [16 * 2**20]
