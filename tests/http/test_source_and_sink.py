@@ -53,6 +53,13 @@ def test_every_page_is_read_each_time(web, answer, options):
         (with_cursor, {"records": "result.rows"}, "more pages.*next_cursor"),
         (with_cursor, {"records": "result.rows", "paging": http.Cursor("nxt")}, "more pages"),
         (lambda request: {"items": ROWS, "total": 70}, {}, "more pages.*total"),
+        (lambda request: {"items": ROWS, "NextToken": "x"}, {}, "more pages.*NextToken"),
+        (lambda request: {"items": ROWS, "next_page_token": "x"}, {}, "more pages"),
+        (lambda request: {"values": ROWS, "isLast": False}, {}, "more pages.*isLast"),
+        (lambda request: {"data": ROWS, "meta": {"pagination": {"total_pages": 2}}}, {}, "more pages"),
+        (lambda request: {"nodes": ROWS, "pageInfo": {"hasNextPage": True}}, {}, "more pages"),
+        (lambda request: (200, ROWS, {"X-Total-Count": 70}), {}, "more pages.*X-Total-Count"),
+        (lambda request: (200, ROWS, {"X-Next-Page": 2}), {}, "more pages.*X-Next-Page"),
         (with_next_field, {"records": "rows"}, "no list at 'rows'.*data, links"),
         (lambda request: ROWS, {"paging": http.Offset("skip")}, "same page again"),
         (lambda request: {"data": [], "next": "/"}, {}, "same page again"),
@@ -62,6 +69,11 @@ def test_every_page_is_read_each_time(web, answer, options):
 def test_a_partial_or_endless_read_is_an_error(web, answer, options, message):
     with pytest.raises(InputError, match=message):
         list(http.read(web(answer).url, "/", **options))
+
+
+def test_a_page_that_says_it_is_the_only_one_is_read(web):
+    page = {"data": ROWS, "total": 7, "total_pages": 1, "next": None, "next_update": "soon", "last": True}
+    assert list(http.read(web(lambda request: (200, page, {"X-Next-Page": ""})).url)) == ROWS
 
 
 def test_a_source_waits_out_an_outage_between_pages(web):

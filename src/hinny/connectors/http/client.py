@@ -73,6 +73,8 @@ class Client:
             raise UsageError(f"cache={cache!r}: give the number of answers to keep, such as 10_000.")
         self._origin, parts = origin_of(url), urlsplit(url)
         if parts.username is not None:
+            # A user without a password is an API key.
+            register(parts.password or parts.username, unquote(parts.password or parts.username))
             auth = auth or Basic(unquote(parts.username), unquote(parts.password or ""))
         self.url = self._origin + parts.path
         self.decimals = decimals
@@ -82,9 +84,7 @@ class Client:
         for name, value in parse_qsl(parts.query, keep_blank_values=True):
             self._params.setdefault(name, []).append(value)
         self._params.update(params or {})
-        for name, value in (*self._headers.items(), *parse_qsl(encode_form(self._params))):
-            if name == "authorization" or is_secret_name(name) or name.lower().endswith("key"):
-                register(value, value.rpartition(" ")[2])
+        register(*_credentials(self._headers, encode_form(self._params)))
         self._fail_on = frozenset(fail_on)
         self._idempotency_header = idempotency_header and idempotency_header.lower()
         self._cache = Cache(cache, seconds(cache_for, "cache_for")) if cache else None
@@ -263,6 +263,9 @@ class Client:
         status = response.status
         if 200 <= status < 300 or status in allow:
             return response
+        # Those of a single call may differ for each record, so only one that is quoted back is remembered.
+        given = _credentials(request.headers, urlsplit(request.url).query)
+        register(*(each for each in given if each.encode(errors="replace") in response.body))
         summary, wait = response.summary(), response.retry_after
         if status in (404, 410):
             raise NotFound(summary, response)
@@ -292,6 +295,15 @@ class Client:
             return self._follow(_Request("GET", url, {"cache-control": "no-cache"}, None, None)).status < 300
         except HinnyError:
             return False
+
+
+def _credentials(headers: Mapping[str, str], query: str) -> list[str]:
+    return [
+        each
+        for name, value in (*headers.items(), *parse_qsl(query))
+        if is_secret_name(name) or (name.lower().endswith(("key", "cookie")) and "idempotency" not in name)
+        for each in (value, value.rpartition(" ")[2])
+    ]
 
 
 def _lowered(headers: Values | None) -> dict[str, str]:

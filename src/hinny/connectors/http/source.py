@@ -19,10 +19,28 @@ from hinny.model.source import Chunk, Loading, Source
 
 _LINK = re.compile(r'<([^>]*)>((?:[^<"]|"[^"]*")*)')
 _REL_NEXT = re.compile(r';\s*rel\s*=\s*(?:next\b|"(?:[^"]*\s)?next(?:\s[^"]*)?")', re.I)
-_ENVELOPES = ("", "links.", "_links.", "meta.", "paging.", "pagination.", "response_metadata.")
-_USUAL_LINKS = ("next", "next.href", "next_page", "next_url", "next_page_url", "nextLink", "@odata.nextLink")
-_SIGNS_OF_MORE = (*_USUAL_LINKS, "has_more", "hasMore", "next_cursor", "nextCursor", "nextPageToken")
-_TOTALS = ("total", "total_count", "totalCount", "totalElements", "totalResults", "count")
+_ENVELOPES: tuple[str, ...] = (
+    "",
+    "links.",
+    "_links.",
+    "meta.",
+    "paging.",
+    "pagination.",
+    "response_metadata.",
+)
+_ENVELOPES += ("meta.pagination.", "metadata.", "page.", "pageInfo.", "page_info.")
+_USUAL_LINKS = (
+    *("next", "next.href", "next_page", "next_url", "next_page_url", "next_page_uri"),
+    *("nextLink", "nextPage", "nextUrl", "nextRecordsUrl", "@odata.nextLink"),
+)
+# These match a field's or a header's name, in lower case and with only its letters.
+_SAYS_MORE = re.compile(
+    r"(odata)?next(page|records)?(token|cursor|url|uri|link|offset|key|marker|number)?"
+    r"|(has)?more(pages|results|records|items)?|hasnext(page)?|(ms)?continuation(token)?|(is)?truncated"
+)
+_SAYS_LAST = re.compile(r"(is)?last(page)?|done")
+_COUNTS_RECORDS = re.compile(r"(odata)?count|(wp)?total(count|elements|results|records|items|entries|size)?")
+_COUNTS_PAGES = re.compile(r"(wp)?(total|num)pages|pagecount|lastpage")
 
 
 @dataclass(frozen=True)
@@ -150,9 +168,9 @@ class _Pages(Source):
                 return self._with(paging.param, cursor)
         elif link := _next_link(response, page, paging.field if paging else None):
             return self.client.resolve(response.url, link)
-        if pages == 1 and (sign := _sign_of_more(page, count)):
+        if pages == 1 and (sign := _sign_of_more(response, page, count)):
             raise InputError(
-                f"{shown(self.url)} has more pages, to judge by its field {sign!r}. Say how to get them with "
+                f"{shown(self.url)} has more pages, to judge by its {sign!r}. Say how to get them with "
                 "paging=http.NextLink(...), http.Cursor(...), http.Offset(...) or http.PageNumber(...)."
             )
         return None
@@ -176,11 +194,28 @@ def _next_link(response: Response, page: Any, field: str | None) -> str | None:
     return None
 
 
-def _sign_of_more(page: Any, count: int) -> str | None:
-    signs = [name for name, value in _usual(page, _SIGNS_OF_MORE) if value]
-    signs += [name for name, total in _usual(page, _TOTALS) if isinstance(total, int) and total > count]
-    said_to_be_all = False in (dig(page, "has_more"), dig(page, "hasMore"))
-    return signs[0] if signs and not said_to_be_all else None
+def _sign_of_more(response: Response, page: Any, count: int) -> str | None:
+    """The field or header by which the only page that was read says that it is not the last."""
+    if False in (dig(page, "has_more"), dig(page, "hasMore")):
+        return None
+    fields: dict[str, Any] = {
+        name: int(value) if re.fullmatch("[0-9]{1,18}", value) else value
+        for name, value in response.headers.items()
+        if name.lower().startswith("x-") and value.lower() not in ("false", "null")
+    }
+    for envelope in _ENVELOPES:
+        if isinstance(found := dig(page, envelope[:-1]) if envelope else page, dict):
+            fields.update({envelope + name: value for name, value in found.items()})
+    for name, value in fields.items():
+        word = re.sub("^x-|[^a-z]", "", name.lower().rpartition(".")[2])
+        most = count if _COUNTS_RECORDS.fullmatch(word) else 1 if _COUNTS_PAGES.fullmatch(word) else None
+        if (
+            (value and _SAYS_MORE.fullmatch(word))
+            or (value is False and _SAYS_LAST.fullmatch(word))
+            or (most is not None and isinstance(value, int) and value > most)
+        ):
+            return name
+    return None
 
 
 def _usual(page: Any, names: tuple[str, ...]) -> list[tuple[str, Any]]:
