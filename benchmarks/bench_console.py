@@ -92,7 +92,6 @@ def time_pages(at, big: str, records: int) -> None:
         took, answer = fetch(at(f"api/{big}/records", f"value=absent&start={start}"))
         start, seconds = answer.json()["start"], seconds + took
     report(f"search by value through {records:,} records", seconds, "s")
-    report(f"download of {records // 100:,} failures", fetch(at(f"{big}/failures.csv"))[0], "s")
 
 
 def time_nightly(folder: Path) -> float:

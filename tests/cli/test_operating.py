@@ -73,6 +73,12 @@ def test_a_damaged_instance_is_named_and_the_others_list_and_resume(home):
     Path("go").touch()
     assert one("resume", "tue")["ok"]
     assert one("cancel", "mon")["status"] == "cancelled"
+    [closed] = home.glob("instances/*-tue.db")
+    closed.write_bytes(b"not a database" * 1000)
+    assert lines("list")[0]["status"] == "damaged"
+    assert closed.name in hinny("show", "tue", exits=1).stderr
+    hinny("purge", "tue", "--force")
+    assert one("show", "tue")["ok"]
 
 
 def test_a_running_instance_is_read_stopped_resumed_from_elsewhere(start, tmp_path):

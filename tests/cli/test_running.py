@@ -140,6 +140,8 @@ def test_an_error_in_the_job_file_shows_the_users_line_and_none_of_ours(source, 
     ("arguments", "message"),
     [
         (["run", "absent.py"], "There is no file absent.py"),
+        (["run", "job"], "Did you mean job.py?"),
+        (["run", "job.py", "tx.csv"], "-p NAME=VALUE"),
         (["run", "absent.xml"], "There is no file absent.xml"),
         (["run", "job.py:other"], "It has: ledger"),
         (["run", "job.py", "-p", "pth=x"], "no param pth"),
@@ -156,6 +158,20 @@ def test_a_wrong_call_gets_a_sentence_and_exits_2(arguments, message):
     told = hinny(*arguments, exits=2).stderr
     assert message in told
     assert "Traceback" not in told
+
+
+@pytest.mark.parametrize("source", ['connect(password="Hunter2secret")', "API_KEY = 'Hunter2secret"])
+def test_a_password_on_the_line_of_an_error_is_not_shown(source):
+    write_job(source)
+    told = hinny("run", "job.py", exits=2).stderr
+    assert source[:7] in told
+    assert "Hunter2" not in told
+
+
+def test_a_job_with_only_a_trigger_is_checked_and_points_to_serve():
+    write_job('job = Job("watching"); job.watch("in/*.csv", archiv="done")')
+    assert "archiv" in hinny("check", "job.py", exits=2).stdout
+    assert "hinny serve job.py" in hinny("run", "job.py", exits=2).stderr
 
 
 def test_a_missing_input_file_fails_the_load():

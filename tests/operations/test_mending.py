@@ -261,6 +261,31 @@ def test_rows_that_could_not_be_parsed_get_the_types_of_their_neighbours(caplog)
     assert "Passed over 1 row" in caplog.text
 
 
+def test_a_row_that_the_input_would_have_reshaped_is_mended_in_its_columns_only():
+    Path("in.csv").write_text("a,b\n1,2\n3\n")
+    export_failures(({**row, "b": int(row["b"]) * 100} for row in files.read("in.csv")), good=[1])
+    edit({"_raw": "3,4"})
+    with pytest.raises(UsageError, match="_raw cannot be taken"):
+        read_back()
+    edit({"a": "3"})
+    with pytest.raises(UsageError, match="b is empty"):
+        read_back()
+    edit({"b": "400"})
+    assert read_back() == {2: {"a": "3", "b": 400}}
+
+
+def test_a_step_named_load_is_not_taken_for_the_loading():
+    job = Job("job", max_failed_records=-1)
+    job.step(lambda row: 1 / 0, name="load")
+    Path("in.csv").write_text("a,b\n4,5\n6\n")
+    result = job.run(files.read("in.csv"))
+    assert {name: counts.failed for name, counts in result.steps.items()} == {"load (input)": 1, "load": 1}
+    with Home() as home, home.open_file(instance := instances.find(home, "last")) as file:
+        export.save(file, Query(status="failed"), Path("bad.csv"))
+        assert instances.standing(home, instance).unparsed == 1
+    assert Path("bad.csv").read_text().startswith("a,b,_record,_error,_raw,_instance\n4,5,1,load: ")
+
+
 def test_a_broken_json_line_is_mended_in_its_raw_text():
     Path("in.jsonl").write_text('{"id": 1, "tags": ["a"]}\n{"id": 2, "tags": ["b"\n')
     export_failures(files.read("in.jsonl"), "bad.jsonl", good=[1])

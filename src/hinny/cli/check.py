@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from hinny.cli import errors, options, output
+from hinny.engine.launch import Settings
 from hinny.model.errors import HinnyError
 from hinny.model.secrets import scrub
 from hinny.operations import targets
@@ -37,6 +38,10 @@ def _check_file(target: str) -> _Findings:
     for job in jobs:
         try:
             plan = job.plan()
+            if job.triggers:
+                from hinny.triggers.jobs import ServedJob
+
+                ServedJob(job, Settings())
         except HinnyError as error:
             problem = str(error)
         else:

@@ -16,7 +16,7 @@ from hinny.engine import launch
 from hinny.model.durations import seconds
 from hinny.model.errors import OutcomeUnknown, UsageError
 from hinny.model.result import Result
-from hinny.model.step import LOAD, FailureLimit
+from hinny.model.step import FailureLimit
 from hinny.operations import actions, instances
 from hinny.operations.wording import counted
 from hinny.store.home import Home, Instance
@@ -28,7 +28,10 @@ _secret_params = options.pair_option(
     "-p", "--param", "params", help="A param that was not stored, since it holds a secret."
 )
 _limit = click.option(
-    "--max-failed-records", "limit", metavar="N", help="A new limit: a number, a percentage, or -1 for none."
+    "--max-failed-records",
+    "limit",
+    metavar="N",
+    help="A new limit: a number, a percentage, or -1 for no limit.",
 )
 _wait = click.option(
     "--wait", default="60s", metavar="TIME", help="How long to wait for the calls under way (60s)."
@@ -105,7 +108,7 @@ def retry(
                 instance = instances.find(home, name)
                 with logs.yielding_to_user():
                     plan = actions.plan_to_continue(home, instance)
-                before, inputs = home.result(instance), None
+                before, inputs = instances.standing(home, instance), None
                 if mended:
                     from hinny.operations.mending import read_mended
 
@@ -120,21 +123,21 @@ def retry(
     run_and_exit(work, processes=processes, dask=dask, as_json=as_json)
 
 
-def _tell_what_was_passed_over(before: Result, how: launch.Rewind) -> None:
-    if not before.failed_records:
+def _tell_what_was_passed_over(before: instances.Standing, how: launch.Rewind) -> None:
+    if not before.result.failed_records:
         log.info("No record had failed.")
-    unknown = sum(kind.count for kind in before.errors if kind.type == OutcomeUnknown.__name__)
+    unknown = sum(kind.count for kind in before.result.errors if kind.type == OutcomeUnknown.__name__)
     if unknown and not how.unknown:
         log.warning(
             "Passed over %s whose call may or may not have happened. Look at the target; "
             "to send them anyway, pass --include-unknown.",
             counted(unknown, "record"),
         )
-    if LOAD in before.steps and how.mended is None:
+    if before.unparsed and how.mended is None:
         log.warning(
             "Passed over %s that could not be parsed. Mend them in the file from `hinny failures --output`, "
             "and pass that as --with FILE.",
-            counted(before.steps[LOAD].failed, "row"),
+            counted(before.unparsed, "row"),
         )
 
 

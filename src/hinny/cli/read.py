@@ -45,7 +45,7 @@ def list_instances(
 ) -> None:
     """List instances, newest first."""
     with Home() as home:
-        matching = (instances.standing(home, each) for each in home.instances(job))
+        matching = (instances.checked(home, each) for each in home.instances(job))
         matching = (each for each in matching if status in (None, each.status))
         listed = list(islice(matching, limit or (None if everything or as_json else _LISTED)))
         there_are_more = not limit and next(matching, None) is not None
@@ -69,7 +69,7 @@ def _row_of_instance(now: instances.Standing) -> list[str]:
     counts = (result.loaded_records, result.successful_records, result.failed_records, result.pending_records)
     figures = [duration(result.elapsed_seconds), *(f"{count:,}" for count in counts)]
     start = [result.instance_id, result.job, now.status, moment(result.started_at)]
-    return start + (["?"] * len(figures) if now.damage else figures)
+    return start + (["?"] * len(figures) if now.damage and result.open else figures)
 
 
 @click.command()
@@ -91,9 +91,14 @@ def show(name: str, number: int | None, html: Path | None, as_json: bool) -> Non
             else:
                 summary.print_record(history)
             return
-        now = with_present_examples(home, instances.standing(home, instance))
+        now = with_present_examples(home, instances.checked(home, instance))
         if now.damage:
-            raise StoreError(f"{instance.id} cannot be read: {now.damage} To give it up: hinny cancel {name}")
+            advice = (
+                f"give it up: hinny cancel {name}"
+                if instance.is_open
+                else f"keep only its counts: hinny purge {name} --force"
+            )
+            raise StoreError(f"{instance.id} cannot be read: {now.damage} To {advice}")
         if html:
             from hinny.console import write_page
 

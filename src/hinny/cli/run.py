@@ -9,12 +9,14 @@ import click
 from hinny.cli import logs, options
 from hinny.cli.ending import run_and_exit
 from hinny.engine import launch
+from hinny.model.errors import UsageError
 from hinny.model.result import Result
 from hinny.operations import targets
 
 
 @click.command()
 @click.argument("target", metavar="FILE[:JOB]|APP")
+@click.argument("others", nargs=-1, metavar="")
 @options.param_option
 @click.option("--instance-id", metavar="ID", help="Name the instance. An id that has been used is refused.")
 @click.option("--fresh", is_flag=True, help="Give up the open instance, and start anew.")
@@ -31,6 +33,7 @@ from hinny.operations import targets
 @options.log_options()
 def run(
     target: str,
+    others: tuple[str, ...],
     params: dict[str, str],
     instance_id: str | None,
     fresh: bool,
@@ -62,8 +65,13 @@ def run(
         options.refuse(given, "is for Mule applications. A Python job takes its params as -p NAME=VALUE")
         request = launch.Request(params=params, instance_id=instance_id, fresh=fresh, limit=limit)
         with logs.yielding_to_user():
-            plan = targets.load_named_job(target).plan()
+            job = targets.load_named_job(target)
+        if (plan := job.plan()).input is None and job.triggers:
+            raise UsageError(
+                f"The job {job.name} gets its records from a trigger. Run it with: hinny serve {target}"
+            )
         return [launch.run(plan, request, settings)]
 
+    options.refuse({"run": others}, "takes one job. Give its params, such as an input file, as -p NAME=VALUE")
     work = run_flow if targets.is_application(target) else run_job
     run_and_exit(work, processes=processes, dask=dask, as_json=as_json)

@@ -10,7 +10,6 @@ from typing import Any
 
 from hinny.cli import output
 from hinny.model.result import Result, Status
-from hinny.model.step import LOAD
 from hinny.operations.instances import Standing
 from hinny.operations.wording import counted, duration, moment, rate
 from hinny.store.history import RecordHistory
@@ -86,15 +85,14 @@ def _next_commands(now: Standing, name: str) -> Iterator[tuple[str, str]]:
     if result.failed_records and not now.instance.purged:
         yield f"failures {name}", "list the failed records; --output FILE writes them, to mend"
     if now.can_retry:
-        unparsed = result.steps[LOAD].failed if LOAD in result.steps else 0
-        if unparsed == result.failed_records:
+        if now.unparsed == result.failed_records:
             yield f"retry {name} --with FILE", "send the mended rows through"
         else:
             yield f"retry {name}", "send them through again; --with FILE takes them mended"
     if result.status.is_live:
         yield f"stop {name}", "stop it, to resume later"
     elif result.open and result.status != Status.INTERRUPTED:
-        yield f"cancel {name}", "give it up"
+        yield f"cancel {name}", "give it up, so that the next run reads the input anew (as run --fresh does)"
 
 
 def print_advice(now: Standing, name: str, reason: str | None, *, err: bool = False) -> None:
@@ -102,6 +100,8 @@ def print_advice(now: Standing, name: str, reason: str | None, *, err: bool = Fa
     notes = [reason] if reason else []
     if now.summary.trial:
         notes.append("This was a trial on the first records.")
+    if now.result.open and not now.result.status.is_live and not now.summary.reference:
+        notes.append("To continue it, run the program that started it again.")
     if now.instance.purged:
         notes.append("Its records were purged; only the counts are kept.")
     if notes:

@@ -91,7 +91,7 @@ class Console:
         number = _whole_number(request.path_params["number"], "An instance's number")
         if not (instance := self._home.numbered(number)):
             raise NotFound("There is no such instance.")
-        return InstanceView(instances.standing(self._home, instance))
+        return InstanceView(instances.checked(self._home, instance))
 
     def problem(self, request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
@@ -184,7 +184,14 @@ class Console:
         view = self._view(request)
         with self._home.open_file(view.now.instance) as file:
             story = records.story(file, _whole_number(request.path_params["record"], "A record's number"))
-        return self._answer(request, lambda: records.as_dict(story), "record.html", view=view, record=story)
+        return self._answer(
+            request,
+            lambda: records.as_dict(story),
+            "record.html",
+            view=view,
+            record=story,
+            unparsed=records.was_unparsed(story),
+        )
 
     # Actions
 

@@ -43,6 +43,8 @@ def _last_endings(home: Home, job: str) -> dict[str, float]:
 
 def _samples(home: Home, name: str) -> Iterator[tuple[str, list[str], float]]:
     job, endings = JobView.of(home, name, runs=5), _last_endings(home, name)
+    if not job.recent and not job.next_run:
+        return
     success = endings.get(Status.COMPLETED, 0)
     yield "last_success_timestamp_seconds", [], success
     yield (

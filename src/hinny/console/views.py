@@ -10,7 +10,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from hinny.model.result import ErrorKind, Status, StepCounts
-from hinny.model.step import LOAD
 from hinny.operations.instances import Standing, standing
 from hinny.operations.kinds import with_present_examples
 from hinny.store.home import Home
@@ -45,10 +44,6 @@ class InstanceView:
     def path(self) -> str:
         return f"/instances/{self.now.instance.number}"
 
-    @property
-    def unparsed(self) -> int:
-        return self.now.result.steps.get(LOAD, StepCounts()).failed
-
     @cached_property
     def steps(self) -> list[StepView]:
         def kind(step: dict[str, Any]) -> str:
@@ -68,12 +63,10 @@ class InstanceView:
     @cached_property
     def errors(self) -> list[tuple[ErrorKind, str | None]]:
         """With the id that finds its records. The mixed bag of a step with too many kinds has none."""
-        summary = self.now.summary
-        keys = {
-            (summary.step_names[step], name, record): key
-            for key, (_, step, name, _, record) in summary.kinds.items()
-        }
-        found = [(kind, keys[kind.step, kind.type, kind.record]) for kind in self.now.result.errors]
+        kinds = self.now.summary.kinds
+        # In the order that the result has them.
+        keys = sorted(kinds, key=lambda key: (-kinds[key][0], kinds[key][4]))
+        found = zip(self.now.result.errors, keys, strict=True)
         return [(kind, None if kind.type == "other errors" else kind_id(key)) for kind, key in found]
 
     @cached_property
@@ -188,5 +181,6 @@ class JobView:
 
 
 def overview(home: Home) -> list[JobView]:
-    """What needs attention comes first."""
-    return sorted((JobView.of(home, name) for name in home.jobs()), key=lambda job: (-job.urgency, job.name))
+    """What needs attention comes first. A name under which a trigger only keeps its state is no job."""
+    jobs = [job for name in home.jobs() if (job := JobView.of(home, name)).recent or job.next_run]
+    return sorted(jobs, key=lambda job: (-job.urgency, job.name))

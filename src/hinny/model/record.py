@@ -24,6 +24,11 @@ class StepError(NamedTuple):
     at: float = 0.0
     kind: str = ""
 
+    @property
+    def is_of_loading(self) -> bool:
+        """The row could not be parsed. A user's step may be named `load` too, but its number is not 0."""
+        return self.step == "load" and self.kind.partition(" ")[0] in ("", "0")
+
 
 @dataclass(slots=True, kw_only=True)
 class Record:

@@ -41,7 +41,7 @@ def redact_record(record: Record, fields: Iterable[str]) -> Record:
     names = _names(fields)
     if not names:
         return record
-    if record.errors and record.errors[0].step == "load" and isinstance(record.payload, str | bytes):
+    if record.errors and record.errors[0].is_of_loading and isinstance(record.payload, str | bytes):
         return _redact_unparsed(record, names)
     spellings = _spellings((record.payload, record.input, record.vars, record.params), names)
     distinctive = [each for each in spellings if len(each) >= _DISTINCTIVE]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hinny.store import inert
@@ -45,6 +45,8 @@ class Examples:
     inputs: list[Any] = field(default_factory=list)
     #: The values that are not None, by field.
     fields: dict[str, list[Any]] = field(default_factory=dict)
+    #: The user's code changed the rows after they were read, so a row's own text does not give a record.
+    reshaped: bool = False
 
     @classmethod
     def of(cls, inputs: list[Any]) -> Examples:
@@ -60,7 +62,7 @@ class Examples:
         good: list[Any] = []
         failed: list[Any] = []
         nearby = range(max(0, number - _FARTHEST), min(file.summary.blocks, number + _FARTHEST + 1))
-        source = None
+        source, forms = None, set()
         for other in sorted(nearby, key=lambda other: abs(other - number)):
             block = file.block(other, load)
             chunk = block.chunk()
@@ -69,6 +71,9 @@ class Examples:
                 some = failed if index in block.failures else good
                 if index not in chunk.errors and len(some) < 5 * _ENOUGH:
                     some.append(chunk.payload(index))
+            if chunk.file == source:
+                forms.add(chunk.columns is None)
             if len(good) >= _ENOUGH or (not good and len(failed) >= 5 * _ENOUGH and other != number):
                 break
-        return cls.of(good or failed)
+        # A generator's records are stored one by one, and its source's bad rows under their header.
+        return replace(cls.of(good or failed), reshaped=len(forms) > 1 or bool(file.note("reshaped")))

@@ -70,6 +70,8 @@ def cells_of(history: RecordHistory, shown: RecordHistory, examples: Examples | 
     if is_unparsed(history):
         assert examples is not None
         empty = dict.fromkeys(examples.fields or history.columns or ())
+        if examples.reshaped:
+            return empty
         found = shown.latest_input != MASK and fields_in(str(shown.latest_input), history.columns)
         return found if found and (not empty or found.keys() & empty.keys()) else empty
     if not isinstance(shown.latest_input, dict):

@@ -8,7 +8,7 @@ from typing import Any
 
 from hinny.model.errors import StoreError, UsageError
 from hinny.model.redaction import redact, redact_result, redact_text
-from hinny.model.result import Result
+from hinny.model.result import Result, Status
 from hinny.store.home import Home, Instance
 from hinny.store.summary import Summary
 
@@ -57,7 +57,7 @@ def shown(result: Result) -> Result:
 
 @dataclass(frozen=True)
 class Standing:
-    """An instance as it is now. A damaged one has only its row in the catalog, and `damage` as its reason."""
+    """An instance as it is now. A damaged one has only what the catalog holds, and `damage` as its reason."""
 
     instance: Instance
     summary: Summary
@@ -69,17 +69,41 @@ class Standing:
         return DAMAGED if self.damage else str(self.result.status)
 
     @property
+    def unparsed(self) -> int:
+        """The failed records that are rows which could not be parsed."""
+        return int(self.summary.step_counts[0][1])
+
+    @property
+    def _can_run(self) -> bool:
+        return bool(self.summary.reference) and not (
+            self.damage or self.instance.purged or self.summary.trial
+        )
+
+    @property
     def can_resume(self) -> bool:
-        return self.result.open and not (self.damage or self.result.status.is_live or self.summary.trial)
+        return self._can_run and self.result.open and not self.result.status.is_live
 
     @property
     def can_retry(self) -> bool:
         """Rows that could not be parsed count too, though they need mending first."""
-        ended = self.result.status.is_completed and not (self.instance.purged or self.summary.trial)
+        ended = self._can_run and self.result.status.is_completed
         return self.result.failed_records > 0 and (ended or self.can_resume)
 
     def as_dict(self) -> dict[str, Any]:
         return {**self.result.as_dict(), "status": self.status, "purged": self.instance.purged}
+
+
+def checked(home: Home, instance: Instance) -> Standing:
+    """As `standing`, but it also opens the file of a closed instance, whose counts are in the catalog."""
+    now = standing(home, instance)
+    try:
+        if not (now.instance.is_open or now.instance.purged or now.result.status == Status.CANCELLED):
+            home.open_file(now.instance).close()
+    except StoreError as error:
+        # A purge may have come between.
+        if (later := home.numbered(instance.number)) and not later.purged:
+            return replace(now, damage=str(error), result=replace(now.result, reason=str(error)))
+    return now
 
 
 def standing(home: Home, instance: Instance) -> Standing:

@@ -166,7 +166,12 @@ class _Mender:
         """A row that could not be parsed is mended in its columns, or else in its raw text."""
         new_raw = as_text(row.get(RAW))
         if new_raw and new_raw != raw and not respelling.is_respelled(str(raw), new_raw):
-            found = export.fields_in(new_raw, history.columns)
+            if examples.reshaped and not changed:
+                raise Unfit(
+                    f"the job's input changes each row after reading it, so {RAW} cannot be taken. "
+                    "Fill in the row's columns, with the values that the first step should get."
+                )
+            found = None if examples.reshaped else export.fields_in(new_raw, history.columns)
             if found is None and not changed:
                 what = f"{len(history.columns)} fields" if history.columns else "a JSON object"
                 raise Unfit(
@@ -175,6 +180,10 @@ class _Mender:
             written = found or written
         elif not changed:
             return _UNTOUCHED
+        if examples.reshaped and self._is_table and not self._exact:
+            for name in (name for name in written if name not in changed):
+                if len(seen := examples.fields.get(name, ())) == len(examples.inputs) and "" not in seen:
+                    raise Unfit(f"{name} is empty, as it is in no good record. Fill it in, or pass --exact.")
         fields = {}
         for name, cell in (written | changed).items():
             seen = examples.fields.get(name, ())

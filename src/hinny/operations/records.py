@@ -25,12 +25,12 @@ _AT_ONCE = 2000
 
 def was_unparsed(history: RecordHistory) -> bool:
     """Whether its input is the raw text of a row."""
-    return any(visit.step == LOAD and visit.error for visit in history.visits)
+    return any(visit.error and visit.error.is_of_loading for visit in history.visits)
 
 
 def is_unparsed(history: RecordHistory) -> bool:
     """Whether it still waits to be mended."""
-    return bool(history.errors) and history.errors[0].step == LOAD
+    return any(error.is_of_loading for error in history.errors)
 
 
 def for_display(history: RecordHistory, summary: Summary) -> RecordHistory:
@@ -84,8 +84,8 @@ def _redacted(history: RecordHistory, summary: Summary, nameless: list[Any]) -> 
         return redact_record(Record(payload=shown, input=known), fields).payload
 
     def error(shown: StepError) -> StepError:
-        if raw is not None and (shown.step == LOAD or is_unparsed(history)):
-            unparsed = Record(payload=str(raw), errors=[shown._replace(step=LOAD)])
+        if raw is not None and (shown.is_of_loading or is_unparsed(history)):
+            unparsed = Record(payload=str(raw), errors=[shown._replace(step=LOAD, kind="")])
             return shown._replace(message=redact_record(unparsed, fields).errors[0].message)
         return shown._replace(message=redact_text(shown.message, fields, *known))
 

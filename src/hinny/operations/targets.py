@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 import hinny
 from hinny.job import Job, load_job, load_jobs
 from hinny.model.errors import HinnyError, UsageError
-from hinny.model.secrets import scrub
+from hinny.model.secrets import MASK, scrub
 from hinny.model.step import Plan
 from hinny.store.summary import Summary
 
@@ -19,36 +20,38 @@ if TYPE_CHECKING:
     from hinny.mule import Application
 
 _NOT_THE_USERS = (os.path.dirname(hinny.__file__) + os.sep, "<frozen ")
+_CREDENTIAL = re.compile("pass|pwd|secret|token|key|auth|login|credential|bearer", re.I)
+_STRING = re.compile(r"""(["']{3}|["'])(?:\\.|.)*?(?:\1|$)""")
+
+
+def _quoted(source: str | None) -> str:
+    """A line of the user's, which may spell out a password that nothing has registered yet."""
+    line = (source or "").strip()
+    return f"\n    {_STRING.sub(repr(MASK), line) if _CREDENTIAL.search(line) else line}" if line else ""
 
 
 class DefinitionError(UsageError):
     """A job's file raised while it was loaded. The message shows the user's lines, and none of ours."""
 
     def __init__(self, path: str, error: BaseException) -> None:
-        frames = traceback.extract_tb(error.__traceback__)
-        frames[:] = [frame for frame in frames[1:] if not frame.filename.startswith(_NOT_THE_USERS)]
-        own = [frame for frame in frames if frame.filename == os.path.realpath(path)]
-        self.file, self.line = path, own[-1].lineno if own else None
-        if isinstance(error, HinnyError):
-            self.problem, detail = str(error), "".join(f"\n    {frame.line}" for frame in own[-1:])
-        elif isinstance(error, SystemExit):
-            self.problem, detail = (
-                'It exits while it is loaded. Put that under `if __name__ == "__main__":`.',
-                "",
-            )
+        # Without the first, which is that of `defining`.
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        places = [(f.filename, f.lineno, f.line) for f in frames if not f.filename.startswith(_NOT_THE_USERS)]
+        problem = str(error) if isinstance(error, HinnyError) else f"{type(error).__name__}: {error}"
+        if isinstance(error, SystemExit):
+            problem = 'It exits while it is loaded. Put that under `if __name__ == "__main__":`.'
+        elif isinstance(error, SyntaxError) and error.filename:
+            problem = f"{type(error).__name__}: {error.msg}"
+            places.append((error.filename, error.lineno, error.text))
+        own = [line for file, line, _ in places if file == os.path.realpath(path)]
+        self.file, self.line, self.problem = path, own[-1] if own else None, scrub(problem)
+        if len(places) == 1:
+            detail = _quoted(places[0][2])
         else:
-            self.problem = f"{type(error).__name__}: {error}"
-            if isinstance(error, SyntaxError) and error.filename:
-                self.problem = f"{type(error).__name__}: {error.msg}"
-                if error.filename != os.path.realpath(path):
-                    self.file = error.filename
-                self.line = error.lineno
-            lines = [*frames.format(), *traceback.format_exception_only(error)]
-            detail = "\n" + "".join(lines).rstrip() if len(lines) > 1 else ""
-        self.problem = scrub(self.problem)
-        place = f"{self.file} line {self.line}: " if self.line else ""
-        if not place and not isinstance(error, HinnyError):
-            place = f"{self.file}: "
+            detail = "".join(
+                f'\n  File "{file}", line {line}{_quoted(text)}' for file, line, text in places[-20:]
+            )
+        place = f"{path} line {self.line}: " if own else "" if isinstance(error, HinnyError) else f"{path}: "
         super().__init__(f"{place}{self.problem}{scrub(detail)}")
 
 
@@ -77,6 +80,8 @@ def load_application(
 
 def split(target: str) -> tuple[str, str | None]:
     """FILE[:JOB] as the file and the job's name."""
+    if not os.path.exists(target) and os.path.isfile(f"{target}.py"):
+        raise UsageError(f"There is no file {target}. Did you mean {target}.py?")
     path, colon, name = target.partition(".py:")
     return (f"{path}.py", name or None) if colon and not os.path.exists(target) else (target, None)
 

@@ -131,6 +131,8 @@ class Summary:
         self, *, is_open: bool, read_records: Callable[[str | None], Iterator[Record]] | None = None
     ) -> Result:
         names = self.step_names
+        if LOAD in names[1:]:
+            names[0] = f"{LOAD} (input)"
         steps = {
             names[step]: StepCounts(successful + failed + filtered, successful, failed, filtered, seconds)
             for step, (successful, failed, filtered, seconds) in enumerate(self.step_counts)

@@ -246,4 +246,4 @@ class _OpenFile(Sink):
 
 
 def _failed_to_load(record: Record) -> bool:
-    return any(error.step == "load" for error in record.errors)
+    return any(error.is_of_loading for error in record.errors)
