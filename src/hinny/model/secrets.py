@@ -17,7 +17,7 @@ _SECRET_NAME = re.compile(rf"(?:{_NAMES}|(?<![a-z])(?:pass|pw))$", re.I)
 # People do not escape their passwords, so one may hold any character.
 _URL_PASSWORD = re.compile(
     r"""(://[^\s/:\[]{,256}: | \boracle://\w+/)
-    (?: (?!\d+(?:[/?#\s]|$)) [^\s@]{1,4096}
+    (?: (?!\d+(?:[/?#\s]|$)) [^\s@]{1,4096}+
       | \d+ [?#] [^\s/=@]{,256}                 # What looks like a port,
       | (?!\d+\b|\s) [^\n/@"<>]{1,64}             # or has spaces in it.
       | (?=@\S{,256}@)
@@ -35,7 +35,8 @@ _URL_OPTION = re.compile(
 )
 # Such as libpq's "host=db password=...", and ODBC's.
 _DSN_PASSWORD = re.compile(
-    r"(\b(?:host|server|user|uid|dbname|dsn)=\S[^\n]{,256}?[ ;](?:password|pwd)=)(?:'[^'\n]*'|[^\s;\"]*[^\s;\"\\])",
+    r"(\b(?:host|server|user|uid|dbname|dsn)=\S[^\n]{,256}?[ ;](?:password|pwd)=)"
+    r"(?:'[^'\n]*'|[^\s;\"]*[^\s;\"\\])",
     re.I,
 )
 
