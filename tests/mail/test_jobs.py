@@ -1,7 +1,9 @@
 import csv
 import io
 
-from hinny import Job, Retry
+import pytest
+
+from hinny import Job, JobFailed, Retry
 from hinny.connectors import mail
 
 PEOPLE = [{"email": f"{name}@example.test", "name": name} for name in "abc"]
@@ -62,3 +64,11 @@ def test_the_report_hides_redacted_fields(smtp):
     parts = b"".join(part.get_payload(decode=True) or b"" for part in smtp.messages[0].walk())
     assert b"invalid literal" in parts
     assert b"4111" not in parts
+
+
+def test_a_misspelt_field_interrupts_the_instance_and_fails_no_record(smtp):
+    mailer, job = mail.Mailer(smtp.url, sender="jobs@example.test"), Job("notices", max_failed_records=-1)
+    job.aggregator(mail.send(mailer, to="{emial}", subject="Hello"))
+    with pytest.raises(JobFailed, match="Did you mean 'email'") as ended:
+        job.run(PEOPLE)
+    assert (ended.value.result.status, ended.value.result.failed_records) == ("interrupted", 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 import html as markup
 import string
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 from hinny.connectors.mail.mailer import Mailer
 from hinny.connectors.mail.message import parse_addresses
-from hinny.model.errors import BadRecord, UsageError
+from hinny.model.errors import BadRecord, Misconfigured, UsageError
 from hinny.model.record import Record
 from hinny.model.sink import Sink
 
@@ -77,6 +78,10 @@ def _one_address(text: str) -> str:
     return text
 
 
+class MisspeltField(BadRecord):
+    """A template's field is missing, but a similar one is there. In the first record, the job is at fault."""
+
+
 class _MailSink(Sink):
     name = "mail"
     size = 1
@@ -88,7 +93,13 @@ class _MailSink(Sink):
 
     def write(self, payloads: list[Any], records: Sequence[Record]) -> list[str]:
         (payload,) = payloads
-        return [self._mailer.send(**{name: _fill(name, part, payload) for name, part in self._parts.items()})]
+        try:
+            parts = {name: _fill(name, part, payload) for name, part in self._parts.items()}
+        except MisspeltField as error:
+            if records and records[0].number == 1:
+                raise Misconfigured(str(error)) from None
+            raise
+        return [self._mailer.send(**parts)]
 
     def commit(self) -> None:
         self._mailer.close()
@@ -106,7 +117,12 @@ def _fill(name: str, part: Any, payload: Any) -> Any:
     if dataclasses.is_dataclass(payload):
         payload = {field.name: getattr(payload, field.name) for field in dataclasses.fields(payload)}
     escape = markup.escape if name == "html" else _one_address if name in _ADDRESS_FIELDS else str
+    fields = payload if isinstance(payload, Mapping) else {}
     try:
-        return _Filler(escape).vformat(part, (), payload if isinstance(payload, Mapping) else {})
+        return _Filler(escape).vformat(part, (), fields)
     except KeyError as error:
-        raise BadRecord(f"{name}= names the field {error}, which the record does not have.") from None
+        problem = f"{name}= names the field {error}, which the record does not have."
+        keys = {str(key).lower(): key for key in fields}
+        if close := difflib.get_close_matches(str(error.args[0]).lower(), keys, 1, 0.75):
+            raise MisspeltField(f"{problem} Did you mean {keys[close[0]]!r}?") from None
+        raise BadRecord(problem) from None

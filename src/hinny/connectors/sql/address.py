@@ -51,10 +51,13 @@ class Address:
 
     def _read_file(self, rest: str) -> None:
         path, _, query = rest.partition("?")
-        if not path.startswith("/") or path in ("/", "/:memory:"):
+        in_memory = path.lstrip("/") in ("", ":memory:")
+        if in_memory or not path.startswith("/"):
             raise UsageError(
-                "An SQLite URL names a file: sqlite:///relative.db or sqlite:////absolute.db. "
-                "A database in memory would not be shared between connections."
+                "An SQLite URL names a file after three slashes: "
+                "sqlite:///relative.db or sqlite:////absolute.db."
+                + " A database in memory would not be shared between connections."
+                * in_memory
             )
         self.database, self.options = path[1:], dict(parse_qsl(query))
         self.label = f"sqlite://{path}"
