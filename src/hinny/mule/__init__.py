@@ -38,7 +38,7 @@ def load(
     """
     layout = Layout(Path(path))
     sources = Sources(layout, Properties(layout, properties or {}))
-    return Application(sources, PathMap(path_map or {}, os.getcwd()), public=public)
+    return Application(sources, PathMap(path_map or {}, os.getcwd(), layout.deployed), public=public)
 
 
 def load_job(path: str, job: str, options: str) -> reference.FoundJob:
@@ -46,5 +46,7 @@ def load_job(path: str, job: str, options: str) -> reference.FoundJob:
     if (found := application.loaded.get((path, options))) is None:
         layout, given = Layout(Path(path)), json.loads(options)
         sources = Sources(layout, Properties(layout, given["properties"], tuple(given["withheld"])))
-        found = Application(sources, PathMap(given["path_map"], given["folder"]), public=False)
+        found = Application(
+            sources, PathMap(given["path_map"], given["folder"], layout.deployed), public=False
+        )
     return reference.FoundJob(found.plan(job))

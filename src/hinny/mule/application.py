@@ -16,7 +16,7 @@ from hinny.model.errors import HinnyError, JobFailed, UsageError
 from hinny.model.result import Result, Status
 from hinny.model.step import Plan
 from hinny.mule import reference
-from hinny.mule.compiler.compiler import Compiler, Flow, unsupported
+from hinny.mule.compiler.compiler import Compiler, Flow, unless_filtered, unsupported
 from hinny.mule.elements import places
 from hinny.mule.reading.problems import Problem
 from hinny.mule.reading.sources import Sources
@@ -94,7 +94,9 @@ class Application:
         if settings.processes:
             reference.share_secrets(self._compiler.properties)
         plans, jobs = {plan.name: plan for plan in self.plans()}, flow.usage.jobs if flow.usage else []
-        return Launch(f"{self.name}/{flow.name}", flow.run, jobs, plans, self._compiler.keys, settings)
+        return Launch(
+            f"{self.name}/{flow.name}", unless_filtered(flow.run), jobs, plans, self._compiler.keys, settings
+        )
 
     def _choose(self, name: str | None) -> Flow:
         if name is None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hinny.model.errors import HinnyError, StoreError
+from hinny.model.errors import HinnyError, Skip, StoreError
 from hinny.model.step import Plan
 from hinny.mule.compiler.expressions import Expressions
 from hinny.mule.compiler.table import ERROR_TYPES, TABLES
@@ -170,12 +170,22 @@ class Compiler:
             for processor, node in parts:
                 try:
                     processor(event)
-                except StoreError:
+                except (StoreError, Skip):
                     raise
                 except Exception as error:
                     raise located(error, node, mappings[node]) from None
 
         return run
+
+
+def unless_filtered(body: Processor) -> Processor:
+    """A filter of Mule 3 ends the work on its event. In a step, the engine counts the record as filtered."""
+
+    def run(event: Event) -> None:
+        with suppress(Skip):
+            body(event)
+
+    return run
 
 
 def located(error: Exception, node: Node, mappings: Iterable[tuple[str, str]] = ()) -> MuleError:

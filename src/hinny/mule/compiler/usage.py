@@ -16,6 +16,8 @@ class Usage:
     sees_failures: bool = False
     #: It changes values in place, as MEL can.
     mutates: bool = False
+    #: A script may take a row of CSV for an array.
+    indexes_rows: bool = False
     #: In order, the name of each job that it starts, and "" for whatever else it does to the world.
     effects: list[str] = field(default_factory=list)
     #: Some of those happen side by side.
@@ -25,7 +27,7 @@ class Usage:
 
     @staticmethod
     def unknown() -> Usage:
-        return Usage({EVERY}, {EVERY}, True, True, [""])
+        return Usage({EVERY}, {EVERY}, sees_failures=True, mutates=True, effects=[""])
 
     @property
     def jobs(self) -> list[str]:
@@ -42,6 +44,7 @@ class Usage:
         self.sets |= other.sets
         self.sees_failures |= other.sees_failures
         self.mutates |= other.mutates
+        self.indexes_rows |= other.indexes_rows
         self.effects += other.effects
         self.is_unordered |= other.is_unordered
         self.databases += other.databases

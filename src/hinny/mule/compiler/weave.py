@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
+from functools import cached_property, partial
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,7 @@ from hinny.mule.runtime.documents import (
     JAVA,
     JSON,
     PLAIN,
+    CsvRow,
     Document,
     Format,
     as_document,
@@ -40,7 +41,11 @@ if TYPE_CHECKING:
     from hinny.mule.compiler.compiler import Compiler
 
 _VARIABLE = re.compile(r"""\bvars\b(?:\s*\.\s*(\w+)|\s*[.\[]\s*["']([^"'$\\]+)["'](?!\s*\+))?""")
-_ASKS_THE_EVENT = re.compile(r"\bBatch\b|\.\^|\bimport\b")
+_INDEXES_PAYLOAD = re.compile(
+    r"""\bpayload(\s*\.\s*(\w+|"[^"]*"|'[^']*'))?\s*\[0]|\bpayload\s+(map|filter)\b"""
+)
+_INDEXES_ITEMS = re.compile(r"\$\[0]")
+_USES_MODULE = re.compile(r"\bimport\b|\w::")
 _WHOLE = IMMUTABLE | {dict, list}
 _event: ContextVar[Event] = ContextVar("hinny.mule.event")
 
@@ -48,6 +53,16 @@ _event: ContextVar[Event] = ContextVar("hinny.mule.event")
 def _payload(event: Event) -> Any:
     payload = event.payload
     return payload.value() if type(payload) is Document else payload
+
+
+def _as_arrays(get: Expression, *, items_too: bool) -> Expression:
+    def wrapped(event: Event) -> Any:
+        value = get(event)
+        if items_too and type(value) is list:
+            return [[item] if type(item) is CsvRow else item for item in value]
+        return [value] if type(value) is CsvRow else value
+
+    return wrapped
 
 
 def _result_of_job(event: Event) -> Any:
@@ -62,7 +77,7 @@ def _read(content: Any, mime: str = "application/dw", properties: Any = None) ->
 
 
 def _about(ask: Callable[[Document], Any], value: Any) -> Any:
-    event = _event.get()
+    event = _event.get(Event())
     documents = (each for each in (event.payload, *event.vars.values()) if type(each) is Document)
     found = next((each for each in documents if each.value() is value or each.value() == value), None)
     return ask(found or Document(PLAIN, data=as_document(value).data))
@@ -147,15 +162,30 @@ class Weave:
             raise node.refusal(f"The script declares the input {unknown[0]}, which nothing gives it.")
         variables = self._note_usage(node, script, usage)
         getters = [_as_declared(bindings[name], name, script) for name in script.uses]
+        if "payload" in script.uses and _INDEXES_PAYLOAD.search(source):
+            usage.indexes_rows = True
+            getters[0] = _as_arrays(getters[0], items_too=bool(_INDEXES_ITEMS.search(source)))
         expression = _bound(script, getters, variables)
-        return _knowing_the_event(expression) if _ASKS_THE_EVENT.search(source) else expression
+        return (
+            _knowing_the_event(expression)
+            if ".^" in source or self._asks_for_failures(source)
+            else expression
+        )
+
+    @cached_property
+    def _modules_ask(self) -> bool:
+        folders = self._compiler.layout.resources
+        return any(b"Batch::" in file.read_bytes() for folder in folders for file in folder.rglob("*.dwl"))
+
+    def _asks_for_failures(self, source: str) -> bool:
+        return bool(re.search(r"\bBatch\b", source) or (_USES_MODULE.search(source) and self._modules_ask))
 
     def _note_usage(self, node: Node, script: dataweave.Script, usage: Usage) -> list[str]:
         source, compiler = script.source, self._compiler
         found = _VARIABLE.findall(source) if "vars" in script.uses else []
         variables = [plain or quoted or EVERY for plain, quoted in found]
         usage.reads.update(variables, [outcomes.RESULT] * ("batchJobResult" in script.uses))
-        usage.sees_failures |= bool(re.search(r"\bBatch\b|\bimport\b(?![^\n]*\bdw::)", source))
+        usage.sees_failures |= self._asks_for_failures(source)
         for name in re.findall(r"""\blookup\(\s*["']([^"']+)["']""", source):
             called = compiler.call(node, compiler.named(node, name, compiler.is_flow, "flow"))
             self._flows[name] = called
@@ -171,7 +201,7 @@ def _on_failures(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         if current_call.get() is None:
             raise dataweave.Error("The functions of Batch work only in a batch step.")
-        return function(_event.get().failures, *arguments)
+        return function(_event.get(Event()).failures, *arguments)
 
     return call
 

@@ -13,7 +13,7 @@ from hinny.model.call import current_call
 from hinny.model.errors import Unavailable
 from hinny.model.result import Result, Status
 from hinny.model.step import FailureLimit, Plan
-from hinny.mule.compiler.compiler import Compiler
+from hinny.mule.compiler.compiler import Compiler, unless_filtered
 from hinny.mule.compiler.table import mule4
 from hinny.mule.compiler.usage import EVERY
 from hinny.mule.elements import batch_steps
@@ -48,7 +48,7 @@ def job(compiler: Compiler, node: Node, name: str, *, concurrency: int, keep: fl
     with compiler.measuring(inherited=False) as usage:
         steps = batch_steps.build(compiler, records)
         with compiler.measuring() as closing:
-            on_complete = compiler.chain(completion.rest() if completion else [])
+            on_complete = unless_filtered(compiler.chain(completion.rest() if completion else []))
     if len(steps) > MOST_STEPS:
         raise node.refusal(f"A job has at most {MOST_STEPS} steps and aggregators.")
     variables = RecordVariables(compiler.properties, compiler.version, copies=closing.mutates)
@@ -90,7 +90,9 @@ def job(compiler: Compiler, node: Node, name: str, *, concurrency: int, keep: fl
         visit, state = Visit.current(), None
         if current_call.get() is None and visit.watermark and visit.watermark[0] == name:
             state, visit.watermark = visit.watermark[1], None
-        source = Records(event.payload, [] if current_call.get() else visit.sources, state)
+        source = Records(
+            event.payload, [] if current_call.get() else visit.sources, state, marks_rows=usage.indexes_rows
+        )
         params = as_params(event.vars, read, compiler.properties)
         request = Request(records=source, params=params, instance_id=instance_id(event))
         # The engine knows an instance with a watermark by its having no labels.

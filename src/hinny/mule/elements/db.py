@@ -10,7 +10,6 @@ from typing import Any
 
 from hinny.connectors import sql
 from hinny.connectors.sql.statement import parse
-from hinny.dataweave.runtime.values import type_name
 from hinny.engine.state import JobState
 from hinny.model.result import Result
 from hinny.model.source import Loading
@@ -22,9 +21,10 @@ from hinny.mule.elements import jdbc
 from hinny.mule.elements.scheduler import strategy_of
 from hinny.mule.reading.markup import Node
 from hinny.mule.running.starter import Launch, Scheduled, Starter, each_alone
-from hinny.mule.runtime.documents import Document, is_array, opened
-from hinny.mule.runtime.errors import EXPRESSION, failure
+from hinny.mule.runtime.documents import Document
+from hinny.mule.runtime.errors import failure
 from hinny.mule.runtime.event import AnyCase, Event, Processor
+from hinny.mule.runtime.records import rows_of
 from hinny.mule.runtime.spools import hold_items, in_groups
 from hinny.mule.runtime.visit import pause
 
@@ -33,6 +33,8 @@ _CONNECTIONS = [
 ]
 _NAME = re.compile(r'[\w$."`\[\]]+')
 _ROWS_IN_A_CALL = 2000
+#: JDBC's count for a statement that failed.
+_NOT_WRITTEN = -3
 
 
 def _classify(error: Exception) -> str:
@@ -85,21 +87,17 @@ class Operation:
         if not members or members.is_guarded or not members.are(rows):
             counts: list[int] = database.execute_many(statement, rows)
             return counts
-        counts = []
-        for group in in_groups(rows, _ROWS_IN_A_CALL):
-            counts += database.execute_many(statement, group, isolate=True)
-        if not {int}.issuperset(map(type, counts)):
-            for position, answer in enumerate(counts):
-                if isinstance(answer, Exception):
+        counts = [_NOT_WRITTEN] * len(rows)
+        for group in in_groups(members.standing(rows), _ROWS_IN_A_CALL):
+            positions, chosen = zip(*group, strict=True)
+            for position, answer in zip(
+                positions, database.execute_many(statement, chosen, isolate=True), strict=True
+            ):
+                if type(answer) is int:
+                    counts[position] = answer
+                else:
                     members.fail(position, located(answer, self.node))
-                    counts[position] = -3  # JDBC's count for a statement that failed.
         return counts
-
-
-def rows_of(value: Any) -> Any:
-    if not is_array(rows := opened(value)):
-        raise failure(EXPRESSION, f"A bulk operation takes an Array of parameters, not {type_name(rows)}.")
-    return rows if hasattr(rows, "__len__") else hold_items(rows)
 
 
 def _statement(compiler: Compiler, node: Node) -> Callable[[Event], str]:

@@ -12,7 +12,7 @@ from hinny.connectors.network import is_loopback
 from hinny.model.result import Result
 from hinny.model.trigger import Endpoint
 from hinny.mule.compiler.compiler import Compiler
-from hinny.mule.compiler.table import both
+from hinny.mule.compiler.table import both, mule3
 from hinny.mule.elements.core import format_of
 from hinny.mule.elements.http_request import named_values
 from hinny.mule.reading.markup import Node
@@ -68,13 +68,15 @@ class _Listener(Starter):
     def __init__(self, compiler: Compiler, node: Node) -> None:
         node.ignore("responseStreamingMode", "parseRequest", "primaryNodeOnly")
         node.drop("redelivery-policy")
-        base: Endpoint = compiler.config(node, "http:listener-config")
+        node.ignore("exchange-pattern", "keep-alive", "keepAlive", "responseTimeout", "encoding", "mimeType")
+        is_own = node.name == "inbound-endpoint"
+        base: Endpoint = _config(compiler, node) if is_own else compiler.config(node, "http:listener-config")
         self._base, self._is_mule3, self._public = (
             f"/{base.path.strip('/')}",
             compiler.version == 3,
             compiler.public,
         )
-        path = "/" + "/".join(filter(None, f"{base.path}/{node.need('path')}".split("/")))
+        path = "/" + "/".join(filter(None, f"{base.path}/{node.get('path', '/')}".split("/")))
         methods = tuple(node.fixed("allowedMethods").upper().replace(",", " ").split())
         self._endpoint, self._format = (
             replace(base, path=path, methods=methods),
@@ -172,3 +174,4 @@ class _Listener(Starter):
 
 
 both.source("http:listener")(_Listener)
+mule3.source("http:inbound-endpoint")(_Listener)

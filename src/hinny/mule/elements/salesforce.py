@@ -9,15 +9,14 @@ from typing import Any
 
 from hinny.connectors import salesforce
 from hinny.connectors.salesforce.soql import literal
-from hinny.dataweave.runtime.values import type_name
 from hinny.model.errors import BadRecord, Misconfigured
 from hinny.mule.compiler.compiler import Compiler, located
 from hinny.mule.compiler.table import ERROR_TYPES, mule3, mule4
 from hinny.mule.elements import tls
 from hinny.mule.reading.markup import Node
-from hinny.mule.runtime.documents import as_text, is_array, opened
-from hinny.mule.runtime.errors import EXPRESSION, failure
+from hinny.mule.runtime.documents import as_text, opened
 from hinny.mule.runtime.event import Event, Processor
+from hinny.mule.runtime.records import rows_of
 from hinny.mule.runtime.spools import hold_items, in_groups
 
 _LOGIN = "https://login.salesforce.com"
@@ -32,6 +31,7 @@ _BY_KEY = ("jwt-connection", "oauth-jwt-connection", "cached-oauth-jwt-connectio
 _BY_SECRET = ("oauth-client-credentials-connection", "config-with-oauth-client-credentials-connection")
 _STRING_OR_NAME = re.compile(r"\\.|'|(?<![\w:]):([A-Za-z_]\w*)")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}\+0000")
+_NOT_SENT = salesforce.Outcome(error=BadRecord("It was not sent, since it had failed before."))
 _WRITES = ("create", "update", "upsert", "delete")
 
 
@@ -131,10 +131,12 @@ def _query(compiler: Compiler, node: Node) -> Processor:
     return run
 
 
-def _fields(record: Any, object: str | None) -> Any:
+def _fields(record: Any, object: str | None, *, is_csv: bool) -> Any:
     """As over SOAP, a null leaves a field alone, and fieldsToNull empties it."""
     if not isinstance(record, Mapping):
         return record
+    if is_csv:
+        return {name: cell for name, cell in record.items() if cell != ""}
     kept = {
         name: value
         for name, value in record.items()
@@ -180,6 +182,12 @@ def _item(outcome: salesforce.Outcome) -> dict[str, Any]:
     }
 
 
+def _operation(node: Node) -> str:
+    return node.choice("operation", ("insert", "update", "upsert", "delete"), "insert").replace(
+        "insert", "create"
+    )
+
+
 def _records_of(compiler: Compiler, node: Node) -> Callable[[Event], Any]:
     holder = node.child("objects", "object", "ids") if compiler.version == 3 else None
     texts = (
@@ -192,40 +200,39 @@ def _records_of(compiler: Compiler, node: Node) -> Callable[[Event], Any]:
 @mule4.processor(
     *(f"salesforce:{name}{end}" for name in _WRITES for end in ("", "-single", "-bulk")),
     "salesforce:create-batch",
+    "salesforce:create-job-bulk-api-v2",
 )
 @mule3.processor(*(f"sfdc:{name}{end}" for name in _WRITES for end in ("", "-single", "-bulk")))
 def _write(compiler: Compiler, node: Node) -> Processor:
-    client, records, optional = (
-        compiler.config(node, *_CONFIGS),
-        _records_of(compiler, node),
-        compiler.expressions.optional_text,
-    )
-    node.ignore("readTimeout", "readTimeoutUnit")
-    object, key = (
-        optional(node, node.get("type") or node.get("objectType")),
-        optional(node, node.get("externalIdFieldName")),
-    )
-    job = compiler.expressions.fields(node, node.get("jobInfoBatch") or node.child_text("job-info"))
-    is_single = node.name.endswith("-single")
+    client, expressions = compiler.config(node, *_CONFIGS), compiler.expressions
+    node.ignore("readTimeout", "readTimeoutUnit", "lineEnding", "columnDelimiter")
+    records = _records_of(compiler, node)
+    object = expressions.optional_text(node, node.get("type") or node.get("objectType"))
+    key = expressions.optional_text(node, node.get("externalIdFieldName"))
+    job = expressions.fields(node, node.get("jobInfoBatch") or node.child_text("job-info"))
+    is_single, is_csv = node.name.endswith("-single"), node.name.endswith("-v2")
+    verb = _operation(node) if is_csv else node.name.partition("-")[0]
+
+    def save(event: Event, given: Any) -> list[salesforce.Outcome]:
+        info = {"operation": verb, "object": object(event), "externalIdFieldName": key(event), **job(event)}
+        members = event.members if event.members and event.members.are(given) else None
+        outcomes = [_NOT_SENT] * len(given)
+        for group in in_groups(members.standing(given) if members else enumerate(given), 2000):
+            rows = [_fields(record, info["object"], is_csv=is_csv) for _, record in group]
+            saved = _save(client, info["operation"], info["object"], info["externalIdFieldName"], rows)
+            for (position, _), outcome in zip(group, saved, strict=True):
+                outcomes[position] = outcome
+                if outcome.error and members:
+                    members.fail(position, located(outcome.error, node))
+                elif outcome.error and not isinstance(outcome.error, BadRecord):
+                    raise outcome.error
+        return outcomes
 
     def run(event: Event) -> None:
-        given, info, members = records(event), job(event), event.members
-        given = [given] if is_single or isinstance(given, Mapping) else given
-        if not is_array(given):
-            raise failure(EXPRESSION, f"Salesforce takes an Array of records, not {type_name(given)}.")
-        operation, name = (
-            info.get("operation") or node.name.partition("-")[0],
-            info.get("object") or object(event),
+        given = records(event)
+        items = list(
+            map(_item, save(event, rows_of([given] if is_single or isinstance(given, Mapping) else given)))
         )
-        outcomes = []
-        for group in in_groups((_fields(each, name) for each in given), 2000):
-            outcomes += _save(client, operation, name, info.get("externalIdFieldName") or key(event), group)
-        for position, outcome in enumerate(outcomes):
-            if outcome.error and members and members.are(outcomes):
-                members.fail(position, located(outcome.error, node))
-            elif outcome.error and not isinstance(outcome.error, BadRecord):
-                raise outcome.error
-        items = list(map(_item, outcomes))
         if is_single or compiler.version == 3:
             results = [item["payload"] for item in items]
             event.set_message(results[0] if is_single else results)
@@ -241,9 +248,7 @@ def _write(compiler: Compiler, node: Node) -> Processor:
 def _create_job(compiler: Compiler, node: Node) -> Processor:
     """Its batches are written as they are created, so a job is only what they have in common."""
     compiler.config(node, *_CONFIGS)
-    operation = node.choice("operation", ("insert", "update", "upsert", "delete"), "insert").replace(
-        "insert", "create"
-    )
+    operation = _operation(node)
     object, request = (
         compiler.expressions.text(node, node.need("type")),
         compiler.expressions.fields(node, node.child_text("create-job-request")),

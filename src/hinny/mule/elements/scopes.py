@@ -8,8 +8,8 @@ from typing import Any
 
 from hinny.model.call import current_call
 from hinny.model.errors import OutcomeUnknown
-from hinny.mule.compiler.compiler import Compiler
-from hinny.mule.compiler.table import both, mule4
+from hinny.mule.compiler.compiler import Compiler, unless_filtered
+from hinny.mule.compiler.table import both, mule3, mule4
 from hinny.mule.elements import handlers
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.documents import JAVA, Document, opened
@@ -25,7 +25,7 @@ def repeated(compiler: Compiler, nodes: list[Node]) -> Processor:
     with compiler.measuring() as usage:
         body = compiler.chain(nodes)
     compiler.usage.effects += [""] * bool(usage.effects)
-    return body
+    return unless_filtered(body) if compiler.version == 3 else body
 
 
 @both.processor("foreach", harmless=True)
@@ -89,10 +89,12 @@ def _restore(event: Event, outer: Mapping[str, Any], *names: str) -> None:
 
 
 @mule4.processor("try", harmless=True)
+@mule3.processor("transactional", harmless=True)
 def _try(compiler: Compiler, node: Node) -> Processor:
-    action = node.choice(
-        "transactionalAction", ("INDIFFERENT", "ALWAYS_BEGIN", "BEGIN_OR_JOIN"), "INDIFFERENT"
+    attribute, usual = (
+        ("transactionalAction", "INDIFFERENT") if node.name == "try" else ("action", "ALWAYS_BEGIN")
     )
+    action = node.choice(attribute, ("INDIFFERENT", "ALWAYS_BEGIN", "BEGIN_OR_JOIN"), usual)
     node.only("transactionType", "LOCAL")
     own = handlers.taken_from(compiler, node)
     with compiler.measuring() as usage:
@@ -156,7 +158,8 @@ def _until_successful(compiler: Compiler, node: Node) -> Processor:
     seconds, failed = 0, None
     if compiler.version == 3:
         node.ignore("objectStore-ref")
-        node.only("synchronous", "true") if "synchronous" in node.attributes else node.need("synchronous")
+        if not node.flag("synchronous"):
+            raise node.refusal('In Mule 3, <until-successful> is supported only with synchronous="true".')
         seconds = node.number("secondsBetweenRetries", 0)
         failed = (text := node.get("failureExpression")) and expressions.condition(node, text)
     body = repeated(compiler, node.rest())
@@ -194,7 +197,7 @@ def _async(compiler: Compiler, node: Node) -> Processor:
     node.ignore("name", "processingStrategy")
     lane = node.place if node.number("maxConcurrency", 0) else ""
     with compiler.measuring() as usage:
-        body = compiler.chain(node.rest())
+        body = unless_filtered(compiler.chain(node.rest()))
     compiler.usage.is_unordered |= bool(usage.effects)
 
     def run(event: Event) -> None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
+
 from hinny import dataweave
+from hinny.model.errors import Skip
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import mule3
 from hinny.mule.compiler.usage import EVERY
@@ -13,6 +16,8 @@ from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.documents import AS_JSON, JSON, Document, as_document, opened
 from hinny.mule.runtime.event import Event, Processor
 
+# Mule 3 writes no space after a colon.
+_SPACED = re.compile(r'"(?:[^"\\]|\\.)*+"|: ')
 #: By element: the event's dict, and the attribute that names the entry.
 _SETTERS = {
     "property": ("outbound", "propertyName"),
@@ -48,6 +53,17 @@ def _transformer(compiler: Compiler, node: Node) -> Processor:
     def run(event: Event) -> None:
         if (result := value(event)) is not None or not keeps:
             event.payload = result
+
+    return run
+
+
+@mule3.processor("expression-filter", harmless=True)
+def _filter(compiler: Compiler, node: Node) -> Processor:
+    passes = compiler.expressions.condition(node, node.need("expression"))
+
+    def run(event: Event) -> None:
+        if not passes(event):
+            raise Skip(f"{node.place}: the filter turned it away.")
 
     return run
 
@@ -109,8 +125,11 @@ def _to_json(compiler: Compiler, node: Node) -> Processor:
 
     def run(event: Event) -> None:
         value = seen(event.payload)
-        text = value if isinstance(value, str) else dataweave.render(value, JSON, {"indent": False})
-        event.payload = Document(AS_JSON, data=text)
+        if not isinstance(value, str):
+            value = _SPACED.sub(
+                lambda found: found[0].rstrip(), dataweave.render(value, JSON, {"indent": False})
+            )
+        event.payload = Document(AS_JSON, data=value)
 
     return run
 

@@ -110,6 +110,7 @@ def _reader(side: _Side) -> Callable[[Any], Iterable[Row]]:
             for cells in islice(
                 filter(None, csv.reader(text, delimiter=side.delimiter, quoting=quoting)), side.skipped, None
             ):
+                cells = [cell.strip() for cell in cells] if side.option("trim") == "true" else cells
                 if len(cells) != len(side.fields):
                     raise ValueError(f"A row has {len(cells)} fields, but the graph has {len(side.fields)}.")
                 yield {field.name: field.typed(cell) for field, cell in zip(side.fields, cells, strict=True)}

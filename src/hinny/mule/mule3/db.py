@@ -10,11 +10,12 @@ from hinny.connectors import sql
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import mule3
 from hinny.mule.elements import jdbc
-from hinny.mule.elements.db import Operation, rows_of
+from hinny.mule.elements.db import Operation
 from hinny.mule.mule3.core import mel_of
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.documents import opened
 from hinny.mule.runtime.event import Event, Expression, Processor
+from hinny.mule.runtime.records import rows_of
 
 _CONFIGS = [f"db:{kind}-config" for kind in ("generic", "mysql", "oracle", "derby")]
 

@@ -67,6 +67,13 @@ class Layout:
             ) from None
         return folder
 
+    @property
+    def deployed(self) -> dict[str, str]:
+        """The places at which Mule would have put the resources."""
+        home = str(self.resources[0])
+        places = [f"{self.root}/apps/{self.name}", f"{self.root}/apps/{self.name}/classes", f"{home}/classes"]
+        return {place: home for place in places if not os.path.exists(place)}
+
     def label(self, file: Path) -> str:
         return Path(os.path.relpath(file, self.root)).as_posix()
 

@@ -29,7 +29,11 @@ class Properties:
         self.from_files: dict[str, str] = {}
         #: Each decrypts its value when it is asked for, so that a wrong key concerns only what needs it.
         self.secure: dict[str, Callable[[], str]] = {}
-        self.defaults = {"app.name": layout.name, "app.home": str(layout.root), "mule.home": str(layout.root)}
+        self.defaults = {
+            "app.name": layout.name,
+            "app.home": str(layout.resources[0]),
+            "mule.home": str(layout.root),
+        }
         self.missing_files: list[str] = []
         #: Mule 3 takes Spring's ${name:default}.
         self.has_fallbacks = False

@@ -20,7 +20,7 @@ from hinny.engine.loading import is_same_input
 from hinny.model.errors import InputNotProcessed
 from hinny.model.result import Result, Status
 from hinny.model.step import Plan
-from hinny.mule.running.starter import Launch
+from hinny.mule.running.starter import Launch, label
 from hinny.mule.runtime.visit import Earlier, Visit, discard_if_unloaded, log
 from hinny.store.home import Instance
 from hinny.triggers import Started
@@ -77,7 +77,7 @@ class Journal:
         ours = [
             each
             for each in recent
-            if each.job in self._flow.plans and home.summary(each).labels.get("run") == self._note.token
+            if each.job in self._flow.plans and label(home, each, "run") == self._note.token
         ]
         loaded = [
             each for each in ours if not discard_if_unloaded(home, each) and home.summary(each).is_loaded

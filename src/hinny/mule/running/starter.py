@@ -10,7 +10,7 @@ from typing import Any
 from hinny.engine import launch
 from hinny.engine.calls import Halt
 from hinny.engine.launch import Settings
-from hinny.model.errors import Unavailable
+from hinny.model.errors import StoreError, Unavailable
 from hinny.model.result import Result, Status
 from hinny.model.step import Plan
 from hinny.model.trigger import Schedule
@@ -21,6 +21,15 @@ from hinny.mule.runtime.keys import Keys
 from hinny.mule.runtime.visit import Visit, discard_if_unloaded, log
 from hinny.store.home import Home, Instance
 from hinny.triggers import Firing, ScheduleTrigger, Trigger
+
+
+def label(home: Home, instance: Instance, name: str) -> object:
+    """A damaged instance has none, so that it holds up no later run."""
+    try:
+        return home.summary(instance).labels.get(name)
+    except StoreError as error:
+        log.warning("%s", error)
+        return None
 
 
 @dataclass(frozen=True)
@@ -55,9 +64,7 @@ class Launch:
         """Continues every interrupted instance of this flow."""
         home = self.keys.home
         ours = [each for each in home.open_instances() if each.job in self.plans]
-        return self.finish(
-            home, [each for each in ours if home.summary(each).labels.get("flow") == self.owner]
-        )
+        return self.finish(home, [each for each in ours if label(home, each, "flow") == self.owner])
 
     def finish(self, home: Home, instances: list[Instance]) -> list[Result]:
         """Continues those that a crash, a signal or an outage interrupted."""

@@ -13,6 +13,7 @@ from typing import IO, Any
 
 from hinny import dataweave
 from hinny.formats.text import decode
+from hinny.mule.runtime.errors import Bean
 from hinny.mule.runtime.spools import PIECE, Items, Spool, hold_bytes
 
 JAVA, JSON, CSV, XML = "application/java", "application/json", "application/csv", "application/xml"
@@ -181,6 +182,12 @@ class _Rereading:
         return list, (list(self),)
 
 
+class CsvRow(dict[str, Any]):
+    """A record split from CSV. Mule makes that a CSV of one row, which some scripts index as an array."""
+
+    __slots__ = ()
+
+
 #: A null payload, where None would tell the engine to keep the earlier one.
 NULL = PLAIN(None)
 
@@ -205,7 +212,7 @@ def shown(value: Any) -> str:
         if value.format.kind != JAVA:
             return value.text()
         value = value.value()
-    return dataweave.to_text(value)
+    return value.text if type(value) is Bean else dataweave.to_text(value)
 
 
 def as_text(value: Any) -> str:

@@ -91,6 +91,18 @@ class FlowFailed(HinnyError):
         self.results = results
 
 
+class Bean(dict[str, Any]):
+    """An object that is logged as `text`, as Java would print it, and not by its fields."""
+
+    text = ""
+
+
+def _bean(text: str, fields: dict[str, Any]) -> Bean:
+    bean = Bean(fields)
+    bean.text = text
+    return bean
+
+
 def qualified(name: str) -> str:
     name = name.strip().upper()
     return name if ":" in name else "MULE:" + ("ANY" if name == "*" else name)
@@ -119,14 +131,19 @@ def lineage(name: str) -> list[str]:
 def type_view(name: str) -> dict[str, Any]:
     namespace, _, identifier = name.partition(":")
     parent = type_view(lineage(name)[1]) if name != ANY else None
-    return {"namespace": namespace, "identifier": identifier, "asString": name, "parentErrorType": parent}
+    return _bean(
+        name, {"namespace": namespace, "identifier": identifier, "asString": name, "parentErrorType": parent}
+    )
 
 
 def exception_view(type: str, message: str) -> dict[str, Any]:
     """The parts of a Java exception that applications read."""
     message = _PLACE.sub("", message, count=1)
     texts = {"message": message, "localizedMessage": message, "detailMessage": message}
-    return {**texts, "errorType": type_view(qualified(type)), "cause": texts}
+    return _bean(
+        f"{type}: {message}",
+        {**texts, "errorType": type_view(qualified(type)), "cause": _bean(message, texts)},
+    )
 
 
 def typed(error: Exception, namespace: str, classify: Classify | None) -> MuleError:

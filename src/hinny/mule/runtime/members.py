@@ -40,6 +40,15 @@ class Members:
     def guarded(self) -> Members:
         return replace(self, is_guarded=True)
 
+    def standing(self, items: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+        """With their positions, the items of the members that no earlier operation has failed."""
+        outcomes, window = self.outcomes, self.window
+        if not outcomes:
+            return enumerate(items)
+        return (
+            (at, item) for at, item in enumerate(items) if not isinstance(outcomes.get(window[at]), Exception)
+        )
+
     def fail(self, position: int, error: MuleError) -> None:
         if not isinstance(self.outcomes.get(self.window[position]), Exception):
             self.outcomes[self.window[position]] = error.for_engine()

@@ -18,13 +18,14 @@ def _spelled(path: str) -> str:
 
 
 class PathMap:
-    def __init__(self, pairs: Mapping[str, str], folder: str) -> None:
-        """Relative paths start from `folder`."""
+    def __init__(self, pairs: Mapping[str, str], folder: str, deployed: Mapping[str, str]) -> None:
+        """Relative paths start from `folder`. `deployed` holds the pairs that apply without being given."""
         if not all(old.strip() and new.strip() for old, new in pairs.items()):
             raise UsageError("--map-path takes FROM=TO, with a folder on each side.")
         self.pairs, self.folder = dict(pairs), _spelled(folder)
         spelled = (
-            (_spelled(old).rstrip("/"), _spelled(os.path.expanduser(new))) for old, new in pairs.items()
+            (_spelled(old).rstrip("/"), _spelled(os.path.expanduser(new)))
+            for old, new in {**deployed, **pairs}.items()
         )
         self._longest_first = sorted(spelled, key=lambda pair: -len(pair[0]))
 

@@ -8,10 +8,10 @@ from typing import Any
 from hinny import dataweave, formats
 from hinny.dataweave.runtime.values import entries, type_name
 from hinny.model.source import Chunk, Loading, Source
-from hinny.mule.runtime.documents import CSV, JSON, NULL, Document, Format, is_array, opened
+from hinny.mule.runtime.documents import CSV, JSON, NULL, CsvRow, Document, Format, is_array, opened
 from hinny.mule.runtime.errors import EXPRESSION, failure
 from hinny.mule.runtime.event import Message
-from hinny.mule.runtime.spools import in_groups
+from hinny.mule.runtime.spools import hold_items, in_groups
 
 _READER_OPTIONS = {"separator": "delimiter", "quote": "quote", "escape": "escape", "encoding": "encoding"}
 
@@ -29,7 +29,14 @@ def split(payload: Any) -> Iterable[Any]:
     if type(payload) is Document and payload.format.kind == JSON:
         format = Format(JSON, payload.format.properties)
         return (format(part) if isinstance(part, dict | list) else part for part in parts)
-    return parts
+    return map(CsvRow, parts) if type(payload) is Document and payload.format.kind == CSV else parts
+
+
+def rows_of(value: Any) -> Any:
+    """The input of a bulk operation, with a length."""
+    if not is_array(rows := opened(value)):
+        raise failure(EXPRESSION, f"A bulk operation takes an Array, not {type_name(rows)}.")
+    return rows if hasattr(rows, "__len__") else hold_items(rows)
 
 
 def _csv_reader(payload: Any) -> formats.Reader | None:
@@ -48,9 +55,12 @@ def _csv_reader(payload: Any) -> formats.Reader | None:
 
 
 class Records(Source):
-    """`state` is stored by the commit that ends loading."""
+    """`state` is stored by the commit that ends loading. `marks_rows` gives up the cheapest form of CSV."""
 
-    def __init__(self, payload: Any, sources: Iterable[str], state: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, payload: Any, sources: Iterable[str], state: Mapping[str, Any] | None, *, marks_rows: bool
+    ) -> None:
+        self._marks_rows = marks_rows
         self._payload, self._sources, self._state = payload, list(sources), state
         self._reader = _csv_reader(payload)
         if not self._reader:
@@ -69,8 +79,14 @@ class Records(Source):
 
     def _chunks(self) -> Iterator[Chunk]:
         if self._reader:
-            return self._reader.chunks(self._payload.open(), self._payload.name)
+            chunks = self._reader.chunks(self._payload.open(), self._payload.name)
+            return map(_marked, chunks) if self._marks_rows else chunks
         return (Chunk([*map(_as_record, group)]) for group in in_groups(split(self._payload), 500))
+
+
+def _marked(chunk: Chunk) -> Chunk:
+    rows = [CsvRow(row) if isinstance(row, dict) else row for row in chunk.payloads()]
+    return Chunk(rows, file=chunk.file, lines=chunk.lines, errors=chunk.errors)
 
 
 def _as_record(part: Any) -> Any:

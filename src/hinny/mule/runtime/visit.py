@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import replace
 from hashlib import blake2b
@@ -20,7 +20,7 @@ from hinny.engine.calls import Halt
 from hinny.engine.launch import Handle, Request, Settings
 from hinny.engine.workshop import Phase, Workshop
 from hinny.model.call import current_call
-from hinny.model.result import Result
+from hinny.model.result import Result, Status
 from hinny.model.step import Plan
 from hinny.store.home import Home, Instance, default_path
 from hinny.triggers.firing import Started, find
@@ -195,6 +195,9 @@ def _start_from_job(plan: Plan, request: Request) -> Started:
         with Home(settings.home) as home:
             earlier = find(home, plan.name, str(request.instance_id))
             if earlier and not discard_if_unloaded(home, earlier):
+                if home.summary(earlier).status == Status.INTERRUPTED:
+                    with suppress(launch.Busy):
+                        launch.resume(plan, earlier, settings)
                 if home.summary(earlier).is_loaded:
                     return Earlier(home, earlier)
                 request = replace(request, instance_id=None)

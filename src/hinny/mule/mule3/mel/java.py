@@ -14,13 +14,12 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from hinny import dataweave
 from hinny.dataweave.runtime.coercion import to_date, to_local_datetime, to_string
 from hinny.dataweave.runtime.regex import pattern as regex
-from hinny.mule.runtime.documents import is_array
+from hinny.mule.runtime.documents import is_array, shown
 from hinny.mule.runtime.visit import pause
 
-text = dataweave.to_text
+text = shown
 EMPTY: Any = object()
 _NUMBERS = (int, Decimal, float)
 

@@ -1,0 +1,199 @@
+"""What starts a flow: once under `hinny run`, and by triggers under `hinny serve`."""
+
+import json
+import os
+import urllib.error
+import urllib.parse
+import urllib.request
+
+import pytest
+
+from hinny import mule
+from hinny.engine.launch import Settings
+from tests.mule.apps import DB, FAIL, LOG, flow, job, log, payload, step, transform, when
+from tests.servers import free_port, wait_until
+
+EVERY = '<scheduling-strategy><fixed-frequency frequency="50"/></scheduling-strategy>'
+
+
+def listener(port, path, more="", inside=""):
+    config = (
+        f'<http:listener-config name="h"><http:listener-connection host="0.0.0.0" port="{port}"/>'
+        "</http:listener-config>"
+    )
+    return config, f'<http:listener config-ref="h" path="{path}" {more}>{inside}</http:listener>'
+
+
+def call(url, body=None):
+    request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
+    try:
+        with urllib.request.urlopen(request) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code, error.read().decode()
+
+
+def test_a_listener_binds_loopback_says_so_and_answers_while_the_job_runs(apps, caplog):
+    config, source = listener(free_port(), "orders/{kind}", inside='<http:response statusCode="202"/>')
+    answer = transform(
+        "{count: payload.recordCount, kind: attributes.uriParams.kind, q: attributes.queryParams.q}", "json"
+    )
+    with apps.serving(config + flow(source + job(step("a", log("#[payload.n]"))) + answer)) as [trigger]:
+        wait_until(lambda: trigger.url)
+        assert trigger.url.startswith("http://127.0.0.1:") and "pass --public" in caplog.text
+        status, text = call(trigger.url.replace("{kind}", "new?q=1"), b'[{"n": 1}, {"n": 2}]')
+        assert (status, json.loads(text)) == (202, {"count": 2, "kind": "new", "q": "1"})
+    assert apps.logged == ["1", "2"]
+
+
+def test_only_public_lets_a_listener_have_the_address_that_it_names(apps):
+    config, source = listener(free_port(), "/")
+    [trigger] = apps.load(config + flow(source), public=True).services(Settings())
+    assert trigger._endpoint.host == "0.0.0.0"
+
+
+def test_a_wildcard_path_takes_any_rest_and_an_error_gives_the_error_response(apps):
+    config, source = listener(port := free_port(), "/*", 'allowedMethods="GET"')
+    with apps.serving(config + flow(source + when("attributes.requestPath == '/a/b'", FAIL))) as [trigger]:
+        wait_until(lambda: trigger.url)
+        url = f"http://127.0.0.1:{port}"
+        assert [call(f"{url}/a/b"), call(f"{url}/c"), call(url, b"1")[0]] == [
+            (500, "no good"),
+            (200, ""),
+            405,
+        ]
+
+
+def test_a_listener_flow_is_run_with_a_file_as_its_body(apps):
+    config, source = listener(8081, "x")
+    body = (
+        source
+        + log("#[attributes.method] #[attributes.queryParams.none]")
+        + job(step("a", log("#[payload.n]")))
+    )
+    assert apps.says(body, config, given=apps.file("body.json", '[{"n": 7}]')) == ["POST null", "7"]
+
+
+def test_a_scheduler_fires_at_its_rate_and_a_stopped_flow_only_when_it_is_run(apps):
+    ticking = flow(f"<scheduler>{EVERY}</scheduler>" + log("tick"), "ticking")
+    stopped = flow(f"<scheduler>{EVERY}</scheduler>" + log("stopped"), "stopped", 'initialState="stopped"')
+    with apps.serving(ticking + stopped):
+        wait_until(lambda: len(apps.logged) >= 3)
+    assert set(apps.logged) == {"tick"}
+    apps.load().run_flow("stopped")
+    assert apps.logged[-1] == "stopped"
+
+
+@pytest.mark.parametrize(
+    ("strategy", "more", "what", "overlaps"),
+    [
+        ("<fixed-frequency/>", "", "every 1.0s", True),
+        (
+            '<fixed-frequency frequency="2" timeUnit="MINUTES"/>',
+            'disallowConcurrentExecution="true"',
+            "every 120.0s",
+            False,
+        ),
+        (
+            '<cron expression="0 30 2 ? * 6L" timeZone="Europe/Berlin"/>',
+            "",
+            "cron 0 30 2 ? * 6L in Europe/Berlin",
+            True,
+        ),
+    ],
+)
+def test_a_scheduler_has_the_defaults_of_mule(apps, strategy, more, what, overlaps):
+    xml = flow(f"<scheduler {more}><scheduling-strategy>{strategy}</scheduling-strategy></scheduler>")
+    [trigger] = apps.load(xml).services(Settings())
+    assert (trigger.what, trigger._overlap) == (what, overlaps)
+
+
+def watching(more, inside=""):
+    return f'<file:listener directory="in" {more}>{EVERY}{inside}</file:listener>'
+
+
+def test_a_file_is_put_away_only_once_its_instance_has_ended(apps):
+    apps.file("in/deep/a.csv", "n\n1\n")
+    apps.file("in/b.txt", "other")
+    source = watching(
+        """moveToDirectory="in/done" renameTo="#[vars.stem ++ '.old']" """,
+        '<file:matcher filenamePattern="*.csv"/>',
+    )
+    body = source + """<set-variable variableName="stem" value="#[attributes.fileName[0]]"/>"""
+    body += job(step("a"), done='<file:read path="in/deep/a.csv"/>' + log("still there"))
+    assert apps.says(body) == ["still there"]
+    assert (os.listdir(apps.folder / "in/done"), os.listdir(apps.folder / "in/deep")) == (["a.old"], [])
+    assert apps.run(body) == []
+
+
+@pytest.mark.parametrize(
+    ("more", "left", "moved"),
+    [
+        ('autoDelete="true"', ["bad.csv"], []),
+        ('moveToDirectory="out"', [], ["bad.csv", "good.csv"]),
+        ('moveToDirectory="out" applyPostActionWhenFailed="false"', ["bad.csv"], ["good.csv"]),
+    ],
+)
+def test_a_file_whose_instance_failed_is_never_deleted(apps, more, left, moved):
+    (apps.folder / "out").mkdir()
+    for name in ("good", "bad"):
+        apps.file(f"in/{name}.csv", f"kind\n{name}\n")
+    results = apps.run(watching(more) + job(step("a", when("payload.kind == 'bad'", FAIL)), more=""))
+    assert sorted(each.status for each in results) == ["completed", "failed"]
+    assert (os.listdir(apps.folder / "in"), sorted(os.listdir(apps.folder / "out"))) == (left, moved)
+
+
+@pytest.mark.parametrize(("mode", "again"), [("DISABLED", ["a"]), ("MODIFIED_TIMESTAMP", [])])
+def test_a_watermark_keeps_a_file_that_stays_from_the_next_run(apps, mode, again):
+    apps.file("in/a.txt", "a")
+    assert [apps.says(watching(f'watermarkMode="{mode}"') + LOG) for _ in range(2)] == [["a"], again]
+
+
+def test_an_error_for_one_file_fails_the_run_but_the_others_are_taken(apps):
+    for name in "ab":
+        apps.file(f"in/{name}.txt", name)
+    with pytest.raises(mule.FlowFailed, match="no good"):
+        apps.run(watching("") + when("payload == 'a'", FAIL) + LOG)
+    assert apps.logged == ["b"]
+
+
+@pytest.mark.parametrize("frequency", ["50", "3600000"])
+def test_a_served_folder_gives_each_file_once(apps, frequency):
+    apps.file("in/a.csv", "n\n1\n")
+    source = watching('moveToDirectory="out"').replace('"50"', f'"{frequency}"')
+    with apps.serving(flow(source + job(step("a", log("#[payload.n]"))))):
+        wait_until((apps.folder / "out/a.csv").exists)
+    assert apps.logged == ["1"]
+
+
+def test_a_table_listener_gives_each_new_row_once_also_when_it_ties(apps):
+    apps.sql("CREATE TABLE t AS SELECT 'a' AS name, 1 AS version UNION SELECT 'b', 2")
+    body = (
+        '<db:listener config-ref="db" table="t" watermarkColumn="VERSION" '
+        f'idColumn="name">{EVERY}</db:listener>'
+    ) + log("#[payload.name]")
+    assert apps.says(body, DB) == ["a", "b"]
+    apps.sql("INSERT INTO t VALUES ('late', 2), ('old', 0)")
+    assert [apps.says(body, DB) for _ in range(2)] == [["late"], []]
+
+
+def test_jms_messages_go_through_a_broker_into_a_job(apps, broker):
+    url, name = urllib.parse.urlsplit(broker.url("stomp")), broker.new_queue()
+    config = f"""<jms:config name="q">
+        <jms:active-mq-connection username="{url.username}"
+        password="{url.password}">
+        <jms:factory-configuration brokerUrl="tcp://{url.hostname}:{url.port}"/>
+        </jms:active-mq-connection></jms:config>"""
+    publish = f"""<jms:publish config-ref="q" destination="{name}"><jms:message>
+        <jms:body>#[output json --- payload]</jms:body>
+        <jms:properties>#[{{origin: 'test'}}]</jms:properties></jms:message></jms:publish>"""
+    apps.run(payload("[{n: 1}, {n: 2}]") + publish, config)
+    source = (
+        f'<jms:listener config-ref="q" destination="{name}"><jms:consumer-type><jms:queue-consumer/>'
+        "</jms:consumer-type></jms:listener>"
+    )
+    body = (
+        source + log("#[attributes.properties.userProperties.origin]") + job(step("a", log("#[payload.n]")))
+    )
+    assert [apps.says(body, config) for _ in range(2)] == [["test", "1", "2"], []]
