@@ -386,3 +386,10 @@ def test_a_text_that_is_no_decimal_is_said_plainly():
     job = Job("j")
     job.step(lambda text: Decimal(text))
     assert ended(job, ["n/a"]).errors[0].message == "The text is not a number."
+
+
+def test_a_traceback_does_not_spell_out_a_password_in_the_code(caplog):
+    job = Job("j")
+    job.step(lambda n: int(n, password="written-in-code"))
+    ended(job, [1])
+    assert "password='***'" in caplog.text and "written-in-code" not in caplog.text

@@ -261,9 +261,16 @@ def test_rows_that_could_not_be_parsed_get_the_types_of_their_neighbours(caplog)
     assert "Passed over 1 row" in caplog.text
 
 
-def test_a_row_that_the_input_would_have_reshaped_is_mended_in_its_columns_only():
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda: ({**row, "b": int(row["b"]) * 100} for row in files.read("in.csv")),
+        lambda: files.read("in.csv", columns={"a": str, "b": lambda text: int(text) * 100}),
+    ],
+)
+def test_a_row_that_the_input_would_have_reshaped_is_mended_in_its_columns_only(source):
     Path("in.csv").write_text("a,b\n1,2\n3\n")
-    export_failures(({**row, "b": int(row["b"]) * 100} for row in files.read("in.csv")), good=[1])
+    export_failures(source(), good=[1])
     edit({"_raw": "3,4"})
     with pytest.raises(UsageError, match="_raw cannot be taken"):
         read_back()

@@ -14,7 +14,7 @@ from hinny.engine.control import text_of
 from hinny.model.errors import HinnyError
 from hinny.model.record import Record, StepError
 from hinny.model.redaction import redact_record, redact_text
-from hinny.model.secrets import scrub
+from hinny.model.secrets import scrub, scrub_source
 from hinny.store.block import Failure
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -56,7 +56,10 @@ def user_traceback(error: BaseException) -> str:
     ]
     if not frames or isinstance(error, HinnyError):
         return ""
-    return scrub("Traceback (most recent call last):\n" + "".join(traceback.format_list(frames)))
+    shown = [
+        (frame.filename, frame.lineno or 0, frame.name, scrub_source(frame.line or "")) for frame in frames
+    ]
+    return scrub("Traceback (most recent call last):\n" + "".join(traceback.format_list(shown)))
 
 
 class Describer:

@@ -183,6 +183,7 @@ class Run:
                     self._check_in()
             summary.sources = list(dict.fromkeys(map(scrub, [*loading.sources, *summary.sources])))
             summary.incremental |= loading.incremental
+            self.file.set_note("reshaped", loading.reshaped)
             for number, step in enumerate(self.plan.steps, 1):
                 if step.sink:
                     step.sink.check(self._shop.sink_context(number))

@@ -15,7 +15,7 @@ from typing import Any
 from hinny.formats import spellings
 from hinny.formats.values import as_text
 from hinny.model.errors import InputError, UsageError
-from hinny.model.source import Chunk
+from hinny.model.source import Chunk, current_loading
 
 _NUMBERS = (int, float, Decimal)
 _DATES = (date, datetime)
@@ -117,6 +117,8 @@ class Converter:
 
     def __init__(self, columns: Columns, name: str, point_is_decimal: bool) -> None:
         self._columns, self._name = columns, name
+        if (loading := current_loading.get()) and not {str, *_WHAT}.issuperset(columns.types.values()):
+            loading.reshaped = True
         self._unseen = set(columns.names)
         self._keys: tuple[str, ...] = ()
         self._conventions: dict[str, _Convention] = {}

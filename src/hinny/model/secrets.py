@@ -39,6 +39,8 @@ _DSN_PASSWORD = re.compile(
     r"(?:'[^'\n]*'|[^\s;\"]*[^\s;\"\\])",
     re.I,
 )
+_CREDENTIAL = re.compile("pass|pwd|secret|token|key|auth|login|credential|bearer", re.I)
+_STRING = re.compile(r"""(["']{3}|["'])(?:\\.|.)*?(?:\1|$)""")
 
 _known: tuple[str, ...] = ()
 
@@ -79,6 +81,11 @@ def scrub(text: str) -> str:
     if "=" in text and ("password=" in (lowered := text.lower()) or "pwd=" in lowered):
         text = _DSN_PASSWORD.sub(masked, text)
     return text
+
+
+def scrub_source(line: str) -> str:
+    """For a line of the user's code, which may spell out a password that nothing has registered."""
+    return scrub(_STRING.sub(repr(MASK), line) if _CREDENTIAL.search(line) else line)
 
 
 def is_secret_name(name: str) -> bool:

@@ -79,7 +79,8 @@ class Loading:
     # The rest lets a user's generator wrap a source without losing its line numbers and bad rows.
     unreadable: list[Chunk] = field(default_factory=list)
     origin: Origin | None = None
-    rows_given: int = 0
+    #: The user's code has changed the rows since they were parsed, so a row's text does not give a record.
+    reshaped: bool = False
 
 
 current_loading: ContextVar[Loading | None] = ContextVar("hinny.loading", default=None)
@@ -109,7 +110,7 @@ class Source(ABC):
                     continue
                 else:
                     loading.origin = chunk.origin(position)
-                    loading.rows_given += 1
+                    loading.reshaped = True
                 yield payload
         if loading:
             loading.origin = None

@@ -62,7 +62,7 @@ class Examples:
         good: list[Any] = []
         failed: list[Any] = []
         nearby = range(max(0, number - _FARTHEST), min(file.summary.blocks, number + _FARTHEST + 1))
-        source, forms = None, set()
+        source = None
         for other in sorted(nearby, key=lambda other: abs(other - number)):
             block = file.block(other, load)
             chunk = block.chunk()
@@ -71,9 +71,6 @@ class Examples:
                 some = failed if index in block.failures else good
                 if index not in chunk.errors and len(some) < 5 * _ENOUGH:
                     some.append(chunk.payload(index))
-            if chunk.file == source:
-                forms.add(chunk.columns is None)
             if len(good) >= _ENOUGH or (not good and len(failed) >= 5 * _ENOUGH and other != number):
                 break
-        # A generator's records are stored one by one, and its source's bad rows under their header.
-        return replace(cls.of(good or failed), reshaped=len(forms) > 1 or bool(file.note("reshaped")))
+        return replace(cls.of(good or failed), reshaped=bool(file.note("reshaped")))

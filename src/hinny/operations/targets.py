@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING
 import hinny
 from hinny.job import Job, load_job, load_jobs
 from hinny.model.errors import HinnyError, UsageError
-from hinny.model.secrets import MASK, scrub
+from hinny.model.secrets import scrub, scrub_source
 from hinny.model.step import Plan
 from hinny.store.summary import Summary
 
@@ -20,14 +19,11 @@ if TYPE_CHECKING:
     from hinny.mule import Application
 
 _NOT_THE_USERS = (os.path.dirname(hinny.__file__) + os.sep, "<frozen ")
-_CREDENTIAL = re.compile("pass|pwd|secret|token|key|auth|login|credential|bearer", re.I)
-_STRING = re.compile(r"""(["']{3}|["'])(?:\\.|.)*?(?:\1|$)""")
 
 
 def _quoted(source: str | None) -> str:
-    """A line of the user's, which may spell out a password that nothing has registered yet."""
     line = (source or "").strip()
-    return f"\n    {_STRING.sub(repr(MASK), line) if _CREDENTIAL.search(line) else line}" if line else ""
+    return f"\n    {scrub_source(line)}" if line else ""
 
 
 class DefinitionError(UsageError):
