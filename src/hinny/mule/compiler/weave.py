@@ -46,7 +46,7 @@ _INDEXES_PAYLOAD = re.compile(
 )
 _INDEXES_ITEMS = re.compile(r"\$\[0]")
 _USES_MODULE = re.compile(r"\bimport\b|\w::")
-_WHOLE = IMMUTABLE | {dict, list}
+_are_simple = IMMUTABLE.issuperset
 _event: ContextVar[Event] = ContextVar("hinny.mule.event")
 
 
@@ -242,8 +242,16 @@ def _as_declared(getter: Expression, name: str, script: dataweave.Script) -> Exp
     return get
 
 
+def _settled(result: Any) -> Any:
+    """A result without its formats, and with any stream read to its end."""
+    if type(result) in IMMUTABLE:
+        return result
+    result = dataweave.plain(result)
+    return hold_items(result) if isinstance(result, Iterator) else result
+
+
 def _bound(script: dataweave.Script, getters: list[Expression], variables: list[str]) -> Expression:
-    run, evaluate = script.run, script.evaluate
+    evaluate = script.evaluate
     if script.format not in (None, JAVA):
         mime = (
             script.mime
@@ -260,13 +268,14 @@ def _bound(script: dataweave.Script, getters: list[Expression], variables: list[
         return written
 
     def plain(event: Event) -> Any:
-        result = run(*[get(event) for get in getters])
-        return hold_items(result) if type(result) not in _WHOLE and isinstance(result, Iterator) else result
+        return _settled(evaluate(*[get(event) for get in getters]))
 
     def plain_of_payload(event: Event) -> Any:
         payload = event.payload
-        result = run(payload.value() if type(payload) is Document else payload)
-        return hold_items(result) if type(result) not in _WHOLE and isinstance(result, Iterator) else result
+        result = evaluate(payload.value() if type(payload) is Document else payload)
+        return (
+            result if type(result) is dict and _are_simple(map(type, result.values())) else _settled(result)
+        )
 
     direct = plain_of_payload if getters == [_payload] else plain
     if script.format == JAVA or not (variables or "payload" in script.uses):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 from hinny.model.record import Record
+from hinny.model.sink import Sink
 from hinny.model.step import AcceptPolicy, Step, UserFunction
 from hinny.mule.compiler.compiler import Compiler, located
 from hinny.mule.compiler.usage import EVERY, Usage, overlap
@@ -83,7 +84,13 @@ def _read(compiler: Compiler, node: Node, position: int) -> _Written:
     def part(build: Callable[[], Callable[[Event], Any]]) -> _Part:
         with compiler.measuring() as usage:
             run = build()
-        return _Part(run, usage, RecordVariables(compiler.properties, compiler.version, copies=usage.mutates))
+        return _Part(
+            run,
+            usage,
+            RecordVariables(
+                compiler.properties, compiler.version, copies=usage.mutates and bool(usage.reads)
+            ),
+        )
 
     spelled = speller(compiler)
     group = node.child("aggregator" if compiler.version == 4 else "commit")
@@ -123,11 +130,12 @@ def _steps(written: _Written) -> list[Step]:
         step = replace(step, name=name + AGGREGATOR, accept=_passed(name, marks, written.policy))
     if aggregator:
         function = _aggregating(aggregator, is_streaming=not written.size)
-        steps.append(
-            replace(
-                step, function=function, size=written.size, kind="aggregator" if written.size else "streaming"
-            )
-        )
+        if not written.size:
+            steps.append(replace(step, kind="streaming", function=function))
+        elif aggregator.needs_record or aggregator.usage.mutates:
+            steps.append(replace(step, kind="aggregator", size=written.size, function=function))
+        else:
+            steps.append(replace(step, kind="aggregator", size=written.size, sink=_Writing(function.fn)))
     return steps
 
 
@@ -187,6 +195,16 @@ def _processing(part: _Part, mark: str | None) -> UserFunction:
     return UserFunction(
         with_variables if takes_record or part.usage.reads else plain, takes_record=takes_record
     )
+
+
+class _Writing(Sink):
+    """An aggregator that leaves its records as they are, so that the engine need not store them again."""
+
+    def __init__(self, aggregate: Callable[[list[Any]], list[Any] | None]) -> None:
+        self._aggregate = aggregate
+
+    def write(self, payloads: list[Any], records: Sequence[Record]) -> list[Any] | None:
+        return self._aggregate(payloads)
 
 
 def _gathered(payloads: Iterable[Any]) -> tuple[Any, int]:

@@ -65,7 +65,7 @@ class Mel:
             usage.reads.add(EVERY)
             usage.sets.update([EVERY] * changes)
         usage.sees_failures |= parser.sees_failures or bool(parser.names & {"record", "records"})
-        usage.mutates |= changes and bool(parser.names - {"payload", "recordVars"})
+        usage.mutates |= changes
         return term
 
     def program(self, node: Node, source: str) -> Callable[[Event, Mapping[str, Any]], Any]:
