@@ -187,3 +187,10 @@ def test_errors_are_hinnys_and_survive_pickling():
     with pytest.raises(HinnyError) as raised:
         dataweave.compile("1 +")
     assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
+
+
+def test_update_leaves_the_hosts_dict_alone_and_each_case_sees_it_as_it_was():
+    row = {"a": 1, "b": 2, "c": 3}
+    script = dataweave.compile("payload update {case .c -> [$, $$] case .a -> payload.c case .c -> 0}")
+    assert list(script(row).items()) == [("a", 3), ("b", 2), ("c", [3, 2])]
+    assert row == {"a": 1, "b": 2, "c": 3}

@@ -67,6 +67,14 @@ def test_many_rows_are_written_all_or_not_at_all(target, db, people, caplog):
     assert not caplog.records
 
 
+def test_many_rows_fill_columns_by_parameter_name(target, db):
+    target.create("tx", "id INTEGER, n INTEGER")
+    insert = "INSERT INTO tx (id, n) VALUES (:b, :a)"
+    assert db.execute_many(insert, [{"a": 10, "b": 1, "more": 0}, {"b": 2, "a": 20}]) == [1, 1]
+    assert db.execute_many(insert, [{"a": 30, "b": 3}, {"A": 40, "B": 4}]) == [1, 1]
+    assert sorted(target.rows("tx")) == [(1, 10), (2, 20), (3, 30), (4, 40)]
+
+
 def test_a_reader_may_stop_early(db, target):
     target.create("tx", "id INTEGER")
     write(sql.insert(target.url, "tx"), [{"id": number} for number in range(5000)])

@@ -212,6 +212,15 @@ class StatementPlanner(Planner):
 
     def _plan(self, payloads: list[Any]) -> Plan:
         plan, connection, statement = Plan(), self._connection, self._statement
+        if self._table and set(map(type, payloads)) == _DICTS:
+            try:
+                columns = _columns(payloads, tuple(statement.names))
+            except KeyError:
+                pass
+            else:
+                plan.undoable = self._table.table.transactional
+                self._table.add(plan, self._columns, range(len(payloads)), columns)
+                return plan
         bound: list[tuple[int, str, list[Any]]] = []
         for position, payload in enumerate(payloads):
             try:
