@@ -78,7 +78,9 @@ def built_in_functions():
     return [each for module in modules for each in module.values() if isinstance(each, Builtin)]
 
 
-def test_every_function_answers_any_values_with_a_result_or_an_error():
+def test_every_function_answers_any_values_with_a_result_or_an_error(caplog):
+    # pytest-xdist cannot send back a captured log that holds a lone surrogate.
+    caplog.set_level("CRITICAL", "hinny.dataweave")
     chance, values, escapes, calls = random.Random(1), odd_values(), {}, 0
     for function in built_in_functions():
         # These two would take as long as a date, taken as a number, tells them to.

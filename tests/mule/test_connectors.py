@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from hinny import mule
+from tests.dataweave.test_excel import workbook
 from tests.mule.apps import (
     DB,
     FAIL,
@@ -34,6 +35,12 @@ def test_csv_goes_straight_into_a_job_with_its_lines_and_a_broken_row_fails_alon
     [result] = apps.run('<file:read path="in.csv"/>' + job(step("a", log("#[payload.name]"))))
     assert apps.logged == ["a", "c"] and result.sources == [str(apps.folder / "in.csv")]
     assert [(each.source.line, each.errors[0].step) for each in result.failures()] == [(3, "load")]
+
+
+def test_a_sheet_of_a_workbook_feeds_a_job(apps):
+    (apps.folder / "in.xlsx").write_bytes(workbook(["id", "name"], [1, "a"], [2, "b"]))
+    body = '<file:read path="in.xlsx"/>' + transform("payload[0]") + job(step("a", log("#[payload.name]")))
+    assert apps.says(body) == ["a", "b"]
 
 
 def test_the_parameters_of_a_media_type_reach_the_reader(apps):

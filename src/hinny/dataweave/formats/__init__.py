@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any, NamedTuple
 
 from hinny.dataweave.errors import OVERRUNS, Error, overrun
-from hinny.dataweave.formats import csv, json, native, simple, xml_reader, xml_writer
+from hinny.dataweave.formats import csv, excel, json, native, simple, xml_reader, xml_writer
 from hinny.dataweave.formats.options import Options, Source, settle
 from hinny.dataweave.formats.xml_writer import XSI
 from hinny.dataweave.runtime.coercion import to_binary
@@ -47,6 +47,7 @@ _SUBTYPES = {mime.partition("/")[2]: mime for mime in _FORMATS}
 _SUBTYPES |= {"ndjson": "application/x-ndjson", "jsonl": "application/x-ndjson", "binary": BINARY}
 _SUBTYPES |= {"urlencoded": _SUBTYPES["x-www-form-urlencoded"], "text": "text/plain", "x-java-object": JAVA}
 _SUBTYPES |= {"*": JAVA}
+_SUBTYPES |= dict.fromkeys(("xlsx", "vnd.openxmlformats-officedocument.spreadsheetml.sheet"), excel.MIME)
 _AS_TEXT = ("text/html",)
 
 
@@ -82,15 +83,14 @@ def read(
     name: str = "",
 ) -> Any:
     """The value of a text. Parameters of the MIME type, as in `text/csv; header=false`, are properties."""
-    format = _format(mime)
-    options = settle(format.reader_options, properties, mime)
+    is_workbook = mime_type(mime) == excel.MIME
+    parse, known = (excel.read, excel.READER) if is_workbook else _format(mime)[:2]
+    options = settle(known, properties, mime)
     if isinstance(source, str):
         source, options["encoding"] = source.encode(errors="replace"), "utf-8"
     stream = io.BytesIO(source) if isinstance(source, bytes | bytearray) else source
     try:
-        value = format.read(
-            Source(stream, name or f"The {mime_type(mime)} input", options["encoding"]), options
-        )
+        value = parse(Source(stream, name or f"The {mime_type(mime)} input", options["encoding"]), options)
         if not isinstance(value, Iterator):
             return value
         return _translated(value) if lazy else list(value)

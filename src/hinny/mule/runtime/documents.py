@@ -21,7 +21,12 @@ TEXT, BINARY = "text/plain", "application/octet-stream"
 _UNREAD: Any = object()
 _JSON_SCALARS = frozenset({str, int, bool, type(None), Decimal})
 _BOTH_WAYS = ("separator", "quote", "escape", "header", "encoding")
-_BY_EXTENSION = {"csv": "text/csv", "jsonl": "application/x-ndjson", "ndjson": "application/x-ndjson"}
+_BY_EXTENSION = {
+    "csv": "text/csv",
+    "jsonl": "application/x-ndjson",
+    "ndjson": "application/x-ndjson",
+    "xlsx": "application/xlsx",
+}
 
 Data = bytes | str | Spool
 
