@@ -5,7 +5,7 @@ import pytest
 
 from hinny import Job, JobFailed, Stop, Unavailable, UsageError, Watermarked
 from hinny.connectors import files
-from hinny.engine import closing
+from hinny.engine import closing, launch
 from hinny.engine.state import JobState
 from hinny.model.errors import InputNotProcessed, StoreError
 from hinny.store.home import Home
@@ -341,3 +341,36 @@ def test_a_run_says_when_it_leaves_an_interrupted_instance_or_an_id_unused(caplo
     assert "monday has other params" in caplog.text
     assert job.run(range(4), instance_id="tuesday").instance_id == "monday"
     assert "tuesday is not started" in caplog.text
+
+
+def test_an_instance_killed_after_its_loading_failed_is_loaded_anew():
+    job, sources = Job("j"), [OSError("not there yet"), None]
+
+    @job.input
+    def rows():
+        if error := sources.pop(0):
+            raise error
+        return [1]
+
+    @job.on_complete
+    def die(result):
+        if result.load_error:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        job.run()
+    result = job.run()
+    assert (result.ok, result.load_error) == (True, None)
+
+
+def test_an_exception_in_the_coordinator_halts_the_workers():
+    def give_up(progress):
+        if progress.status == "running":
+            raise KeyboardInterrupt
+
+    job = Job("j", max_failed_records=-1)
+    job.aggregator(fail_if(lambda group: True), size=50, isolate=True, rate="50/s")
+    with pytest.raises(KeyboardInterrupt):
+        launch.run(job.plan(), launch.Request(records=range(100_000)), launch.Settings(on_progress=give_up))
+    with Home() as home:
+        assert home.result(home.instances()[0]).status == "interrupted"

@@ -393,3 +393,11 @@ def test_a_traceback_does_not_spell_out_a_password_in_the_code(caplog):
     job.step(lambda n: int(n, password="written-in-code"))
     ended(job, [1])
     assert "password='***'" in caplog.text and "written-in-code" not in caplog.text
+
+
+@pytest.mark.parametrize("value", [bytearray(b"a"), [97], {97}])
+def test_no_mutable_value_passes_for_flat(value):
+    job = Job("j")
+    job.step(lambda row: None)
+    job.step(lambda row: row["value"].clear() or 1 / 0)
+    assert next(ended(job, [{"value": value}]).failures()).payload == {"value": value}

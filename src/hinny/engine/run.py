@@ -173,6 +173,7 @@ class Run:
         summary, control, loading = self.summary, self._new_control(), Loading(state)
         self.file.forget_records()
         summary.sources, summary.status, summary.reason = [], Status.LOADING, None
+        summary.load_error = summary.on_complete_error = None
         try:
             with (
                 closing(self._shop.resources),
@@ -266,7 +267,7 @@ class Run:
         self._new_control()
         try:
             with ExitStack() as stack:
-                stack.callback(self._close_workshop)
+                stack.push(self._close_workshop)
                 self._wait_for_turn()
                 self._set_status(Status.RUNNING)
                 self._start_workers(stack)
@@ -323,7 +324,10 @@ class Run:
         elif not control.ending:
             withdraw(desk, control)
 
-    def _close_workshop(self) -> None:
+    def _close_workshop(self, _type: object, error: BaseException | None, _trace: object) -> None:
+        if error:
+            # Or its threads would go on, and wait for a coordinator that has left.
+            self._control.interrupt(error)
         self._shop.close(commit_sinks=True)
         for error in self._shop.errors_on_closing:
             self._control.halt(

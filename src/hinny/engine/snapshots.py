@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Collection, Sequence
-from itertools import chain
 from typing import Any
 
 from hinny.model.errors import BadRecord
@@ -19,7 +19,8 @@ def _copy_if_flat(items: Collection[Any]) -> list[Any] | None:
     """Much faster than encoding, for the usual block of flat dicts."""
     types = set(map(type, items))
     if types == {dict}:
-        if values.IMMUTABLE.issuperset(map(type, chain.from_iterable(map(dict.values, items)))):
+        # The quickest way to all their values.
+        if values.IMMUTABLE.issuperset(map(type, gc.get_referents(*items))):
             return list(map(dict.copy, items))
     elif types <= values.IMMUTABLE:
         return list(items)
@@ -37,7 +38,7 @@ class Snapshot:
         self._encoded = b""
         payloads, variables = _choose(indices, live)
         if not encode and (copies := _copy_if_flat(payloads)) is not None:
-            vars_copies = _copy_if_flat(variables.values())
+            vars_copies = _copy_if_flat(variables.values()) if variables else []
             if vars_copies is not None:
                 self._flat = copies, dict(zip(variables, vars_copies, strict=True))
                 return

@@ -172,7 +172,9 @@ class Block:
     def fill(self, live: Values, indices: Sequence[int]) -> None:
         """Decodes into `live` those of these records that it lacks."""
         payloads, variables = live
-        if len(payloads) < self.size and (missing := [i for i in indices if i not in payloads]):
+        if len(payloads) == self.size:
+            return
+        if missing := [index for index in indices if index not in payloads] if payloads else indices:
             more_payloads, more_vars = self.values(missing)
             payloads.update(more_payloads)
             variables.update(more_vars)
