@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,21 +9,17 @@ from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
-_RING_EVERY = 0.01
 
 
 class Inbox(Generic[T]):
     def __init__(self) -> None:
         self._events: deque[T] = deque()
         self._bell: SimpleQueue[None] = SimpleQueue()
-        self._rung_at = 0.0
 
     def put(self, event: T, *, can_wait: bool = False) -> None:
         """`can_wait` says that the sender has more to do, and does not depend on an answer."""
         self._events.append(event)
-        now = time.monotonic()
-        if not can_wait or now - self._rung_at >= _RING_EVERY:
-            self._rung_at = now
+        if not can_wait:
             self._bell.put(None)
 
     def take(self, wait: float) -> Iterator[T]:

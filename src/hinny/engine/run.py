@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hinny.engine import signals, turns
+from hinny.engine import collector, signals, turns
 from hinny.engine.calls import Halt
 from hinny.engine.closing import CANCELLED_BY_OPERATOR, STOPPED_BY_OPERATOR, close, purge_due
 from hinny.engine.control import POLL, Control, Ending, as_sentence, log
@@ -132,7 +132,7 @@ class Run:
     def phase(self, name: str) -> Iterator[None]:
         token = current_call.set(Phase(self._shop, name))
         try:
-            with turns.as_parent_of_subprocesses(self.home, self.instance):
+            with turns.as_parent_of_subprocesses(self.home, self.instance), collector.unhurried():
                 yield
         finally:
             current_call.reset(token)

@@ -34,7 +34,7 @@ class XlsxReader(TableReader):
     def chunks(self, stream: IO[bytes], name: str) -> Iterator[Chunk]:
         if stream.read(4) == b"\xd0\xcf\x11\xe0":
             raise InputError(f"{name} has a password, or is an old .xls workbook. Save it as a plain .xlsx.")
-        with _readable(name), ExitStack() as cleanup:
+        with refusing_damage(name), ExitStack() as cleanup:
             book = Workbook(stream, name, cleanup)
             rows = self._rows(book, self._choose(book, name))
             first = list(islice(rows, SAMPLE_ROWS))
@@ -75,7 +75,7 @@ class XlsxReader(TableReader):
 
 
 @contextmanager
-def _readable(name: str) -> Iterator[None]:
+def refusing_damage(name: str) -> Iterator[None]:
     try:
         yield
     except (*_DAMAGE, NotImplementedError, RuntimeError) as error:

@@ -158,9 +158,8 @@ class Block:
             assert isinstance(missing, set)
             if (entering is None or step <= entering) and (found := missing.intersection(patched)):
                 their_payloads, their_vars = self._load(data)
-                payloads.update(
-                    pair for pair in zip(patched, their_payloads, strict=True) if pair[0] in found
-                )
+                pairs = zip(patched, their_payloads, strict=True)
+                payloads.update(pairs if len(found) == len(patched) else (p for p in pairs if p[0] in found))
                 variables.update(pair for pair in their_vars.items() if pair[0] in found)
                 missing -= found
         if len(missing) == self.size:

@@ -61,7 +61,7 @@ class Database:
         self.read("PRAGMA synchronous = FULL")
         self.read("PRAGMA fullfsync = ON")
         if create and self._version() == 0:
-            self.read("PRAGMA page_size = 8192")
+            self.read("PRAGMA page_size = 16384")
             self._switch_to_wal()
             with self.transaction():
                 if self._version() == 0:

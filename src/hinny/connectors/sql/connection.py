@@ -88,7 +88,6 @@ class Connection(ABC):
     keep_order: ClassVar[str] = ""
     first_row: ClassVar[str] = "LIMIT 1"
     max_parameters = 32766
-    most_rows = 1000
 
     def __init__(self, address: Address, driver: Any) -> None:
         self.address, self.driver = address, driver
@@ -231,7 +230,7 @@ class Connection(ABC):
         flat: list[Any] = [None] * (width * len(columns[0]))
         for offset, column in enumerate(columns):
             flat[offset::width] = column
-        most = max(1, min(self.max_parameters // width, self.most_rows))
+        most = max(1, min(self.max_parameters // width, 1000))
 
         def send(start: int, stop: int) -> list[Any] | None:
             if insert.returning:

@@ -21,9 +21,9 @@ READER = {"header": True, "ignoreEmptyLine": True, "tableOffset": "A1", "zipBomb
 def read(source: Source, options: Options) -> dict[str, Any]:
     # Only a workbook needs the xlsx extra.
     from hinny.formats.workbook import Workbook
-    from hinny.formats.xlsx_reader import _readable
+    from hinny.formats.xlsx_reader import refusing_damage
 
-    with _readable(source.name), ExitStack() as cleanup:
+    with refusing_damage(source.name), ExitStack() as cleanup:
         book = Workbook(source.stream, source.name, cleanup)
         return {
             sheet.name: list(_table(book.rows(sheet), options, f"{source.name} ({sheet.name})"))
