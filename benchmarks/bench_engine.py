@@ -53,7 +53,7 @@ def run(folder: Path) -> None:
         ceiling = concurrency / WAIT
         share = 100 * 15 / seconds(job, int(15 * ceiling))
         report(
-            f"a {job} step that waits 50 ms, at concurrency {concurrency:,}",
+            f"{job} step that waits 50 ms, at concurrency {concurrency:,}",
             share,
             "% of ceiling",
             at_least=90,
