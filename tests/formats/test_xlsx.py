@@ -89,7 +89,9 @@ def test_a_workbook_that_unpacks_to_far_more_than_its_size_is_refused():
 
 
 @pytest.mark.parametrize(
-    "data", [b"", b"id,name\n", b"\xd0\xcf\x11\xe0", workbook(data=TABLE)[:-100]], ids=["empty", "text", "old", "cut"]
+    "data",
+    [b"", b"id,name\n", b"\xd0\xcf\x11\xe0", workbook(data=TABLE)[:-100]],
+    ids=["empty", "text", "old", "cut"],
 )
 def test_what_is_not_a_workbook_is_refused(data):
     with pytest.raises(InputError, match="workbook"):
