@@ -33,6 +33,9 @@ For a host that runs many scripts, such as the Mule front:
   can also be imported. Functions named `^raw`, `^mimeType`, `^mediaType` or `^contentLength` answer those
   selectors, which are otherwise refused.
 - `to_text(value, mime=None)` is the value as Mule's Logger shows it.
+- `type_name(value)` is its DataWeave type. `entries(value)` gives an object's pairs, also the repeated.
+- `to_string`, `to_date` and `to_local_datetime` are `as`, with a schema such as `{"format": "dd/MM/yyyy"}`.
+  `java_regex(source)` compiles a regular expression in Java's syntax.
 - `expression_end(text, start)` is the index of the `]` that closes the `#[` at `start`.
 - `Error` is whatever goes wrong. `CompileError` is an `Error` with `line`, `column` and `reason`.
 """
@@ -43,7 +46,10 @@ from typing import Any
 
 from hinny.dataweave.errors import CompileError, Error
 from hinny.dataweave.formats import chunks, mime_type, read, render, to_text
+from hinny.dataweave.runtime.coercion import to_date, to_local_datetime, to_string
 from hinny.dataweave.runtime.plain import plain
+from hinny.dataweave.runtime.regex import pattern as java_regex
+from hinny.dataweave.runtime.values import entries, type_name
 from hinny.dataweave.script import Script
 from hinny.dataweave.syntax.parser import expression_end
 
@@ -53,12 +59,18 @@ __all__ = [
     "Script",
     "chunks",
     "compile",
+    "entries",
     "expression_end",
+    "java_regex",
     "mime_type",
     "plain",
     "read",
     "render",
+    "to_date",
+    "to_local_datetime",
+    "to_string",
     "to_text",
+    "type_name",
 ]
 
 

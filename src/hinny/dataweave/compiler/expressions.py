@@ -95,7 +95,7 @@ class Compiler(FunctionCompiler):
             case n.Match():
                 return self._match(node, left)
         assert isinstance(node, n.Update)
-        return self.code.call(building.update, left, *map(self._change, node.changes))
+        return self._update(node, left)
 
     def _as(self, coerce: Callable[..., str], value: str) -> str:
         if type(self.code.values.get(value)) is str:
@@ -182,15 +182,34 @@ class Compiler(FunctionCompiler):
             return self._truth(test)
         return code.calling(building.is_empty_of if case.how == "empty" else operators.similar, subject, test)
 
-    def _change(self, node: n.Change) -> str:
-        def function(body: n.Node, finish: Callable[[str], str]) -> str:
-            with self.function([*node.names, ""][:2] if node.names else ["$", "$$"]) as (name, _):
-                self.code.line(f"return {finish(self.value(body))}")
-            return name
+    def _update(self, node: n.Update, left: str) -> str:
+        code, cases = self.code, []
+        # The usual update replaces fields that are there, which Python can do in one expression.
+        fields: dict[str, tuple[str, str]] = {}
+        for change in node.changes:
+            steps = [(code.constant(how), self.value(operand)) for how, operand in change.path]
+            guard = self._of_case(change, change.guard, self._truth)[0] if change.guard else "None"
+            compute, needs_position = self._of_case(change, change.body, str)
+            path = "".join(f"({how}, {operand})," for how, operand in steps)
+            cases.append(code.calling(building.Case, f"({path})", str(change.creates), guard, compute))
+            name = code.values.get(key := steps[0][1])
+            is_field = [how for how, _ in change.path] == ["name"] and type(name) is str
+            if is_field and not change.guard and not needs_position:
+                fields[str(name)] = key, compute
+        general = code.calling(building.update, left, *cases)
+        if len(fields) < len(cases) or not cases:
+            return code.assign(general)
+        replaced = "".join(f", {key}: {compute}({left}[{key}], 0)" for key, compute in fields.values())
+        present = "".join(f" and {key} in {left}" for key, _ in fields.values())
+        return code.assign(f"{{**{left}{replaced}}} if type({left}) is dict{present} else {general}")
 
-        path = "".join(f"({self.code.constant(how)}, {self.value(operand)})," for how, operand in node.path)
-        guard = function(node.guard, self._truth) if node.guard else "None"
-        return self.code.call(building.Case, f"({path})", str(node.creates), guard, function(node.body, str))
+    def _of_case(self, case: n.Change, body: n.Node, finish: Callable[[str], str]) -> tuple[str, bool]:
+        """A function of a value and its position, and whether it uses the position."""
+        names = [*case.names, ""][:2] if case.names else ["$", "$$"]
+        with self.function(names) as (name, _):
+            position = self.scope[names[1]]
+            self.code.line(f"return {finish(self.value(body))}")
+        return name, position.uses > 0
 
     def _cast(self, node: n.Cast, left: str) -> str:
         wanted, schema = node.type, None
@@ -201,6 +220,8 @@ class Compiler(FunctionCompiler):
         target = self.resolve_type(wanted)
         if schema or not isinstance(target, types.Basic):
             return self.code.call(target.coerce, left, schema or "None")
+        if target.name == "String" and list(target.schema) == ["format"]:
+            return self.code.call(coercion.formatting(target.schema), left)
         if target.schema:
             return self.code.call(coercion.COERCIONS[target.name], left, self.code.constant(target.schema))
         return self.code.call(coercion.COERCIONS[target.name], left)

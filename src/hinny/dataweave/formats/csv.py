@@ -1,5 +1,6 @@
 """CSV as Mule has it: by default a backslash escapes, and the writer quotes nothing."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -12,6 +13,7 @@ from hinny.dataweave.runtime.values import is_null, items, kind, make_object
 from hinny.formats.text import whole_lines
 from hinny.formats.tokens import Dialect, stretches
 
+_log = logging.getLogger("hinny.dataweave")
 _BOTH = {"separator": ",", "quote": '"', "escape": "\\", "header": True, "ignoreEmptyLine": True}
 READER = {**_BOTH, "headerLineNumber": 0, "bodyStartLineNumber": 0}
 WRITER = {**READER, "quoteValues": False, "quoteHeader": False, "lineSeparator": "\n"}
@@ -55,6 +57,14 @@ def read(source: Source, options: Options) -> Iterator[Any]:
     names: list[str] = []
     if options["header"]:
         names = next((cells for line, cells in rows if line >= options["headerLineNumber"]), [])
+    if len(names) == 1 and (other := next((sign for sign in ";\t|" if sign in names[0]), None)):
+        _log.warning(
+            "%s is read as one column, although its header has %r. If that is the separator, say so: "
+            'application/csv; separator="%s"',
+            source.name,
+            other,
+            other.replace("\t", "\\t"),
+        )
     first, repeats = options["bodyStartLineNumber"], len(set(names)) < len(names)
     for line, cells in rows:
         if line >= first:

@@ -109,8 +109,6 @@ class Case(NamedTuple):
 
 def update(value: Any, *cases: Case) -> Any:
     """Every case sees the value as it was. Of those that reach one place, the first and shallowest wins."""
-    if type(value) is dict and (updated := _update_fields(value, cases)):
-        return updated
     name = KINDS[type(value)]
     if name == "Object":
         return make_object(list(_update_object(list(entries(value)), cases)))
@@ -129,20 +127,6 @@ def update(value: Any, *cases: Case) -> Any:
         elif (created := _create(index, found))[1]:
             array.append(created[0])
     return array
-
-
-def _update_fields(value: dict[str, Any], cases: tuple[Case, ...]) -> dict[str, Any] | None:
-    """The usual update, in which each case replaces one field that is there. None for any other."""
-    computes: dict[str, Callable[[Any, Any], Any]] = {}
-    for path, _, guard, compute in cases:
-        how, key = path[0]
-        if guard or len(path) > 1 or how != "name" or type(key) is not str or key not in value:
-            return None
-        computes.setdefault(key, compute)
-    updated, keys = value.copy(), list(value)
-    for key, compute in computes.items():
-        updated[key] = compute(value[key], keys.index(key))
-    return updated
 
 
 def _update_object(pairs: list[Pair], cases: tuple[Case, ...]) -> Iterator[Pair]:

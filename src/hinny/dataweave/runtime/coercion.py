@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, time, timedelta, timezone
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -142,6 +143,24 @@ def _formatted(value: Any, schema: Mapping[str, Any]) -> str:
         raise refuse(value, "String", f"with the format {pattern!r}: it has no {error.name}") from None
     except ValueError as error:
         raise refuse(value, "String", f"with the format {pattern!r}: {error}") from None
+
+
+def formatting(schema: Mapping[str, Any]) -> Callable[[Any], str]:
+    """`to_string` for a schema that has only a format. A date's pattern is looked up once."""
+    try:
+        write = date_patterns.formatter(to_string(schema["format"]), None)
+    except (ValueError, Error):
+        return partial(to_string, schema=schema)
+
+    def format(value: Any) -> str:
+        if type(value) is datetime or type(value) is date:
+            try:
+                return write(value)
+            except (AttributeError, ValueError):
+                pass  # The general way words the error.
+        return to_string(value, schema)
+
+    return format
 
 
 def written(value: Any) -> str:

@@ -25,7 +25,8 @@ all_simple = SIMPLE.issuperset
 def plain(value: Any, keep_repeats: bool = False) -> Any:
     """The value with formats dropped, keys as str and, of a repeated key, only the last value.
 
-    Elements read from XML keep their repeats. A stream stays a stream, unless it is inside something else.
+    Elements read from XML keep their repeats and attributes. A stream stays a stream, unless it is inside
+    something else.
     """
     if KINDS[type(value)] == "Array" and type(value) is not range and isinstance(value, Iterator):
         return guarded(_plain(item, keep_repeats) for item in items(value))
@@ -42,7 +43,7 @@ def _plain(value: Any, keep_repeats: bool) -> Any:
         return {k: v if type(v) in SIMPLE else _plain(v, keep_repeats) for k, v in value.items()}
     if cls is list:
         return value if all_simple(map(type, value)) else [_plain(item, keep_repeats) for item in value]
-    if cls is Entries and len(value.pairs) > len(value) and (keep_repeats or value.key is not None):
+    if cls is Entries and _stays_entries(value, keep_repeats):
         kept = Entries((key, _plain(item, keep_repeats)) for key, item in value.pairs)
         kept.key = value.key
         return kept
@@ -56,6 +57,12 @@ def _plain(value: Any, keep_repeats: bool) -> Any:
     if name == "Function":
         raise Error("The result holds a function. To use `f` on each item, write `map f($)`.")
     return to_string(value) if name in ("Key", "Uri", "Type", "Regex") else value
+
+
+def _stays_entries(value: Entries, keep_repeats: bool) -> bool:
+    if value.key is None:
+        return keep_repeats and len(value.pairs) > len(value)
+    return bool(value.key.attributes) or len(value.pairs) > len(value)
 
 
 def guarded(stream: Iterable[Any]) -> Iterator[Any]:

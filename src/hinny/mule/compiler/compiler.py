@@ -69,6 +69,8 @@ class Compiler:
         self.jobs: dict[str, tuple[Plan, Flow]] = {}
         #: What the modules of elements share within one application.
         self.shared: dict[object, Any] = {}
+        #: For an expression or a processor that needs only the payload, the same without an event.
+        self.of_payload: dict[Callable[[Event], Any], Callable[[Any], Any]] = {}
         self.usage = Usage()
         #: The flow that is being compiled.
         self.current = Flow("", Node("", "", 0, self.properties))
@@ -175,6 +177,8 @@ class Compiler:
                 except Exception as error:
                     raise located(error, node, mappings[node]) from None
 
+        if len(parts) == 1 and parts[0][0] in self.of_payload and not any(mappings.values()):
+            self.of_payload[run] = self.of_payload[parts[0][0]]
         return run
 
 

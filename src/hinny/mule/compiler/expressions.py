@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
-from hinny.dataweave.runtime.values import type_name
+from hinny.dataweave import type_name
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.documents import as_text, opened, shown
 from hinny.mule.runtime.errors import EXPRESSION, failure

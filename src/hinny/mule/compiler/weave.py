@@ -6,7 +6,7 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, partial
@@ -30,11 +30,11 @@ from hinny.mule.runtime.documents import (
     Format,
     as_document,
     opened,
+    settled,
     with_type,
 )
 from hinny.mule.runtime.errors import lineage, qualified
 from hinny.mule.runtime.event import Event, Expression, all_opened
-from hinny.mule.runtime.spools import hold_items
 from hinny.store.values import IMMUTABLE
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ _INDEXES_PAYLOAD = re.compile(
 )
 _INDEXES_ITEMS = re.compile(r"\$\[0]")
 _USES_MODULE = re.compile(r"\bimport\b|\w::")
-_are_simple = IMMUTABLE.issuperset
+_ONLY_RESOURCES = "readUrl reads only the application's resources, as classpath://NAME."
 _event: ContextVar[Event] = ContextVar("hinny.mule.event")
 
 
@@ -71,9 +71,13 @@ def _result_of_job(event: Event) -> Any:
 
 def _read(content: Any, mime: str = "application/dw", properties: Any = None) -> Any:
     """Records reach an aggregator already parsed, where Mule would give their bytes."""
-    if isinstance(content, str | bytes):
-        return dataweave.read(content, mime, properties)
-    return content
+    if not isinstance(content, str | bytes):
+        return content
+    if isinstance(content, str) and (call := current_call.get()) and call.group:
+        is_json = dataweave.mime_type(mime) in (JSON, "application/dw")
+        if is_json and not content.lstrip().startswith(("{", "[", '"')):
+            return content  # The record was a JSON string.
+    return dataweave.read(content, mime, properties)
 
 
 def _about(ask: Callable[[Document], Any], value: Any) -> Any:
@@ -116,6 +120,8 @@ class Weave:
             **dict.fromkeys(("lookup", "Mule::lookup"), self._lookup),
             **dict.fromkeys(("causedBy", "Mule::causedBy"), _caused_by),
             "read": _read,
+            "readUrl": self._read_resource,
+            "System::envVar": lambda name: self._property(name) if name in os.environ else None,
             "^raw": partial(_about, lambda document: document.open().read()),
             "^mimeType": partial(_about, lambda document: document.format.mime.partition(";")[0]),
             "^mediaType": partial(_about, lambda document: document.format.mime),
@@ -132,6 +138,15 @@ class Weave:
             return self._compiler.properties.get(str(name))
         except Unresolved as error:
             raise dataweave.Error(str(error)) from None
+
+    def _read_resource(self, url: str, mime: str = "application/dw", properties: Any = None) -> Any:
+        if not str(url).startswith("classpath:"):
+            raise dataweave.Error(_ONLY_RESOURCES)
+        try:
+            file = self._compiler.layout.find(url)
+        except Unresolved as error:
+            raise dataweave.Error(str(error)) from None
+        return dataweave.read(file.read_bytes(), mime, properties, name=file.name)
 
     def _lookup(self, name: str, payload: Any, timeout: Any = None) -> Any:
         if name not in self._flows:
@@ -166,6 +181,8 @@ class Weave:
             usage.indexes_rows = True
             getters[0] = _as_arrays(getters[0], items_too=bool(_INDEXES_ITEMS.search(source)))
         expression = _bound(script, getters, variables)
+        if script.format == JAVA and getters == [_payload]:
+            self._compiler.of_payload[expression] = script.evaluate
         return (
             _knowing_the_event(expression)
             if ".^" in source or self._asks_for_failures(source)
@@ -190,7 +207,9 @@ class Weave:
             called = compiler.call(node, compiler.named(node, name, compiler.is_flow, "flow"))
             self._flows[name] = called
             usage.effects += (called.usage or Usage.unknown()).effects
-        for name in re.findall(r"""\bp\(\s*["']([^"']+)["']\s*\)""", source):
+        if re.search(r"""\breadUrl\(\s*["'](?!classpath:)\w+:""", source):
+            raise node.refusal(_ONLY_RESOURCES)
+        for name in re.findall(r"""\b(?:p|envVar)\(\s*["']([^"']+)["']\s*\)""", source):
             # So that a secret is known to be one before anything is logged or stored.
             with suppress(Unresolved):
                 compiler.properties.get(name)
@@ -242,14 +261,6 @@ def _as_declared(getter: Expression, name: str, script: dataweave.Script) -> Exp
     return get
 
 
-def _settled(result: Any) -> Any:
-    """A result without its formats, and with any stream read to its end."""
-    if type(result) in IMMUTABLE:
-        return result
-    result = dataweave.plain(result)
-    return hold_items(result) if isinstance(result, Iterator) else result
-
-
 def _bound(script: dataweave.Script, getters: list[Expression], variables: list[str]) -> Expression:
     evaluate = script.evaluate
     if script.format not in (None, JAVA):
@@ -268,23 +279,16 @@ def _bound(script: dataweave.Script, getters: list[Expression], variables: list[
         return written
 
     def plain(event: Event) -> Any:
-        return _settled(evaluate(*[get(event) for get in getters]))
+        result = evaluate(*[get(event) for get in getters])
+        return result if type(result) in IMMUTABLE else settled(result)
 
-    def plain_of_payload(event: Event) -> Any:
-        payload = event.payload
-        result = evaluate(payload.value() if type(payload) is Document else payload)
-        return (
-            result if type(result) is dict and _are_simple(map(type, result.values())) else _settled(result)
-        )
-
-    direct = plain_of_payload if getters == [_payload] else plain
     if script.format == JAVA or not (variables or "payload" in script.uses):
-        return direct
+        return plain
     reads_payload = "payload" in script.uses
 
     def inferred(event: Event) -> Any:
         """Without an `output` line, a result has the type of the inputs."""
-        result = direct(event)
+        result = plain(event)
         if type(result) in IMMUTABLE:
             return result
         inputs = [event.payload if reads_payload else None, *map(event.vars.get, variables)]

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
+from hinny.model.errors import StoreError
 from hinny.model.record import Record
 from hinny.model.sink import Sink
 from hinny.model.step import AcceptPolicy, Step, UserFunction
 from hinny.mule.compiler.compiler import Compiler, located
 from hinny.mule.compiler.usage import EVERY, Usage, overlap
 from hinny.mule.reading.markup import Node
-from hinny.mule.runtime.documents import JSON, Document, Format, opened
+from hinny.mule.runtime.documents import JSON, Document, Format, opened, settled
 from hinny.mule.runtime.errors import MuleError
 from hinny.mule.runtime.event import Event, Processor
 from hinny.mule.runtime.members import Members
@@ -22,6 +23,7 @@ from hinny.mule.runtime.outcomes import AGGREGATOR
 from hinny.mule.runtime.records import storable
 from hinny.mule.runtime.spools import hold_items
 from hinny.mule.runtime.variables import ACCEPTED, RecordVariables
+from hinny.store.values import IMMUTABLE
 
 _POLICIES: dict[str, AcceptPolicy] = {
     "NO_FAILURES": "no_failures",
@@ -46,6 +48,8 @@ class _Part:
     variables: RecordVariables
     #: It needs the engine's record, whose making and storing is most of what a small step costs.
     needs_record: bool = False
+    #: It is one script that needs only the payload, and this is the step's function for it.
+    direct: Callable[[Any], Any] | None = None
 
 
 @dataclass
@@ -95,6 +99,8 @@ def _read(compiler: Compiler, node: Node, position: int) -> _Written:
     spelled = speller(compiler)
     group = node.child("aggregator" if compiler.version == 4 else "commit")
     processors = part(lambda: compiler.chain(node.rest())) if node.rest() or not group else None
+    if processors and (script := compiler.of_payload.get(processors.run)):
+        processors.direct = _directly(script, node.rest()[0])
     aggregator, size = part(lambda: compiler.chain(group.rest())) if group else None, 0
     if group:
         group.ignore("preserveMimeTypes")
@@ -117,6 +123,23 @@ def _placed(condition: Callable[[Event], bool], node: Node) -> Callable[[Event],
             raise located(error, node).for_engine() from None
 
     return evaluate
+
+
+def _directly(script: Callable[[Any], Any], node: Node) -> Callable[[Any], Any]:
+    are_simple = IMMUTABLE.issuperset
+
+    def transform(payload: Any) -> Any:
+        try:
+            result = script(payload.value() if type(payload) is Document else payload)
+            if type(result) is dict and are_simple(map(type, result.values())):
+                return result
+            return storable(settled(result))
+        except StoreError:
+            raise
+        except Exception as error:
+            raise located(error, node).for_engine() from None
+
+    return transform
 
 
 def _steps(written: _Written) -> list[Step]:
@@ -193,7 +216,8 @@ def _processing(part: _Part, mark: str | None) -> UserFunction:
 
     takes_record = part.needs_record or mark is not None
     return UserFunction(
-        with_variables if takes_record or part.usage.reads else plain, takes_record=takes_record
+        with_variables if takes_record or part.usage.reads else part.direct or plain,
+        takes_record=takes_record,
     )
 
 

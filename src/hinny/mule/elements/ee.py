@@ -48,4 +48,6 @@ def _transform(compiler: Compiler, node: Node) -> Processor:
     def set_payload(event: Event) -> None:
         event.payload = payload(event)
 
+    if payload in compiler.of_payload:
+        compiler.of_payload[set_payload] = compiler.of_payload[payload]
     return set_payload

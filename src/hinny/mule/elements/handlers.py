@@ -67,6 +67,7 @@ def default(compiler: Compiler) -> list[Node]:
     for node in (each for each in compiler.elements if each.tag == "configuration"):
         node.ignore("defaultResponseTimeout", "defaultTransactionTimeout", "shutdownTimeout")
         node.ignore("defaultObjectSerializer-ref", "defaultProcessingStrategy", "useExtendedTransformations")
+        node.ignore("inheritIterableRepeatability", "maxQueueTransactionFilesSize")
         name = node.get(_DEFAULTS[0]) or node.get(_DEFAULTS[1])
         compiler.build(node, _configuration)
         if name:

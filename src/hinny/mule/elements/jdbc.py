@@ -15,7 +15,8 @@ _ORACLE = re.compile(r"jdbc:oracle:thin:(?:([^/@]+)/(.*))?@(?://)?([\w.-]+(?::\d
 _TUNING = re.compile(
     r"(server|connection)TimeZone|characterEncoding|useUnicode|autoReconnect|allowPublicKeyRetrieval|.*Timeout"
     r"|re[wW]riteBatched.*|useLegacyDatetimeCode|useJDBCCompliantTimezoneShift|.*PrepStmt.*|useCursorFetch"
-    r"|default.*FetchSize|ApplicationName|stringtype|tcpKeepAlive|prepareThreshold|verifyServerCertificate",
+    r"|default.*FetchSize|ApplicationName|stringtype|tcpKeepAlive|prepareThreshold|verifyServerCertificate"
+    r"|allowMultiQueries|maxReconnects|failOverReadOnly",
     re.I,
 )
 _KINDS = {"my-sql": "mysql", "mysql": "mysql", "oracle": "oracle"}

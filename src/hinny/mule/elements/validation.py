@@ -9,8 +9,7 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import urlsplit
 
-from hinny.dataweave.runtime.coercion import to_date, to_local_datetime
-from hinny.dataweave.runtime.regex import pattern as java_pattern
+from hinny.dataweave import java_regex, to_date, to_local_datetime
 from hinny.model.errors import HinnyError
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import both
@@ -120,7 +119,7 @@ def _number(node: Node) -> Check:
 
 def _regex(node: Node) -> Check:
     source = node.fixed("regex")
-    pattern = java_pattern(source if node.flag("caseSensitive", True) else f"(?i){source}")
+    pattern = java_regex(source if node.flag("caseSensitive", True) else f"(?i){source}")
     return lambda value: not pattern.fullmatch(_text(value)) and f"{_text(value)} does not match {source}"
 
 

@@ -14,7 +14,7 @@ from typing import IO, Any
 from hinny import dataweave
 from hinny.formats.text import decode
 from hinny.mule.runtime.errors import Bean
-from hinny.mule.runtime.spools import PIECE, Items, Spool, hold_bytes
+from hinny.mule.runtime.spools import PIECE, Items, Spool, hold_bytes, hold_items
 
 JAVA, JSON, CSV, XML = "application/java", "application/json", "application/csv", "application/xml"
 TEXT, BINARY = "text/plain", "application/octet-stream"
@@ -199,6 +199,12 @@ NULL = PLAIN(None)
 
 def opened(value: Any) -> Any:
     return value.value() if type(value) is Document else value
+
+
+def settled(result: Any) -> Any:
+    """A script's result without its formats, and with any stream read to its end."""
+    result = dataweave.plain(result)
+    return hold_items(result) if isinstance(result, Iterator) else result
 
 
 def is_array(value: Any) -> bool:

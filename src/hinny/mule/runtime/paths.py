@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+import shlex
 from collections.abc import Mapping
 
 from hinny.model.errors import Misconfigured, UsageError
@@ -46,9 +47,7 @@ class PathMap:
             return posixpath.normpath(path)
         if _DRIVE.match(path):
             if os.name != "nt":
-                top = "/".join(path.split("/")[:2])
-                raise Misconfigured(
-                    f"{path} is a path on Windows. Say where it is here: --map-path {top}=FOLDER"
-                )
+                top = shlex.quote("/".join(path.split("/")[:2]) + "=FOLDER")
+                raise Misconfigured(f"{path} is a path on Windows. Say where it is here: --map-path {top}")
             return path
         return posixpath.normpath(posixpath.join(self.folder, path))

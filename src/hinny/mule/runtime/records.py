@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from hinny import dataweave, formats
-from hinny.dataweave.runtime.values import entries, type_name
+from hinny.dataweave import entries, type_name
 from hinny.model.source import Chunk, Loading, Source
-from hinny.mule.runtime.documents import CSV, JSON, NULL, CsvRow, Document, Format, is_array, opened
+from hinny.mule.runtime.documents import CSV, JSON, NULL, CsvRow, Document, Format, is_array, opened, pieces
 from hinny.mule.runtime.errors import EXPRESSION, failure
 from hinny.mule.runtime.event import Message
 from hinny.mule.runtime.spools import hold_items, in_groups
@@ -49,9 +49,21 @@ def _csv_reader(payload: Any) -> formats.Reader | None:
     options = {
         _READER_OPTIONS[name]: str(value).replace("\\t", "\t") or None for name, value in given.items()
     }
+    if "escape" not in options and _has_escapes(payload, options.get("delimiter") or ","):
+        return None
     if options.get("escape") == options.get("quote", '"'):
         options["escape"] = None
     return formats.reader("csv", **options)
+
+
+def _has_escapes(document: Document, separator: str) -> bool:
+    """Mule's writer puts a backslash before a separator or a quote, and only its reader undoes that."""
+    escapes, last = (f"\\{separator}".encode(), b'\\"'), b""
+    for piece in pieces(document.open()):
+        if b"\\" in (piece := last + piece) and any(escape in piece for escape in escapes):
+            return True
+        last = piece[-1:]
+    return False
 
 
 class Records(Source):

@@ -14,8 +14,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from hinny.dataweave.runtime.coercion import to_date, to_local_datetime, to_string
-from hinny.dataweave.runtime.regex import pattern as regex
+from hinny.dataweave import java_regex, to_date, to_local_datetime, to_string
 from hinny.mule.runtime.documents import is_array, shown
 from hinny.mule.runtime.visit import pause
 
@@ -125,7 +124,7 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "/": _divide,
     "%": lambda left, right: number(Decimal(number(left)) % number(right)),
     "contains": _contains,
-    "~=": lambda left, right: bool(regex(right).fullmatch(text(left))),
+    "~=": lambda left, right: bool(java_regex(right).fullmatch(text(left))),
 }
 TYPES: dict[str, Callable[[Any], bool]] = {
     "NullPayload": lambda value: value is None,
@@ -197,14 +196,14 @@ def _substring(value: str, start: int, end: int | None = None) -> str:
 
 
 def _split(value: str, separator: str, limit: int = 0) -> list[str]:
-    parts = regex(separator).split(value, max(limit - 1, 0))
+    parts = java_regex(separator).split(value, max(limit - 1, 0))
     while not limit and len(parts) > 1 and not parts[-1]:
         parts.pop()
     return parts
 
 
 def _replacing(count: int) -> Callable[[str, str, str], str]:
-    return lambda value, old, new: regex(old).sub(re.sub(r"\$(\d)", r"\\g<\1>", new), value, count)
+    return lambda value, old, new: java_regex(old).sub(re.sub(r"\$(\d)", r"\\g<\1>", new), value, count)
 
 
 def _millis(value: datetime) -> int:
