@@ -133,3 +133,12 @@ def test_a_doubled_quote_in_csv_is_a_quote():
 def test_bad_input_is_an_error_that_names_the_cause(text, mime, words):
     with pytest.raises(dataweave.Error, match=words):
         dataweave.read(text, mime)
+
+
+def test_a_csv_with_another_separator_warns_that_it_is_one_column(caplog):
+    assert dataweave.read("a;b\n1;2\n", "application/csv") == [{"a;b": "1;2"}]
+    assert 'separator=";"' in caplog.text
+    caplog.clear()
+    dataweave.read("a;b\n1;2\n", "application/csv", {"separator": ";"})
+    dataweave.read("a\n1;2\n", "application/csv")
+    assert not caplog.text

@@ -6,7 +6,7 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, partial
@@ -29,6 +29,7 @@ from hinny.mule.runtime.documents import (
     Document,
     Format,
     as_document,
+    is_array,
     opened,
     settled,
     with_type,
@@ -42,9 +43,10 @@ if TYPE_CHECKING:
 
 _VARIABLE = re.compile(r"""\bvars\b(?:\s*\.\s*(\w+)|\s*[.\[]\s*["']([^"'$\\]+)["'](?!\s*\+))?""")
 _INDEXES_PAYLOAD = re.compile(
-    r"""\bpayload(\s*\.\s*(\w+|"[^"]*"|'[^']*'))?\s*\[0]|\bpayload\s+(map|filter)\b"""
+    r"""\bpayload(\s*\.\s*(\w+|"[^"]*"|'[^']*'))?\s*\[0]|\bpayload\s+(map|flatMap|filter|reduce)\b"""
 )
-_INDEXES_ITEMS = re.compile(r"\$\[0]")
+_INDEXES_ITEMS = re.compile(r"\$\[0]|\bpayload\s+(?:map|filter)[\s(]+(\w+)\b.*?\b\1\[0]", re.S)
+_COMMENT = re.compile(r"(?:^|\s)//.*")
 _USES_MODULE = re.compile(r"\bimport\b|\w::")
 _ONLY_RESOURCES = "readUrl reads only the application's resources, as classpath://NAME."
 _event: ContextVar[Event] = ContextVar("hinny.mule.event")
@@ -157,7 +159,9 @@ class Weave:
     def compile(self, node: Node, source: str, file: str | None = None) -> Expression:
         """`file` is the resource that holds the script, if it is not in the element."""
         usage, flow = self._compiler.usage, {"name": self._compiler.current.name}
-        if (source := source.strip()) == "payload":
+        if not (source := source.strip()):
+            raise node.refusal(f"<{node.tag}> has an empty script.")
+        if source == "payload":
             return attrgetter("payload")
         if whole := re.fullmatch(r"vars\.(\w+)", source):
             usage.reads.add(name := whole[1])
@@ -177,9 +181,9 @@ class Weave:
             raise node.refusal(f"The script declares the input {unknown[0]}, which nothing gives it.")
         variables = self._note_usage(node, script, usage)
         getters = [_as_declared(bindings[name], name, script) for name in script.uses]
-        if "payload" in script.uses and _INDEXES_PAYLOAD.search(source):
+        if "payload" in script.uses and _INDEXES_PAYLOAD.search(code := _COMMENT.sub("", source)):
             usage.indexes_rows = True
-            getters[0] = _as_arrays(getters[0], items_too=bool(_INDEXES_ITEMS.search(source)))
+            getters[0] = _as_arrays(getters[0], items_too=bool(_INDEXES_ITEMS.search(code)))
         expression = _bound(script, getters, variables)
         if script.format == JAVA and getters == [_payload]:
             self._compiler.of_payload[expression] = script.evaluate
@@ -261,6 +265,10 @@ def _as_declared(getter: Expression, name: str, script: dataweave.Script) -> Exp
     return get
 
 
+def _is_table(value: Any) -> bool:
+    return isinstance(next(iter(value), {}) if is_array(value) else value, Mapping)
+
+
 def _bound(script: dataweave.Script, getters: list[Expression], variables: list[str]) -> Expression:
     evaluate = script.evaluate
     if script.format not in (None, JAVA):
@@ -293,6 +301,7 @@ def _bound(script: dataweave.Script, getters: list[Expression], variables: list[
             return result
         inputs = [event.payload if reads_payload else None, *map(event.vars.get, variables)]
         kinds = {each.format.kind for each in inputs if type(each) is Document} - {JAVA}
-        return Format(kinds.pop())(result) if kinds in ({JSON}, {CSV}) else result
+        is_typed = kinds == {JSON} or (kinds == {CSV} and _is_table(result))
+        return Format(kinds.pop())(result) if is_typed else result
 
     return inferred

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from datetime import UTC, datetime
 
 from hinny.engine import signals
@@ -94,7 +95,9 @@ def job(compiler: Compiler, node: Node, name: str, *, concurrency: int, keep: fl
             event.payload, [] if current_call.get() else visit.sources, state, marks_rows=usage.indexes_rows
         )
         params = as_params(event.vars, read, compiler.properties)
-        request = Request(records=source, params=params, instance_id=instance_id(event))
+        # An id often holds a date, and names a file here.
+        given = (wanted := instance_id(event)) and re.sub(r"[/\\]", "-", wanted)
+        request = Request(records=source, params=params, instance_id=given)
         # The engine knows an instance with a watermark by its having no labels.
         started = visit.start(compiler.jobs[name][0], request, labelled=state is None)
         if not started.is_loaded:

@@ -11,7 +11,7 @@ from hinny.mule.compiler.table import ERROR_TYPES, mule4
 from hinny.mule.elements import tls
 from hinny.mule.elements.http_request import named_values
 from hinny.mule.reading.markup import Node
-from hinny.mule.runtime.documents import AS_CSV, AS_JSON, as_document, as_text, is_array, opened
+from hinny.mule.runtime.documents import as_document, as_file, as_text, is_array, opened
 from hinny.mule.runtime.event import Event, Processor
 
 _HARMLESS_PROPERTIES = (
@@ -76,9 +76,7 @@ def content_of(value: Any, content_type: str | None) -> dict[str, str]:
 
 
 def _attachment(name: str, value: Any) -> mail.Attachment:
-    return mail.Attachment(
-        name, as_document(value, AS_CSV if name.lower().endswith(".csv") else AS_JSON).open().read()
-    )
+    return mail.Attachment(name, as_file(value, name).open().read())
 
 
 @mule4.processor("email:send")

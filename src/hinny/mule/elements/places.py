@@ -17,12 +17,9 @@ from hinny.model.errors import HinnyError
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.documents import (
-    AS_CSV,
-    AS_JSON,
-    CSV,
     Document,
     Format,
-    as_document,
+    as_file,
     format_of_file,
     pieces,
 )
@@ -138,7 +135,7 @@ def changed(compiler: Compiler, stamps: Mapping[tuple[str, str], tuple[int, floa
 
 
 def write(system: files.FileSystem, path: str, content: Any, mode: str, encoding: str = "") -> None:
-    document = as_document(content, AS_CSV if format_of_file(path).kind == CSV else AS_JSON)
+    document = as_file(content, path)
     if encoding and isinstance(text := document.data, str):
         document = Document(document.format, data=text.encode(encoding, "replace"))
     if mode == "APPEND":

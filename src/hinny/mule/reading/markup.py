@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _SCHEMAS = re.compile(r"https?://www\.(?:mulesoft|springframework)\.(?:org|com)/schema/(?:mule/)?(.+?)/?")
 _PREFIXES = {"core": "", "ee/core": "ee", "beans": "spring"}
-_NOTES = ("documentation", "tracking", "xsi")
+_NOTES = ("documentation", "metadata", "tracking", "xsi")
 #: These tune Mule's threads, pools, buffers and editor, or reconnect as hinny always does.
 _WITHOUT_EFFECT = re.compile(
     r"annotations|description|reconnect(ion|-forever)?|expiration-policy|tracking:.*"

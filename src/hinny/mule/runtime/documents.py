@@ -76,7 +76,7 @@ class Format:
         return Document(self, data=hold_bytes(dataweave.chunks(value, self.mime, self.properties)))
 
 
-PLAIN, AS_JSON, AS_CSV = Format(JAVA), Format(JSON), Format(CSV)
+PLAIN, AS_JSON = Format(JAVA), Format(JSON)
 
 
 def _is_json(value: Any, depth: int = 0) -> bool:
@@ -253,6 +253,11 @@ def as_document(value: Any, otherwise: Format = AS_JSON) -> Document:
     if isinstance(value, bytes):
         return Document(Format(BINARY), data=value)
     return Document(Format(TEXT), data="" if value is None else shown(value))
+
+
+def as_file(value: Any, name: str) -> Document:
+    kind = format_of_file(name).kind
+    return as_document(value, Format(kind) if kind in (CSV, XML) else AS_JSON)
 
 
 def pieces(stream: IO[bytes]) -> Iterator[bytes]:
