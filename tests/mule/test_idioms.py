@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.mule.apps import LOG, aggregator, counts, flow, job, log, payload, step, transform
+from tests.mule.apps import LOG, aggregator, counts, flow, job, log, payload, step, transform, variable
 
 READ = '<file:read path="in.csv"/>'
 
@@ -93,3 +93,24 @@ def test_a_lone_transform_fails_a_record_with_its_line_and_may_give_null(apps):
     assert apps.logged == ["null", "4"]
     [failed] = result.failures()
     assert failed.errors[0].type == "MULE:EXPRESSION" and "app.xml line 2" in failed.errors[0].message
+
+
+@pytest.mark.parametrize("count", [3, 2500])
+def test_variables_that_a_streaming_aggregator_sets_reach_later_steps(apps, count):
+    loops = f"<foreach>{variable('a', 'payload * 2')}</foreach>"
+    loops += f"<foreach>{variable('b', 'vars.own + 1')}</foreach>"
+    steps = (
+        step("first", variable("own", "payload")),
+        step("all", aggregator(loops, 'streaming="true"')),
+        step("last", log("#[payload] #[vars.own] #[vars.a] #[vars.b]")),
+    )
+    logged = apps.says(payload(f"1 to {count}") + job(*steps))
+    assert sorted(logged) == sorted(f"{n} {n} {n * 2} {n + 1}" for n in range(1, count + 1))
+
+
+def test_record_variables_that_a_streaming_commit_sets_reach_later_steps(apps):
+    setting = '<batch:set-record-variable variableName="twice" value="#[payload * 2]"/>'
+    steps = step("all", f'<batch:commit streaming="true"><foreach>{setting}</foreach></batch:commit>')
+    steps += step("last", log("#[payload] #[recordVars.twice]"))
+    top = f'<batch:job name="j"><batch:process-records>{steps}</batch:process-records></batch:job>'
+    assert apps.says(payload("[1, 2]") + '<batch:execute name="j"/>', top, version=3) == ["1 2", "2 4"]

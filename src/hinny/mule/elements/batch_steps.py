@@ -18,7 +18,7 @@ from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.documents import JSON, Document, Format, opened, settled
 from hinny.mule.runtime.errors import MuleError
 from hinny.mule.runtime.event import Event, Processor
-from hinny.mule.runtime.members import Members
+from hinny.mule.runtime.members import Carried, Members
 from hinny.mule.runtime.outcomes import AGGREGATOR
 from hinny.mule.runtime.records import storable
 from hinny.mule.runtime.spools import hold_items
@@ -48,6 +48,8 @@ class _Part:
     variables: RecordVariables
     #: It needs the engine's record, whose making and storing is most of what a small step costs.
     needs_record: bool = False
+    #: It sets a variable that a later part reads.
+    hands_on: bool = False
     #: It is one script that needs only the payload, and this is the step's function for it.
     direct: Callable[[Any], Any] | None = None
 
@@ -77,9 +79,8 @@ def build(compiler: Compiler, records: Node) -> tuple[Step, ...]:
         set_before = {name for earlier in parts[:at] for name in earlier.usage.sets}
         read_after = {name for later in parts[at + 1 :] for name in later.usage.reads}
         usage, part.variables.kept = part.usage, None if EVERY in read_after else read_after
-        part.needs_record = (
-            usage.sees_failures or overlap(usage.reads, set_before) or overlap(usage.sets, read_after)
-        )
+        part.hands_on = overlap(usage.sets, read_after)
+        part.needs_record = usage.sees_failures or part.hands_on or overlap(usage.reads, set_before)
         part.needs_record |= compiler.version == 3 and bool(usage.sets)
     return tuple(chain.from_iterable(map(_steps, written)))
 
@@ -155,11 +156,21 @@ def _steps(written: _Written) -> list[Step]:
         function = _aggregating(aggregator, is_streaming=not written.size)
         if not written.size:
             steps.append(replace(step, kind="streaming", function=function))
+            if aggregator.hands_on:
+                unpack = UserFunction(_unpack, takes_record=True)
+                steps.append(Step(name=f"{name} (variables)", function=unpack, accept_policy="all"))
         elif aggregator.needs_record or aggregator.usage.mutates:
             steps.append(replace(step, kind="aggregator", size=written.size, function=function))
         else:
             steps.append(replace(step, kind="aggregator", size=written.size, sink=_Writing(function.fn)))
     return steps
+
+
+def _unpack(payload: Any, record: Record) -> Any:
+    if type(payload) is not Carried:
+        return None
+    record.vars = dict(payload.vars)
+    return storable(payload.payload)
 
 
 def _event_for(part: _Part, payload: Any, record: Record | None) -> Event:
@@ -253,13 +264,19 @@ def _aggregating(part: _Part, *, is_streaming: bool) -> UserFunction:
         if not count:
             return None
         if is_streaming and records is not None:
-            records = hold_items(Record(vars=each.vars, errors=each.errors) for each in records)
+            records = hold_items(
+                Record(
+                    payload=each.payload if part.hands_on else None, vars=dict(each.vars), errors=each.errors
+                )
+                for each in records
+            )
         event = _event_for(part, payload, None if records is None else next(iter(records)))
         members = event.members = Members(payload, records, part.variables, range(count), event.vars)
+        members.changed = {} if is_streaming and part.hands_on else None
         try:
             part.run(event)
         except MuleError as error:
             raise error.for_engine() from None
-        return list(map(members.outcomes.get, range(count))) if members.outcomes else None
+        return members.entries()
 
     return UserFunction(aggregate, takes_record=part.needs_record)

@@ -15,6 +15,14 @@ if TYPE_CHECKING:
 
 
 @dataclass
+class Carried:
+    """A streaming aggregator can give a record only a payload, so its variables leave inside one."""
+
+    payload: Any
+    vars: dict[str, Any]
+
+
+@dataclass
 class Members:
     #: The aggregator's payload as it was given.
     payload: Any
@@ -29,6 +37,8 @@ class Members:
     is_guarded: bool = False
     #: By member, an error or a new payload.
     outcomes: dict[int, Any] = field(default_factory=dict)
+    #: By member, the records whose variables were changed here, if the engine does not keep `records`.
+    changed: dict[int, Record] | None = None
 
     def are(self, items: Any) -> bool:
         """Whether there is an item for each member. As in Mule, they are then matched by position."""
@@ -53,15 +63,27 @@ class Members:
         if not isinstance(self.outcomes.get(self.window[position]), Exception):
             self.outcomes[self.window[position]] = error.for_engine()
 
+    def entries(self) -> list[Any] | None:
+        """What the engine is told of each member."""
+        entries = dict(self.outcomes)
+        for at, record in (self.changed or {}).items():
+            if not isinstance(entries.get(at), Exception):
+                entries[at] = Carried(entries.get(at, record.payload), record.vars)
+        return list(map(entries.get, self.window)) if entries else None
+
     def each_record(self, event: Event) -> Iterator[None]:
         """Gives the event each record's variables in turn, and gives the record what was set meanwhile."""
         assert self.records is not None
         outer, failures = event.vars, event.failures
         carried = {name: value for name, value in outer.items() if self.initial.get(name, self) is not value}
-        for record in self.records:
+        for at, given in enumerate(self.records):
+            record = self.changed.get(at, given) if self.changed else given
+            stored = dict(record.vars)
             self.variables.load(event, record, carried)
             before = event.vars
             yield
             carried |= self.variables.save(event, before, record)
+            if self.changed is not None and record.vars != stored:
+                self.changed[at] = record
         event.vars, event.failures = {**outer, **carried}, failures
         yield
