@@ -6,8 +6,10 @@ import errno
 import inspect
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import copy_context
+from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 
 from hinny.engine.control import POLL, Control, Ending, as_sentence, log
@@ -50,6 +52,10 @@ class StepCall(Phase):
     is_accept = False
     #: Set while an attempt that timed out is still running; it then ends with the event.
     overdue: threading.Event | None = None
+    #: The error with which the step's own timeout last ended an attempt.
+    cut_off: BaseException | None = None
+    #: A lock, for a call with a timeout: it becomes overdue before or after it notes a send, never during.
+    sending: AbstractContextManager[Any] = nullcontext()
 
     def bind(self) -> Callable[..., Any]:
         """The function with this attempt's payload and record bound to it."""
@@ -74,11 +80,17 @@ class StepCall(Phase):
             self.store_mark(marked)
             self.is_marked = marked
 
+    @contextmanager
+    def in_time(self) -> Iterator[None]:
+        with self.sending:
+            if self.overdue and not self.overdue.is_set():
+                raise TimeoutError("The step has timed out, so nothing more is sent for it.")
+            yield
+
     def at_most_once(self) -> None:
-        if self.overdue and not self.overdue.is_set():
-            raise TimeoutError("The step has timed out, so nothing more is sent for it.")
-        self.mark(True)
-        self.sent += 1
+        with self.in_time():
+            self.mark(True)
+            self.sent += 1
 
     def nothing_sent(self) -> None:
         self.sent -= 1
@@ -132,7 +144,7 @@ class Caller:
         if control.ending:
             return ABANDONED
         if call.overdue and not call.overdue.is_set():
-            return Failed(error)
+            return Failed(self._in_doubt(call, error))
         call.attempt += 1
         call.restore()
         return None
@@ -140,6 +152,10 @@ class Caller:
     # One attempt
 
     async def _await(self, call: StepCall) -> Any:
+        async with self.shop.resources.shared_on_loop(self._is_outage):
+            return await self._await_in_time(call)
+
+    async def _await_in_time(self, call: StepCall) -> Any:
         import asyncio
 
         given = {name: self.shop.resources.get(opener) for name, opener in self._resources}
@@ -154,7 +170,7 @@ class Caller:
                 return await call.bind()(**given)
         except TimeoutError:
             if timer.expired():
-                raise self._timed_out() from None
+                raise self._timed_out(call) from None
             raise
 
     async def _call(self, call: StepCall, control: Control) -> Any:
@@ -168,16 +184,18 @@ class Caller:
             raise _Carried(error) from None
 
     def invoke(self, bound: Callable[..., Any]) -> Any:
-        if not self._resources:
-            return bound()
-        resources = self.shop.resources
         try:
-            return bound(**{name: resources.get(opener) for name, opener in self._resources})
+            if not self._resources:
+                return bound()
+            return bound(**{name: self.shop.resources.get(opener) for name, opener in self._resources})
         except Exception as error:
-            # What failed may be one of them, so the next attempt gets new ones.
-            if self._is_outage(error):
-                resources.close()
+            self.renew_after(error)
             raise
+
+    def renew_after(self, error: BaseException) -> None:
+        """On the thread that made the call."""
+        if self._is_outage(error):
+            self.shop.resources.renew()
 
     def _call_timed(self, call: StepCall, control: Control, timeout: float) -> Any:
         pool = self.shop.pool(("timed", self.number), self.width)
@@ -193,7 +211,7 @@ class Caller:
         except BaseException:
             self._slots.release()
             raise
-        done = threading.Event()
+        done, call.sending = threading.Event(), threading.Lock()
         outcome: list[Any] = []
         context = copy_context()
 
@@ -210,15 +228,25 @@ class Caller:
 
         pool.submit(work)
         if not done.wait(timeout):
-            call.overdue = done
-            raise self._timed_out()
+            with call.sending:
+                call.overdue = done
+            raise self._timed_out(call)
         if isinstance(outcome[0], Failed):
             raise outcome[0].error
         return outcome[0]
 
-    def _timed_out(self) -> Exception:
+    def _timed_out(self, call: StepCall) -> BaseException:
         message = f"The call took more than {self.step.timeout:g} s."
-        return Unavailable(message, maybe_sent=True) if self.step.sink else TimeoutError(message)
+        call.cut_off = Unavailable(message, maybe_sent=True) if self.step.sink else TimeoutError(message)
+        return call.cut_off
+
+    def outwait(self, call: StepCall, control: Control) -> bool:
+        """Waits a while for an attempt that timed out. False if it is still running."""
+        deadline = time.monotonic() + max(10, 10 * (self.step.timeout or 0))
+        while call.overdue and not call.overdue.wait(POLL):
+            if control.ending or time.monotonic() > deadline:
+                return False
+        return True
 
     def _take_turn(self, rate: float) -> float:
         with self._lock:
@@ -258,6 +286,12 @@ class Caller:
             retry and call.may_retry and not call.sent and retry.allows(error, call.attempt - call.outages)
         ):
             return None
+        return self._in_doubt(call, error)
+
+    def _in_doubt(self, call: StepCall, error: BaseException) -> BaseException:
+        """Rows written under a group's receipts would be written again under another group's."""
+        if error is call.cut_off and self.step.aggregates and self.shop.uses_receipts(self.number):
+            return OutcomeUnknown(f"Its rows may or may not have been written. {as_sentence(error)}")
         return error
 
     def gravest(self, errors: Iterable[BaseException]) -> BaseException:
@@ -280,22 +314,16 @@ class Caller:
             if not isinstance(error, Halt):
                 control.halt(Ending(Status.INTERRUPTED, f"At {name}: {call.shown(error)}"))
         elif self.step.retry:
-            wait = max(
-                self.step.retry.wait(call.attempt - call.outages), getattr(error, "retry_after", 0) or 0
-            )
+            wait = max(self.step.retry.wait(call.attempt - call.outages), _retry_after(error))
         await self._sleep(call, control, wait)
-        if call.overdue:
-            deadline = time.monotonic() + max(10, 10 * (self.step.timeout or 0))
-            while not (call.overdue.wait(POLL) or control.ending or time.monotonic() > deadline):
-                pass
-            if self._is_outage(error) and not call.overdue.is_set():
-                control.halt(Ending(Status.INTERRUPTED, f"At {name}: a call timed out and has not returned."))
+        if not self.outwait(call, control) and self._is_outage(error):
+            control.halt(Ending(Status.INTERRUPTED, f"At {name}: a call timed out and has not returned."))
 
     def _outage_pause(self, call: StepCall, control: Control, error: BaseException) -> float:
         now, patience = time.monotonic(), self.shop.plan.outage_wait
         call.outage_began = call.outage_began or now
         left = call.outage_began + patience - now
-        asked = getattr(error, "retry_after", None) or 0
+        asked = _retry_after(error)
         call.outages += 1
         self.shop.met_outage = True
         if left <= asked:
@@ -311,6 +339,14 @@ class Caller:
 
 class _Carried(Exception):
     """Carries a StopIteration out of a coroutine."""
+
+
+def _retry_after(error: BaseException) -> float:
+    """Other libraries' errors have this attribute too, some with a header's text or a timedelta."""
+    given: Any = getattr(error, "retry_after", 0)
+    with suppress(TypeError, ValueError):
+        return given.total_seconds() if isinstance(given, timedelta) else float(given)
+    return 0.0
 
 
 def _halts(error: BaseException) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -55,15 +56,8 @@ class GroupCall(StepCall):
         return partial(step.function.fn, payloads)
 
     def _write(self, payloads: list[Any], records: Records) -> Any:
-        number, resources = self.stored.step, self.shop.resources
-        sink = self.shop.plan.step(number).sink
-        assert sink
-        opened = resources.sink(number, sink, self.shop.sink_context(number))
-        try:
-            return opened.write(payloads, records)
-        except BaseException:
-            resources.abort_sink(number)
-            raise
+        with self.shop.sink(self.stored.step) as sink:
+            return sink.write(payloads, records)
 
     def restore(self) -> None:
         maybe_sent = self._group.maybe_sent or self.records is not None
@@ -112,24 +106,25 @@ class GroupRun:
                 return
             if type(result) is not Failed:
                 todo += self._accept(call, result, started)
-            elif self._step.isolate and call.size > 1 and not isinstance(result.error, Skip | OutcomeUnknown):
+            elif self._may_split(call, result.error):
                 halves = [range(call.size // 2), range(call.size // 2, call.size)]
                 todo += [(half, None) for half in reversed(self.split(call, halves))]
             else:
                 self.fail(call, result.error, started)
 
+    def _may_split(self, call: GroupCall, error: BaseException) -> bool:
+        if not self._step.isolate or call.size == 1 or isinstance(error, Skip | OutcomeUnknown):
+            return False
+        # Once halted, the halves are only stored, so that no good record fails with the bad one.
+        return self._caller.outwait(call, self._control) or self._control.ending is not None
+
     def send_together(self, calls: list[GroupCall]) -> bool:
         """Tries the sink's shortcut. If it returns False, each group is still to be sent."""
-        number, shop, started = self._caller.number, self._shop, time.perf_counter()
-        assert self._step.sink
+        started, written = time.perf_counter(), False
         payloads = list(chain.from_iterable(part.payloads for call in calls for part in call.parts))
         current_call.set(calls[0])
-        try:
-            sink = shop.resources.sink(number, self._step.sink, shop.sink_context(number))
+        with suppress(Exception), self._shop.sink(self._caller.number) as sink:
             written = sink.write_together([call.group for call in calls], payloads)
-        except Exception:
-            shop.resources.abort_sink(number)
-            written = False
         if not written:
             for call in calls:
                 call.group.calls, call.group.maybe_sent = 0, True

@@ -15,12 +15,12 @@ from hinny.engine import signals, turns
 from hinny.engine.closing import give_up
 from hinny.engine.control import POLL, as_sentence, log, with_full_stop
 from hinny.engine.instances import Busy, Request, check_settings, create, take_over
-from hinny.engine.loading import Opener, is_same_input
+from hinny.engine.loading import Opener
 from hinny.engine.rewind import Rewind
 from hinny.engine.run import Run, Settings
 from hinny.model.errors import InputNotProcessed, JobFailed, StoreError, UsageError
 from hinny.model.result import Result, Status
-from hinny.model.step import LOAD, FailureLimit, Plan
+from hinny.model.step import FailureLimit, Plan
 from hinny.store.home import Home, Instance, params_key
 
 __all__ = ["Busy", "Handle", "Request", "Rewind", "Settings", "checked", "resume", "retry", "run", "submit"]
@@ -171,8 +171,7 @@ def _continue(
 
 def _has_changed(run: Run, opener: Opener, must_know: bool) -> bool:
     try:
-        with run.phase(LOAD):
-            return not is_same_input(run.file, opener)
+        return not run.has_same_input(opener)
     except (StoreError, UsageError):
         raise
     except Exception as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from contextvars import Context
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -82,7 +83,11 @@ class Loop:
 
         def serve() -> None:
             with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-                runner.run(live())
+                living = runner.get_loop().create_task(live())
+                while not living.done():
+                    # In a task these also end the loop. Whoever awaits that task gets them all the same.
+                    with suppress(SystemExit, KeyboardInterrupt):
+                        self.loop.run_until_complete(living)
 
         self._thread = threading.Thread(
             target=context.copy().run, args=(serve,), name="hinny-loop", daemon=True

@@ -149,10 +149,10 @@ def _send_again(desk: Desk, control: Control, group: StoredGroup) -> None:
     run = GroupRun(desk.shop, control, group.step, desk.group_numbers, report)
     call = GroupCall(desk.shop, group, read_parts(desk.shop, group), maybe_sent=True)
     step = desk.plan.step(group.step)
-    if (sink := step.sink) and not step.timeout:
+    if step.sink and not step.timeout:
         # Connecting is slow and no record's doing, so it comes before the mark. The call reports errors.
-        with suppress(Exception):
-            desk.shop.resources.sink(group.step, sink, desk.shop.sink_context(group.step))
+        with suppress(Exception), desk.shop.sink(group.step):
+            pass
     now = time.perf_counter()
     if group.marked:
         run.fail(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
@@ -25,36 +25,86 @@ def _cannot_open(what: str, error: Exception) -> Exception:
     return wrapped
 
 
+@contextmanager
+def _after_an_outage() -> Iterator[None]:
+    """A lost connection often cannot be closed, and that error must not take the outage's place."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("A resource could not be closed after an outage. %s", as_sentence(error))
+
+
+class _Opened:
+    """The resources that a thread has opened since its last outage."""
+
+    def __init__(self) -> None:
+        self.values: dict[Callable[[], Any], Any] = {}
+        self.opening: dict[Callable[[], Any], Any] = {}
+        self.stack, self.async_stack = ExitStack(), AsyncExitStack()
+        #: The async calls under way that may be using them.
+        self.users = 0
+
+    async def get_async(self, opener: Callable[[], Any]) -> Any:
+        import asyncio
+
+        if opener not in self.opening:
+            entering = self.async_stack.enter_async_context(asynccontextmanager(opener)())
+            self.opening[opener] = asyncio.ensure_future(entering)
+        try:
+            return await asyncio.shield(self.opening[opener])
+        except Exception as error:
+            self.opening.pop(opener, None)
+            raise _cannot_open(f"The resource {opener.__name__}", error)  # noqa: B904
+
+    async def discard(self) -> None:
+        with _after_an_outage(), self.stack:
+            await self.async_stack.aclose()
+
+
 class Resources(threading.local):
     def __init__(self) -> None:
-        self._open: dict[Callable[[], Any], Any] = {}
-        self._opening: dict[Callable[[], Any], Any] = {}
+        self._opened = _Opened()
+        #: Replaced after an outage, and still to be closed on the event loop.
+        self._replaced: set[_Opened] = set()
         self._sinks: dict[int, Sink] = {}
-        self._stack = ExitStack()
-        self._async_stack = AsyncExitStack()
 
     def get(self, opener: Callable[[], Any]) -> Any:
         """For an async generator, something to await."""
-        if opener not in self._open:
+        opened = self._opened
+        if opener not in opened.values:
             if inspect.isasyncgenfunction(opener):
-                return self._get_async(opener)
+                return opened.get_async(opener)
             try:
-                self._open[opener] = self._stack.enter_context(contextmanager(opener)())
+                opened.values[opener] = opened.stack.enter_context(contextmanager(opener)())
             except Exception as error:
                 raise _cannot_open(f"The resource {opener.__name__}", error)  # noqa: B904
-        return self._open[opener]
+        return opened.values[opener]
 
-    async def _get_async(self, opener: Callable[[], Any]) -> Any:
-        import asyncio
+    def renew(self) -> None:
+        """After an outage: what failed may be one of them, so the next attempt gets new ones."""
+        old, self._opened = self._opened, _Opened()
+        if old.users or old.opening:
+            self._replaced.add(old)
+        else:
+            with _after_an_outage():
+                old.stack.close()
 
-        if opener not in self._opening:
-            entering = self._async_stack.enter_async_context(asynccontextmanager(opener)())
-            self._opening[opener] = asyncio.ensure_future(entering)
+    @asynccontextmanager
+    async def shared_on_loop(self, is_outage: Callable[[BaseException], bool]) -> AsyncIterator[None]:
+        """For an async call. Resources that were replaced are closed by the last call that had them."""
+        opened = self._opened
+        opened.users += 1
         try:
-            return await asyncio.shield(self._opening[opener])
+            yield
         except Exception as error:
-            self._opening.pop(opener, None)
-            raise _cannot_open(f"The resource {opener.__name__}", error)  # noqa: B904
+            if opened is self._opened and is_outage(error):
+                self.renew()
+            raise
+        finally:
+            opened.users -= 1
+            if not opened.users and opened in self._replaced:
+                self._replaced.remove(opened)
+                await opened.discard()
 
     def sink(self, step: int, sink: Sink, context: SinkContext) -> Sink:
         if step not in self._sinks:
@@ -86,8 +136,10 @@ class Resources(threading.local):
             for step in list(self._sinks):
                 self.commit_sink(step) if commit else self.abort_sink(step)
         finally:
-            self._open.clear()
-            self._stack.close()
+            self._opened.values.clear()
+            self._opened.stack.close()
 
     async def close_async(self) -> None:
-        await self._async_stack.aclose()
+        while self._replaced:
+            await self._replaced.pop().discard()
+        await self._opened.async_stack.aclose()

@@ -127,15 +127,8 @@ class _Withdrawal(StepCall):
         return self._withdraw
 
     def _withdraw(self) -> None:
-        shop, number = self.shop, self._number
-        sink = shop.plan.step(number).sink
-        assert sink
-        opened = shop.resources.sink(number, sink, shop.sink_context(number))
-        try:
-            opened.withdraw(Records(shop, number, [self._part], 1))
-        except BaseException:
-            shop.resources.abort_sink(number)
-            raise
+        with self.shop.sink(self._number) as sink:
+            sink.withdraw(Records(self.shop, self._number, [self._part], 1))
 
 
 def _withdraw_from(desk: Desk, control: Control, step: int, numbers: list[int]) -> None:

@@ -17,7 +17,7 @@ from hinny.engine.closing import CANCELLED_BY_OPERATOR, STOPPED_BY_OPERATOR, clo
 from hinny.engine.control import POLL, Control, Ending, as_sentence, log
 from hinny.engine.desk import Desk
 from hinny.engine.failures import user_traceback
-from hinny.engine.loading import Opener, blocks_of, store_block
+from hinny.engine.loading import Opener, blocks_of, is_same_input, store_block
 from hinny.engine.passes import process
 from hinny.engine.recovery import after_crash
 from hinny.engine.rewind import Rewind, rewind, withdraw
@@ -168,6 +168,10 @@ class Run:
             return self._end(ending)
         except StoreError as error:
             return self._after_store_error(error)
+
+    def has_same_input(self, opener: Opener) -> bool:
+        with self.phase(LOAD), closing(self._shop.resources):
+            return is_same_input(self.file, opener)
 
     def _try_loading(self, opener: Opener, limit: int | None, state: JobState) -> Ending | None:
         summary, control, loading = self.summary, self._new_control(), Loading(state)
@@ -367,11 +371,14 @@ class Run:
             reason=ending.reason or None,
             ended_at=time.time(),
         )
+        closed_before = len(self._shop.errors_on_closing)
         try:
             with self.phase("on_complete"), closing(self._shop):
                 for function in self.plan.on_complete:
                     if inspect.iscoroutine(answer := function(result)):
                         self._shop.loop.run(answer)
+            if errors := self._shop.errors_on_closing[closed_before:]:
+                raise errors[0]
         except Exception as error:
             message = self.summary.on_complete_error = as_sentence(error)
             if trace := user_traceback(error):

@@ -142,6 +142,7 @@ class StepRun:
             try:
                 result = fn(payloads[index])
             except BaseException as error:
+                self.caller.renew_after(error)
                 result, self.plain_so_far = self._after_error(call, error), False
             if self.plain_so_far:
                 if result is not None:
@@ -226,6 +227,7 @@ class StepRun:
                 self._turned_away.append(index)
                 return False
             except BaseException as error:
+                self.caller.renew_after(error)
                 if (verdict := drive(self.caller.recover(call, self.control, error))) is not None:
                     self._settle(call, verdict)
                     return False

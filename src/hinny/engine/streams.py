@@ -131,18 +131,13 @@ class Stream(StepCall):
             yield from Records(self.shop, self._number, [part], self.attempt)
 
     def _feed_sink(self) -> None:
-        number, resources, sink = self._number, self.shop.resources, self._definition.sink
-        assert sink
-        opened = resources.sink(number, sink, self.shop.sink_context(number))
-        try:
+        number = self._number
+        with self.shop.sink(number) as sink:
             for part in self._parts():
-                answer = opened.write(part.payloads, Records(self.shop, number, [part], self.attempt))
+                answer = sink.write(part.payloads, Records(self.shop, number, [part], self.attempt))
                 if (entries := check_entries(answer, len(part.indices))) is not None:
                     pickle.dump(judge(self.shop, number, part, entries, changed=False), self._spool)
-        except BaseException:
-            resources.abort_sink(number)
-            raise
-        resources.commit_sink(number)
+        self.shop.resources.commit_sink(number)
 
     # Storing
 

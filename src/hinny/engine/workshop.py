@@ -6,15 +6,16 @@ import contextvars
 import json
 import threading
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from hinny.engine.failures import Describer
 from hinny.engine.pools import Loop, LoopPool, Pool
 from hinny.engine.resources import Resources
-from hinny.model.call import Group
+from hinny.model.call import Group, current_call
 from hinny.model.record import Record
-from hinny.model.sink import SinkContext
+from hinny.model.sink import Sink, SinkContext
 from hinny.model.source import Chunk, current_loading
 from hinny.model.step import Plan
 from hinny.store import values
@@ -138,6 +139,17 @@ class Workshop:
 
     # Sinks
 
+    @contextmanager
+    def sink(self, step: int) -> Iterator[Sink]:
+        """The step's sink as this thread has opened it. An error aborts it, so that it is opened anew."""
+        sink = self.plan.step(step).sink
+        assert sink
+        try:
+            yield self.resources.sink(step, sink, self.sink_context(step))
+        except BaseException:
+            self.resources.abort_sink(step)
+            raise
+
     def sink_context(self, step: int) -> SinkContext:
         context: SinkContext = self.shared(("context", step), lambda: self._new_sink_context(step))
         return context
@@ -167,7 +179,12 @@ class Workshop:
             return True
 
         def on_call() -> None:
-            self.shared(("receipts", step), note)
+            call = current_call.get()
+            # A sink that timed out gets the same group again, but a function's records may be regrouped.
+            with (
+                call.in_time() if isinstance(call, Phase) and self.plan.step(step).function else nullcontext()
+            ):
+                self.shared(("receipts", step), note)
 
         return Group(group_id, maybe_sent, on_call=on_call)
 
@@ -229,6 +246,10 @@ class Phase:
 
     def resource(self, opener: Callable[[], Any]) -> Any:
         return self.shop.resources.get(opener)
+
+    def in_time(self) -> AbstractContextManager[None]:
+        """Surrounds the note of something about to be sent, and refuses it once the call has timed out."""
+        return nullcontext()
 
     def at_most_once(self) -> None:
         """These phases run again after a crash: a report sent twice is better than none."""
