@@ -11,6 +11,7 @@ from itertools import count
 from hinny.engine.control import POLL, Control
 from hinny.engine.groups import Outcome
 from hinny.engine.marks import Mark
+from hinny.engine.members import Verdict
 from hinny.engine.runners import Runner, Threads
 from hinny.engine.steps import SAVE_EVERY
 from hinny.engine.workshop import Workshop
@@ -20,6 +21,9 @@ from hinny.store.instance import InstanceFile
 #: Encoded bytes. Decoded, the blocks take several times as much.
 CACHE_BYTES = 4_000_000
 COMMIT_EVERY = 0.05
+_BLOCKS_AT_A_TIME = 64
+#: A block counts for this much in the cache, however small its input compresses.
+_LEAST_WEIGHT = 10_000
 
 
 class Desk:
@@ -55,7 +59,7 @@ class Desk:
         return [self._uncache(number) if number in self._cache else next(read) for number in numbers]
 
     def keep(self, block: Block) -> None:
-        weight = block.weight
+        weight = max(block.weight, _LEAST_WEIGHT)
         self._cache[block.number] = block, weight
         self._cached_bytes += weight
         while self._cached_bytes > CACHE_BYTES and len(self._cache) > 2:
@@ -72,18 +76,23 @@ class Desk:
 
     def settle(self, outcomes: Sequence[Outcome], then: Callable[[Block], None] | None = None) -> None:
         """Closes groups. `then` gets each of their blocks once, and adds the entry."""
-        numbers = list(dict.fromkeys(verdict.block for outcome in outcomes for verdict in outcome.verdicts))
-        blocks = dict(zip(numbers, self.take(numbers), strict=True))
+        verdicts: dict[int, list[tuple[Verdict, int]]] = {}
+        for outcome in outcomes:
+            for verdict in outcome.verdicts:
+                verdicts.setdefault(verdict.block, []).append((verdict, outcome.group.step))
+        numbers = list(verdicts)
         # Under one lock, so that no other thread's commit stores half of it.
         with self.file.lock:
+            # A few at a time, since a group of rare records may span the whole input.
+            for start in range(0, len(numbers), _BLOCKS_AT_A_TIME):
+                for block in self.take(numbers[start : start + _BLOCKS_AT_A_TIME]):
+                    for verdict, step in verdicts[block.number]:
+                        verdict.apply(block, step)
+                    then(block) if then else self.file.add_entry(block.entry())
             for outcome in outcomes:
-                for verdict in outcome.verdicts:
-                    verdict.apply(blocks[verdict.block], outcome.group.step)
                 self.file.close_group(outcome.group.number)
                 for child in outcome.children:
                     self.file.add_group(child)
-            for block in blocks.values():
-                then(block) if then else self.file.add_entry(block.entry())
 
     # Time
 

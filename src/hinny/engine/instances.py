@@ -13,7 +13,8 @@ from typing import Any
 from hinny.engine import params as stored_params
 from hinny.engine import turns
 from hinny.engine.loading import Opener, check_records
-from hinny.engine.run import Run, Settings
+from hinny.engine.run import Run
+from hinny.engine.tenure import Settings
 from hinny.model.errors import UsageError
 from hinny.model.step import Plan, Step
 from hinny.store import values

@@ -17,7 +17,8 @@ from hinny.engine.control import POLL, as_sentence, log, with_full_stop
 from hinny.engine.instances import Busy, Request, check_settings, create, take_over
 from hinny.engine.loading import Opener
 from hinny.engine.rewind import Rewind
-from hinny.engine.run import Run, Settings
+from hinny.engine.run import Run
+from hinny.engine.tenure import Settings
 from hinny.model.errors import InputNotProcessed, JobFailed, StoreError, UsageError
 from hinny.model.result import Result, Status
 from hinny.model.step import FailureLimit, Plan

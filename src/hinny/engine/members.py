@@ -40,7 +40,7 @@ class Part:
             indices,
             [*map(payloads.__getitem__, indices)],
             chosen,
-            {*block.failures},
+            {*block.failures} if block.failures else (),
         )
 
     def narrowed(self, places: Sequence[int]) -> Part:

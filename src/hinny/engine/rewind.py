@@ -40,22 +40,25 @@ def rewind(desk: Desk, how: Rewind, before_first: Callable[[], None]) -> int:
         or (step.aggregates and not step.sink and desk.shop.uses_receipts(number))
     }
     count, earliest, touched = 0, len(steps), set(file.note("to withdraw", []))
-    for number, mended in _blocks(desk, how):
-        block = file.block(number)
-        if starts := _starts(block, how, mended):
-            if not count:
-                before_first()
-            _set_back(desk, block, starts, mended or {}, unrepeatable)
-            file.add_entry(block.entry())
-            count, earliest = count + len(starts), min(earliest, *starts.values())
-            touched.add(number)
-    if count:
-        file.summary.passes += 1
-        for number, step in enumerate(steps, 1):
-            if step.kind == "streaming" and number >= earliest and number not in unrepeatable:
-                make_due(file, number)
-        if any(step.sink and step.sink.withdraws for step in steps):
-            file.set_note("to withdraw", sorted(touched))
+    try:
+        for number, mended in _blocks(desk, how):
+            block = file.block(number)
+            if starts := _starts(block, how, mended):
+                if not count:
+                    before_first()
+                _set_back(desk, block, starts, mended or {}, unrepeatable)
+                file.add_entry(block.entry())
+                count, earliest = count + len(starts), min(earliest, *starts.values())
+                touched.add(number)
+    finally:
+        # Also after an error, since the commit that interrupts the instance stores those set back so far.
+        if count:
+            file.summary.passes += 1
+            for number, step in enumerate(steps, 1):
+                if step.kind == "streaming" and number >= earliest and number not in unrepeatable:
+                    make_due(file, number)
+            if any(step.sink and step.sink.withdraws for step in steps):
+                file.set_note("to withdraw", sorted(touched))
     return count
 
 

@@ -46,6 +46,9 @@ class JobState(MutableMapping[str, Any]):
                 try:
                     with self._home.open_file(instance) as file:
                         self.copy_from(instance, file)
+                        if file.summary.is_loaded and not file.encoded_note("state"):
+                            # Or each poll would open the file of every open instance.
+                            self._home.change_state(self._job, {}, copied_from=instance)
                 except StoreError:
                     # Its records cannot be read either, so it is right that the next poll gives them again.
                     continue

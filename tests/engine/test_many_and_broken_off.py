@@ -1,0 +1,35 @@
+from hinny import Job, UsageError
+from hinny.engine.state import JobState
+from hinny.store.home import Home
+from tests.engine.helpers import Target, counts, ended, fail_if, resume, retry
+
+
+def test_a_retry_whose_mended_records_break_off_still_withdraws_those_that_it_set_back():
+    class Letters(Target):
+        accept_policy, withdraws = "only_failures", True
+
+        def withdraw(self, records):
+            withdrawn.extend(record.number for record in records)
+
+    def mended():
+        yield from [(1, 1), (2, 2)]
+        raise UsageError("The file cannot be read further.")
+
+    job, withdrawn = Job("j", block_size=1, max_failed_records=2), []
+    job.step(fail_if(lambda n: n < 0))
+    job.aggregator(Letters())
+    result = retry(job, ended(job, [-1, -2, -3]), mended=mended())
+    assert result.status == "interrupted"
+    assert counts(resume(job, result)) == (1, 2, 0)
+    assert withdrawn == [1]
+
+
+def test_an_open_instance_with_no_state_is_looked_at_once_and_not_at_every_poll(monkeypatch):
+    job, opened, open_file = Job("j"), [], Home.open_file
+    job.step(fail_if(bool))
+    assert ended(job, [1]).open
+    monkeypatch.setattr(Home, "open_file", lambda home, each: opened.append(each) or open_file(home, each))
+    for _ in range(3):
+        with Home() as home, JobState(home, "j") as state:
+            state.lock()
+    assert len(opened) == 1
