@@ -418,3 +418,16 @@ def test_a_bulk_job_of_salesforce_takes_csv(apps, org, salesforce_server):
     create = '<salesforce:create-job-bulk-api-v2 config-ref="sf" objectType="Account" operation="insert"/>'
     apps.run(transform("[{Name: 'a', NumberOfEmployees: null}]", "csv") + create, org)
     assert [each["Name"] for each in salesforce_server.records("Account")] == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("option", "expected"), [("", "true false 1"), ("&amp;tinyInt1isBit=false", "false false 1")]
+)
+def test_a_mysql_boolean_is_a_boolean(option, expected, apps, mariadb_url):
+    url = urlsplit(mariadb_url)
+    jdbc = f"jdbc:mysql://{url.hostname}:{url.port}{url.path}?user={url.username}&amp;password={url.password}{option}"
+    config = f'<db:config name="db"><db:generic-connection url="{jdbc}"/></db:config>'
+    create = "CREATE TABLE t (yes BOOLEAN, nope BOOLEAN, n TINYINT); INSERT INTO t VALUES (true, false, 1)"
+    body = statement("execute-script", create) + statement("query-single", "SELECT * FROM t")
+    body += log("#[payload.yes == true] #[payload.nope == true] #[payload.n]")
+    assert apps.says(body, config) == [expected]

@@ -168,13 +168,13 @@ def test_secure_properties_are_decrypted_and_never_logged(apps, how, value):
     [
         (
             'my-sql-connection host="h" port="3307" user="u" password="p@ss/word" database="d"',
-            "mysql://u:p%40ss%2Fword@h:3307/d",
+            "mysql://u:p%40ss%2Fword@h:3307/d?booleans=true",
         ),
         (
             (
                 'generic-connection url="jdbc:mysql://h/d?user=u&amp;password=p&amp;useSSL=false&amp;serverTimezone=UTC"'
             ),
-            "mysql://u:p@h/d",
+            "mysql://u:p@h/d?booleans=true",
         ),
         (
             'generic-connection url="jdbc:postgresql://h:5/d?currentSchema=s" user="u"',

@@ -27,7 +27,7 @@ def connect(path: Path, *, create: bool, timeout: float) -> sqlite3.Connection:
             with suppress(FileExistsError):
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         uri = f"{path.as_uri()}?mode=rw"
-        return sqlite3.connect(uri, timeout, uri=True, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(uri, timeout=timeout, uri=True, isolation_level=None, check_same_thread=False)
 
 
 def explain(path: Path, error: Exception) -> StoreError:

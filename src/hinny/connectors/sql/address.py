@@ -112,6 +112,7 @@ class Address:
 
         parts: list[Any] = list(map(self.login.get, ("user", "password", "host", "port", "dbname")))
         url = URL.create(f"{self.kind}+{_DRIVERS[self.kind][1]}", *parts).update_query_pairs(self._query)
+        url = url.difference_update_query(["booleans"])
         dialect: Any = url.get_dialect()
         return dict(dialect(dbapi=dialect.import_dbapi()).create_connect_args(url)[1])
 

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 from uuid import UUID
 
 import pymysql
+from pymysql.constants import FIELD_TYPE
 from pymysql.cursors import SSCursor
 
 from hinny.connectors.sql.address import Address
@@ -69,6 +70,10 @@ class _Instant(NamedTuple):
     """A moment for a TIMESTAMP column, which takes values in the session's zone."""
 
     utc: datetime
+
+
+def _as_bool(cell: Any) -> bool | None:
+    return None if cell is None else cell not in (0, b"\0")
 
 
 class _Driver(pymysql.Connection):
@@ -201,6 +206,19 @@ class MySQL(Connection):
     def first_rows(self, text: str, values: Sequence[Any], count: int) -> Page:
         with closing(self._stream(text, values)) as cursor:
             return next(self._pages(cursor, count))
+
+    def _pages(self, cursor: Any, size: int) -> Iterator[Page]:
+        wanted = self.address.options.get("booleans") == "true"
+        columns = enumerate(cursor.description or () if wanted else ())
+        flags = {
+            at for at, column in columns if column[1] in (FIELD_TYPE.TINY, FIELD_TYPE.BIT) and column[3] == 1
+        }
+        for heading, rows in super()._pages(cursor, size):
+            if flags:
+                rows = [
+                    [_as_bool(cell) if at in flags else cell for at, cell in enumerate(row)] for row in rows
+                ]
+            yield heading, rows
 
     def pages(self, text: str, values: Sequence[Any], size: int) -> Iterator[Page]:
         # Kept, since a cursor that is dropped first reads all of its rows.

@@ -59,7 +59,7 @@ class SQLite(Connection):
         if not create and not os.path.exists(path):
             raise Misconfigured(f"There is no database file {path}.")
         timeout = float(address.options.get("timeout", 5))
-        driver = sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False)
+        driver = sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
         connection = cls(address, driver)
         try:
             # With anything less, a power cut can undo a commit. In WAL mode it costs one sync for each.

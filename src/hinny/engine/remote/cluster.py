@@ -42,6 +42,7 @@ class Cluster(Dispatcher):
         self._endings: list[tuple[int, Ending]] = []
         self._loop = Loop(copy_context(), self._disconnect)
         # Dask logs a traceback for each lost connection, which is reported here in a sentence.
+        self._loop.loop.set_exception_handler(lambda _, context: log.debug("Dask: %s", context))
         for name in () if log.isEnabledFor(logging.DEBUG) else ("distributed", "distributed.client"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         try:

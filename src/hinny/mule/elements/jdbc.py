@@ -88,6 +88,8 @@ def _from_jdbc(compiler: Compiler, node: Node, url: str, user: str, password: st
             f"Oracle and SQLite. To use another database: -D {setting}=URL"
         )
     kind, options = found[1].lower(), {}
+    if kind != "postgresql":
+        options["booleans"] = "true"
     for name, value in parse_qsl(found[4] or ""):
         compiler.properties.note_secret(value if name == "password" else "")
         match name.lower(), value.lower():
@@ -95,6 +97,8 @@ def _from_jdbc(compiler: Compiler, node: Node, url: str, user: str, password: st
                 user = user or value
             case "password", _:
                 password = password or value
+            case "tinyint1isbit", flag if kind != "postgresql":
+                options["booleans"] = flag
             case "currentschema", _ if kind == "postgresql":
                 options["options"] = f"-csearch_path={value}"
             case "sslmode" | "sslrootcert" | "sslcert" | "sslkey" | "options", _ if kind == "postgresql":
