@@ -1,7 +1,5 @@
-import os
 import resource
 import signal
-import subprocess
 import sys
 
 import pytest
@@ -226,22 +224,42 @@ job.aggregator(lambda rows: [{"n": row["n"]} for row in rows], size=100)
     [
         "job.step(lambda row: None); job.aggregator(lambda rows: None, size=200)",
         "job.step(lambda row: 1 / 0); job.aggregator(lambda _: None, size=200, accept_policy='all')",
-        "job.aggregator(lambda rows: None, size=5000, accept=lambda row: row['n'] % 100 == 0); job.step(len)",
+        # Both runs fill a group, whose memory does grow with its size.
+        "job.aggregator(lambda rows: None, size=500, accept=lambda row: row['n'] % 100 == 0); job.step(len)",
+        "job.aggregator(lambda rows: None, size=5000); job.step(len)",
         "job.aggregator(lambda rows: any(not row for row in rows) or None, streaming=True); job.step(len)",
     ],
-    ids=["all good", "all bad", "sparse groups", "streaming"],
+    ids=["all good", "all bad", "sparse groups", "large groups", "streaming"],
 )
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_memory_does_not_grow_with_the_input(definition, tmp_path):
+    # Not getrusage, whose peak starts at that of the process which ran the command.
     job = f"""
     job = Job("j", max_failed_records=-1)
     job.input(lambda count=0: ({{"n": n, "text": f"{{n:080}}"}} for n in range(count)))
     {definition}
+    job.on_complete(lambda _: note("peaks", open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
     """
-    place, peaks = Place(tmp_path, job), []
+    place = Place(tmp_path, job)
     for count in (50_000, 500_000):
-        process = place.start("run", "job.py", "-p", f"count={count}", stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        assert process.returncode in (0, 3)
-        peaks.append(usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+        assert place.run("-p", f"count={count}") in (0, 3)
+    peaks = [int(kilobytes) / 1000 for kilobytes in place.notes("peaks")]
     assert peaks[1] < peaks[0] + 20
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_at_most_once_holds_with_many_calls_in_flight(kind, tmp_path):
+    job = f"""
+    job = Job("j", max_failed_records=-1)
+    job.input(lambda: range(1, 301))
+
+    @job.step(at_most_once=True, concurrency=8)
+    {kind} send(n):
+        note("sent", n)
+        n == 150 and die()
+    """
+    place = Place(tmp_path, job)
+    assert (place.run(), place.run()) == (KILLED, 3)
+    sent, unknown = list(map(int, place.notes("sent"))), dict(failures(place))
+    assert len(set(sent)) == len(sent) and {*sent, *unknown} == set(range(1, 301))
+    assert 150 in unknown and len(unknown) <= 8 and set(unknown.values()) == {"OutcomeUnknown"}

@@ -1,3 +1,7 @@
+import gc
+import itertools
+import os
+import sys
 import threading
 from datetime import date
 
@@ -374,3 +378,32 @@ def test_an_exception_in_the_coordinator_halts_the_workers():
         launch.run(job.plan(), launch.Request(records=range(100_000)), launch.Settings(on_progress=give_up))
     with Home() as home:
         assert home.result(home.instances()[0]).status == "interrupted"
+
+
+@pytest.mark.parametrize(("operation", "status"), [(closing.stop, "stopped"), (closing.cancel, "cancelled")])
+def test_an_operator_ends_an_instance_that_is_loading_or_queued(operation, status):
+    job = blocked_job()
+    first, queued = job.submit([1]), job.submit([2])
+    endless = threading.Thread(target=ended, args=(job, itertools.count()), kwargs={"instance_id": "loading"})
+    endless.start()
+    with Home() as home:
+        [loading] = wait_until(lambda: home.with_id("loading"))
+        results = [operation(home, each, wait=60) for each in (loading, *home.with_id(queued.id))]
+    job.release.set()
+    endless.join()
+    assert [(result.status, result.loaded_records) for result in results] == [(status, 0), (status, 1)]
+    assert first.wait().ok and job.seen == [1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_runs_leave_no_thread_or_descriptor_behind():
+    job = Job("j")
+    job.step(str, concurrency=4, timeout=60)
+    job.aggregator(Target())
+    job.aggregator(lambda items: None, streaming=True)
+    job.run(range(300))
+    gc.collect()
+    before = threading.active_count(), len(os.listdir("/proc/self/fd"))
+    for _ in range(20):
+        job.run(range(300))
+    assert threading.active_count() < before[0] + 10 and len(os.listdir("/proc/self/fd")) < before[1] + 10
