@@ -12,7 +12,7 @@ import pytest
 from hinny.engine import launch
 from hinny.job import load_job
 from hinny.model.errors import StoreError
-from hinny.store.database import FORMAT
+from hinny.store.database import FORMAT, Database
 from hinny.store.history import histories
 from hinny.store.home import Home
 from tests.crashes.place import Place
@@ -72,3 +72,10 @@ def test_a_block_whose_bytes_have_changed_is_reported_and_not_read(place):
         database.execute("UPDATE block SET input = ? WHERE number = 0", (stored.replace(b"1.25", b"9.25"),))
     with pytest.raises(StoreError, match=r"1-first\.db is damaged"):
         list(place.results()[0].records())
+
+
+def test_a_block_that_is_too_big_is_not_called_damage(tmp_path):
+    with closing(Database(tmp_path / "a.db", ["CREATE TABLE t (x)"], create=True)) as database:
+        database._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 1000)
+        with pytest.raises(StoreError, match="Lower block_size"):
+            database.write("INSERT INTO t VALUES (?)", [bytes(2000)])

@@ -36,6 +36,8 @@ def explain(path: Path, error: Exception) -> StoreError:
         return StoreError(
             f"{path} cannot be written ({error}). If the disk is full, free some space; nothing is lost."
         )
+    if name == "SQLITE_TOOBIG":
+        return StoreError(f"A block of records is over the 1 GB that {path} can hold. Lower block_size.")
     if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_BUSY", "SQLITE_PERM")):
         return StoreError(f"{path} cannot be used: {error}.")
     return StoreError(f"{path} is damaged: {error}.")
