@@ -28,8 +28,10 @@ class Proxy:
             for each in (client, server):
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=self._forward, args=(client, server), daemon=True).start()
-            while (reply := server.recv(65536)) and not self._loses(reply):
-                client.sendall(reply)
+            with suppress(OSError):
+                while (reply := server.recv(65536)) and not self._loses(reply):
+                    client.sendall(reply)
+            # Also after a reset: closing alone tells the client nothing while `_forward` waits on its socket.
             for each in (client, server):
                 each.shutdown(socket.SHUT_RDWR)
 
