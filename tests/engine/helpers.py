@@ -55,14 +55,6 @@ def fail_if(condition):
     return check
 
 
-def wait_until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (answer := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.01)
-    return answer
-
-
 class Gauge:
     """Counts the calls under way. The first `expected` wait for each other, so the peak is not luck."""
 

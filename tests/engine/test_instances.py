@@ -13,7 +13,8 @@ from hinny.engine import closing, launch
 from hinny.engine.state import JobState
 from hinny.model.errors import InputNotProcessed, StoreError
 from hinny.store.home import Home
-from tests.engine.helpers import Target, counts, ended, fail_if, instance_of, resume, retry, story, wait_until
+from tests.engine.helpers import Target, counts, ended, fail_if, instance_of, resume, retry, story
+from tests.servers import wait_until
 
 
 def halting_job(error, **options):
@@ -272,7 +273,8 @@ def test_a_second_instance_waits_for_the_first_but_another_job_does_not():
     handles = [job.submit([1, 2]), job.submit([3]), other.submit([4])]
     with Home() as home:
         wait_until(
-            lambda: other.seen and "waits" in (home.result(home.with_id(handles[1].id)[0]).reason or "")
+            lambda: other.seen and "waits" in (home.result(home.with_id(handles[1].id)[0]).reason or ""),
+            seconds=30,
         )
     job.release.set(), other.release.set()
     assert all(handle.wait().ok for handle in handles)
@@ -282,7 +284,7 @@ def test_a_second_instance_waits_for_the_first_but_another_job_does_not():
 def test_under_round_robin_both_instances_advance():
     job = blocked_job(scheduling_strategy="round_robin")
     handles = [job.submit([1]), job.submit([2])]
-    wait_until(lambda: len(job.seen) == 2)
+    wait_until(lambda: len(job.seen) == 2, seconds=30)
     job.release.set()
     assert all(handle.wait().ok for handle in handles)
 
@@ -387,7 +389,7 @@ def test_an_operator_ends_an_instance_that_is_loading_or_queued(operation, statu
     endless = threading.Thread(target=ended, args=(job, itertools.count()), kwargs={"instance_id": "loading"})
     endless.start()
     with Home() as home:
-        [loading] = wait_until(lambda: home.with_id("loading"))
+        [loading] = wait_until(lambda: home.with_id("loading"), seconds=30)
         results = [operation(home, each, wait=60) for each in (loading, *home.with_id(queued.id))]
     job.release.set()
     endless.join()
