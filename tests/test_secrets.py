@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hinny import console
-from hinny.model import secrets as masking
+from hinny.masking import secrets as masking
 from hinny.store.home import Home
 from tests.cli.command import HINNY
 from tests.files.test_sftp import PasswordServer

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from hinny.masking.secrets import register as register_secret
 from hinny.model.call import current_group, current_record
 from hinny.model.errors import (
     BadRecord,
@@ -18,17 +19,16 @@ from hinny.model.errors import (
 from hinny.model.record import Record
 from hinny.model.result import Result
 from hinny.model.retry import Retry
-from hinny.model.secrets import register as register_secret
 from hinny.model.sink import Sink, SinkContext
 from hinny.model.source import Chunk, Loading, Source
 
 # Imported when asked for, so that the command and DataWeave start without the engine.
-_LATER = {"Job": "hinny.job", "for_each": "hinny.front.each", "Watermarked": "hinny.model.watermark"}
+_LATER = {"Job": "hinny.job", "for_each": "hinny.front.each", "Watermarked": "hinny.watermarks"}
 
 if TYPE_CHECKING:
     from hinny.front.each import for_each
     from hinny.job import Job
-    from hinny.model.watermark import Watermarked
+    from hinny.watermarks import Watermarked
 else:
 
     def __getattr__(name: str) -> object:

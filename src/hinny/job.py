@@ -21,13 +21,13 @@ from hinny.front.options import (
     refuse_unknown,
     with_functions,
 )
+from hinny.front.triggers import Triggered
 from hinny.model.call import current_call
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import UsageError
 from hinny.model.result import Result
 from hinny.model.sink import Sink
 from hinny.model.step import FailureLimit, JobReference, Plan, SchedulingStrategy, Step
-from hinny.model.trigger import Triggered
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])

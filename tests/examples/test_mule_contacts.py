@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from hinny import mule
+from hinny import mule, watermarks
 from hinny.engine.state import JobState
-from hinny.model import watermark
 from hinny.store.home import Home
 
 ROOT = Path(__file__).parents[2]
@@ -56,7 +55,7 @@ def test_each_poll_exports_what_has_changed_and_ties_are_neither_lost_nor_repeat
     assert names_in(file) == ["First, really one", "two"]
     assert "Exported 2 of 3 changed contacts." in caplog.text
     with Home() as home, JobState(home, "changed-contacts") as state:
-        assert watermark.read(state) == "2026-01-02T08:00:00.000Z"
+        assert watermarks.read(state) == "2026-01-02T08:00:00.000Z"
 
     add(server, 2, "late")
     [second] = application.run_flow()

@@ -5,8 +5,8 @@ from datetime import date
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hinny.masking.redaction import redact, redact_record, redact_text
 from hinny.model.record import Record, StepError
-from hinny.model.redaction import redact, redact_record, redact_text
 
 
 @dataclass(slots=True)

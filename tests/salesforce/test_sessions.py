@@ -5,8 +5,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from hinny.connectors import salesforce
+from hinny.masking.secrets import scrub
 from hinny.model.errors import Misconfigured, Unavailable, UsageError
-from hinny.model.secrets import scrub
 from tests.http.calls import in_step
 
 COUNT = "SELECT COUNT() FROM Contact"

@@ -9,11 +9,11 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from hinny import watermarks
 from hinny.connectors import sql
-from hinny.model import watermark
 from hinny.model.errors import InputError, UsageError
 from hinny.model.source import Loading
-from hinny.model.watermark import Watermarked
+from hinny.watermarks import Watermarked
 from tests.sql.targets import write
 
 TEN = datetime(2026, 1, 31, 10)
@@ -46,7 +46,7 @@ def test_a_row_that_ties_with_the_watermark_arrives_once(target, add):
     add((2, TEN))
     assert ids(source, state) == [2]
     assert ids(source, state) == []
-    assert str(watermark.read(state)) == "2026-01-31 10:00:00"
+    assert str(watermarks.read(state)) == "2026-01-31 10:00:00"
 
 
 def test_lookback_catches_a_late_commit_and_repeats_nothing(target, add):
@@ -95,10 +95,10 @@ def test_rewinding_gives_the_rows_from_that_value_again(target, add):
     add(*((number, TEN + number * MINUTE) for number in range(3)))
     poll(source, state)
     with pytest.raises(UsageError, match="Write it like 2026-01-31 10:02"):
-        watermark.rewind(state, "yesterday")
-    watermark.rewind(state, "2026-01-31T10:01")
+        watermarks.rewind(state, "yesterday")
+    watermarks.rewind(state, "2026-01-31T10:01")
     assert (ids(source, state), ids(source, state)) == ([1, 2], [])
-    assert watermark.rewind(state, "none") is None and state == {}
+    assert watermarks.rewind(state, "none") is None and state == {}
 
 
 def test_a_watermark_reached_with_other_parameters_is_not_taken_over(lite):
@@ -115,7 +115,7 @@ def test_a_watermark_reached_with_other_parameters_is_not_taken_over(lite):
     with pytest.raises(UsageError, match="watermark_name="):
         poll(shop(2), state)
     assert ids(shop(2, watermark_name="two"), state) == [1]
-    assert watermark.marks(state) == {None: 9, "two": 1}
+    assert watermarks.marks(state) == {None: 9, "two": 1}
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,7 @@ def test_random_polls_give_every_row_exactly_once(spelling, late):
         rows = [
             row
             for row in table
-            if since is None or watermark.position(row["at"]) >= watermark.position(since)
+            if since is None or watermarks.position(row["at"]) >= watermarks.position(since)
         ]
         return draw.sample(rows, len(rows))
 
@@ -227,7 +227,7 @@ def test_two_sources_cannot_share_a_watermark():
     with pytest.raises(UsageError, match="name of its own"):
         list(own_source([]).chunks(loading))
     with pytest.raises(UsageError, match="Say which"):
-        watermark.rewind(loading.state, "1", "third")
+        watermarks.rewind(loading.state, "1", "third")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from hinny import UsageError
-from hinny.model.cron import Cron
+from hinny.front.cron import Cron
 
 
 def times(expression, start, count, zone="UTC"):

@@ -9,8 +9,8 @@ import click
 
 from hinny.cli import errors, options, output
 from hinny.engine.launch import Settings
+from hinny.masking.secrets import scrub
 from hinny.model.errors import HinnyError
-from hinny.model.secrets import scrub
 from hinny.operations import targets
 from hinny.operations.wording import counted
 

@@ -11,8 +11,8 @@ from datetime import datetime
 from typing import Any
 
 from hinny.cli import output
+from hinny.masking.secrets import scrub
 from hinny.model.call import current_call
-from hinny.model.secrets import scrub
 
 _PLACE = ("job", "instance", "step", "record")
 #: Libraries that log every connection or request at INFO.

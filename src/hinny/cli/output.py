@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 import click
 
-from hinny.model.secrets import scrub
+from hinny.masking.secrets import scrub
 
 # Control characters, those that reorder or break a line, and halves of characters.
 _UNPRINTABLE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"

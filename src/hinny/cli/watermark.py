@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
+from hinny import watermarks
 from hinny.cli import options, output
 from hinny.engine.state import JobState, closing_changes
-from hinny.model import watermark as watermarks
 from hinny.model.errors import UsageError
 from hinny.operations import targets
 from hinny.store.home import Home

@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from hinny.model.secrets import scrub
+from hinny.masking.secrets import scrub
 from hinny.operations import wording
 
 _FOLDER = Path(__file__).parent / "templates"

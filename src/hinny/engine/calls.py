@@ -16,9 +16,9 @@ from hinny.engine.control import POLL, Control, Ending, as_sentence, log
 from hinny.engine.pools import drive
 from hinny.engine.resources import CannotOpen
 from hinny.engine.workshop import Phase, Workshop
+from hinny.masking.redaction import redact_text
 from hinny.model.call import current_call
 from hinny.model.errors import Misconfigured, OutcomeUnknown, Skip, Stop, StoreError, Unavailable
-from hinny.model.redaction import redact_text
 from hinny.model.result import Status
 
 T = TypeVar("T")

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from decimal import ConversionSyntax, InvalidOperation
 from typing import NamedTuple
 
+from hinny.masking.secrets import scrub
 from hinny.model.errors import HinnyError
 from hinny.model.result import Status
-from hinny.model.secrets import scrub
 
 log = logging.getLogger("hinny")
 #: Seconds between looks at something that gives no sign when it changes.

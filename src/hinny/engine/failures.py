@@ -11,10 +11,10 @@ from types import TracebackType
 from typing import Any
 
 from hinny.engine.control import text_of
+from hinny.masking.redaction import redact_record, redact_text
+from hinny.masking.secrets import scrub, scrub_source
 from hinny.model.errors import HinnyError
 from hinny.model.record import Record, StepError
-from hinny.model.redaction import redact_record, redact_text
-from hinny.model.secrets import scrub, scrub_source
 from hinny.store.block import Failure
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep

@@ -10,8 +10,8 @@ from itertools import chain, islice
 from typing import Any
 
 from hinny.engine.failures import Describer
+from hinny.masking.secrets import scrub
 from hinny.model.errors import BadRecord, UsageError
-from hinny.model.secrets import scrub
 from hinny.model.source import Chunk, Loading, Source, current_loading
 from hinny.model.step import LOAD
 from hinny.store import values

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hinny.model import secrets
+from hinny.masking import secrets
 from hinny.model.errors import Misconfigured, UsageError
 from hinny.store import values
 from hinny.store.instance import InstanceFile

@@ -19,9 +19,9 @@ from hinny.engine.rewind import Rewind, rewind, withdraw
 from hinny.engine.state import JobState
 from hinny.engine.streams import is_half_sent
 from hinny.engine.tenure import Tenure
+from hinny.masking.secrets import scrub
 from hinny.model.errors import StoreError, UsageError
 from hinny.model.result import Result, Status
-from hinny.model.secrets import scrub
 from hinny.model.source import Loading
 from hinny.model.step import LOAD, FailureLimit
 from hinny.store import values

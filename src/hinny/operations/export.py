@@ -17,8 +17,8 @@ from typing import IO, Any
 
 from hinny import formats
 from hinny.formats.json_cursor import loads
+from hinny.masking.secrets import MASK
 from hinny.model.errors import BadRecord, HinnyError, UsageError
-from hinny.model.secrets import MASK
 from hinny.operations.examples import Examples, members
 from hinny.operations.records import Query, for_display, is_unparsed, scan
 from hinny.store import inert

@@ -6,8 +6,8 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hinny.masking.redaction import redact, redact_result, redact_text
 from hinny.model.errors import StoreError, UsageError
-from hinny.model.redaction import redact, redact_result, redact_text
 from hinny.model.result import Result, Status
 from hinny.store.home import Home, Instance
 from hinny.store.summary import Summary

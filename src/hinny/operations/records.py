@@ -8,9 +8,9 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
+from hinny.masking.redaction import redact_record, redact_text
+from hinny.masking.secrets import MASK
 from hinny.model.record import Record, StepError
-from hinny.model.redaction import redact_record, redact_text
-from hinny.model.secrets import MASK
 from hinny.model.step import LOAD
 from hinny.operations.instances import NotFound
 from hinny.store import inert

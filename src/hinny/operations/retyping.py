@@ -17,7 +17,7 @@ from uuid import UUID
 from hinny.formats import spellings
 from hinny.formats.json_cursor import loads
 from hinny.formats.values import as_text
-from hinny.model.secrets import MASK
+from hinny.masking.secrets import MASK
 from hinny.operations.examples import Examples, members, wrapped
 from hinny.store import inert
 

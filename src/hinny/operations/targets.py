@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import hinny
 from hinny.job import Job, load_job, load_jobs
+from hinny.masking.secrets import scrub, scrub_source
 from hinny.model.errors import HinnyError, UsageError
-from hinny.model.secrets import scrub, scrub_source
 from hinny.model.step import Plan
 from hinny.store.summary import Summary
 

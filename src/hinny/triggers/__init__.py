@@ -6,7 +6,7 @@
     HttpTrigger(owner, Endpoint(path=..., port=...), fire, settings)
 
 `owner` is a job's name, or another name that is the same after a restart, such as "app/flow". The trigger's
-notes are kept under it. The declarations are those of `hinny.model.trigger`, and `settings` the engine's.
+notes are kept under it. The declarations are those of `hinny.front.triggers`, and `settings` the engine's.
 Making a trigger does no I/O. `hinny serve` calls `trigger.serve(stopping)` on a thread of its own.
 
 `fire(firing)` finds what happened in `firing.data`:
@@ -30,7 +30,7 @@ It starts any number of instances of any jobs with `firing.submit(plan, request)
 To add a kind of trigger, subclass `Trigger`.
 """
 
-from hinny.model.trigger import Endpoint, Schedule, Subscription, Watch
+from hinny.front.triggers import Endpoint, Schedule, Subscription, Watch
 from hinny.triggers.base import Trigger
 from hinny.triggers.firing import Firing, Started
 from hinny.triggers.folder import FolderTrigger

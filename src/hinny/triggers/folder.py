@@ -16,10 +16,10 @@ from hinny.connectors.files.appending import digest
 from hinny.connectors.files.location import split_login
 from hinny.connectors.files.system import is_pattern
 from hinny.engine.launch import Settings
+from hinny.front.triggers import Watch
 from hinny.model.durations import seconds
 from hinny.model.errors import InputError, UsageError
 from hinny.model.result import Status
-from hinny.model.trigger import Watch
 from hinny.triggers.base import Trigger
 from hinny.triggers.firing import PASSING, Firing, find
 

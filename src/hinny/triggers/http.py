@@ -18,9 +18,9 @@ from weakref import WeakSet
 
 from hinny.engine.control import POLL
 from hinny.engine.launch import Settings
-from hinny.model import secrets
+from hinny.front.triggers import Endpoint
+from hinny.masking import secrets
 from hinny.model.errors import Misconfigured
-from hinny.model.trigger import Endpoint
 from hinny.triggers import http_server
 from hinny.triggers.base import Trigger
 from hinny.triggers.firing import PASSING, Firing

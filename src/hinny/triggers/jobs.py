@@ -17,10 +17,10 @@ from hinny.engine.closing import STOPPED_BY_OPERATOR
 from hinny.engine.control import log
 from hinny.engine.instances import check_settings
 from hinny.engine.launch import Request, Settings
+from hinny.front.triggers import Declaration, Endpoint, Schedule, Subscription, Watch
 from hinny.job import Job
 from hinny.model.errors import InputError, Unavailable, UsageError
 from hinny.model.result import Status
-from hinny.model.trigger import Declaration, Endpoint, Schedule, Subscription, Watch
 from hinny.store.summary import Summary
 from hinny.triggers.base import Trigger
 from hinny.triggers.bodies import Bodies, Body

@@ -9,8 +9,8 @@ from logging import INFO, WARNING
 
 from hinny.connectors.queue import Broker, Consumer, Message
 from hinny.engine.launch import Settings
+from hinny.front.triggers import Subscription
 from hinny.model.errors import InputError, UsageError
-from hinny.model.trigger import Subscription
 from hinny.triggers.base import Trigger
 from hinny.triggers.firing import Firing
 

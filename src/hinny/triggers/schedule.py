@@ -9,8 +9,8 @@ from logging import INFO, WARNING
 
 from hinny.engine import params as stored_params
 from hinny.engine.launch import Settings
+from hinny.front.triggers import Schedule
 from hinny.model.durations import seconds
-from hinny.model.trigger import Schedule
 from hinny.store.home import params_key
 from hinny.triggers.base import Trigger, short_hash
 from hinny.triggers.firing import Firing

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 
 from hinny.connectors.files.local import LocalFiles
 from hinny.connectors.files.system import Entry, FileSystem, is_pattern
-from hinny.model import secrets
+from hinny.masking import secrets
 from hinny.model.durations import seconds
 from hinny.model.errors import UsageError, needs_extra
 

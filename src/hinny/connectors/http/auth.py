@@ -12,8 +12,8 @@ from urllib.parse import quote_plus
 from hinny.connectors.http.encoding import dig, encode_form
 from hinny.connectors.http.response import StatusError, shown
 from hinny.connectors.http.transport import Transport, origin_of
+from hinny.masking.secrets import register
 from hinny.model.errors import Misconfigured, Unavailable, UsageError
-from hinny.model.secrets import register
 
 FORM = "application/x-www-form-urlencoded"
 

@@ -17,10 +17,10 @@ from hinny.connectors.http.encoding import as_text, encode_form, encode_json, fi
 from hinny.connectors.http.response import NotFound, Rejected, Response, ServerError, StatusError, shown
 from hinny.connectors.http.transport import MAX_RESPONSE_BYTES, NoAnswer, Transport, origin_of
 from hinny.connectors.network import File
+from hinny.masking.secrets import is_secret_name, register
 from hinny.model.call import current_call, current_record
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable, UsageError
-from hinny.model.secrets import is_secret_name, register
 
 Values = Mapping[str, Any]
 

@@ -11,8 +11,8 @@ from email.message import Message
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
+from hinny.masking.secrets import scrub
 from hinny.model.errors import BadRecord, HinnyError
-from hinny.model.secrets import scrub
 
 
 def shown(url: str) -> str:

@@ -14,8 +14,8 @@ from urllib3 import exceptions
 
 from hinny.connectors.http.response import Rejected, Response, shown
 from hinny.connectors.network import File, is_loopback, tls_context
+from hinny.masking.secrets import register, scrub
 from hinny.model.errors import BadRecord, Misconfigured, Unavailable, UsageError
-from hinny.model.secrets import register, scrub
 
 MAX_RESPONSE_BYTES = 64 * 2**20
 # Connections are opened on demand, so a pool that no step outgrows costs nothing.

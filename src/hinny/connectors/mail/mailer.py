@@ -13,11 +13,11 @@ from hinny.connectors.mail import message, report
 from hinny.connectors.mail.message import Addresses, Attachment, Envelope
 from hinny.connectors.mail.smtp import Server, Stale, hang_up
 from hinny.connectors.network import File, patiently
+from hinny.masking.secrets import register
 from hinny.model.call import current_call
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import BadRecord, Misconfigured, UsageError
 from hinny.model.result import Result
-from hinny.model.secrets import register
 
 _log = logging.getLogger("hinny.connectors.mail")
 

@@ -8,10 +8,10 @@ import json
 from datetime import timedelta
 
 from hinny.connectors.mail.message import Attachment
+from hinny.masking.redaction import redact_result
+from hinny.masking.secrets import MASK, is_secret_name, scrub
 from hinny.model.record import Record
-from hinny.model.redaction import redact_result
 from hinny.model.result import Result, Status
-from hinny.model.secrets import MASK, is_secret_name, scrub
 
 MAX_ATTACHED_RECORDS = 10_000
 MAX_ATTACHED_BYTES = 5 * 2**20

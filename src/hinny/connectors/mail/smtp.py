@@ -13,8 +13,8 @@ from functools import cached_property
 
 from hinny.connectors.mail.message import Envelope
 from hinny.connectors.network import File, is_loopback, not_repeatable, tls_context
+from hinny.masking.secrets import scrub
 from hinny.model.errors import BadRecord, HinnyError, Misconfigured, Unavailable
-from hinny.model.secrets import scrub
 
 # The enhanced status codes of RFC 3463, which tell more than the three digits before them.
 _THIS_MAILBOX = re.compile(r"4\.(1\.[0-6]|2\.2)\b")

@@ -13,10 +13,10 @@ from hinny.connectors.http import idempotency
 from hinny.connectors.network import File
 from hinny.connectors.queue.link import Address, Destination, Link
 from hinny.connectors.queue.message import Message, compose
+from hinny.masking.secrets import register
 from hinny.model.call import current_call
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import HinnyError, UsageError
-from hinny.model.secrets import register
 
 _PORTS = {"amqp": 5672, "amqps": 5671, "stomp": 61613, "stomps": 61614}
 

@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from hinny.connectors.network import File
 from hinny.connectors.queue.message import Message
+from hinny.masking.secrets import scrub
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable
-from hinny.model.secrets import scrub
 
 Verdict = Literal["ack", "requeue", "reject"]
 HEARTBEAT_SECONDS = 15

@@ -13,8 +13,8 @@ from typing import Any
 from hinny.connectors.network import tls_context
 from hinny.connectors.queue.link import HEARTBEAT_SECONDS, Address, Destination, Verdict
 from hinny.connectors.queue.message import BYTES, RESERVED, Message
+from hinny.masking.secrets import scrub
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable, needs_extra
-from hinny.model.secrets import scrub
 
 with needs_extra("stomp"):
     import stomp

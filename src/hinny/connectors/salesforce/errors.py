@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from hinny.connectors.http.response import Response, StatusError
+from hinny.masking.secrets import scrub
 from hinny.model.errors import BadRecord, HinnyError, Misconfigured, Unavailable
-from hinny.model.secrets import scrub
 
 # The quota is counted over a rolling day, so little of it comes back sooner.
 _QUOTA_PAUSE = 900.0

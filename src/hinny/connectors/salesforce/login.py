@@ -20,8 +20,8 @@ from hinny.connectors.http.encoding import dig, encode_form
 from hinny.connectors.http.response import Response, StatusError
 from hinny.connectors.http.transport import Transport, origin_of
 from hinny.connectors.network import File, is_loopback
+from hinny.masking.secrets import register
 from hinny.model.errors import Misconfigured, Unavailable, UsageError, needs_extra
-from hinny.model.secrets import register
 
 _log = logging.getLogger("hinny.connectors.salesforce")
 # Later versions have no login call.

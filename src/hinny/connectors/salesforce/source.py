@@ -14,7 +14,7 @@ from hinny.connectors.salesforce.soql import Outline, bind, check_name, literal,
 from hinny.model.durations import Duration
 from hinny.model.errors import BadRecord, InputError, UsageError
 from hinny.model.source import Chunk, Loading, Source
-from hinny.model.watermark import Poll, Watermark, position
+from hinny.watermarks import Poll, Watermark, position
 
 # These are stamped before their transaction commits, so a record can turn up behind the mark.
 _AUDIT_FIELDS = ("systemmodstamp", "lastmodifieddate", "createddate")

@@ -15,7 +15,7 @@ from hinny.model.durations import Duration
 from hinny.model.errors import UsageError
 from hinny.model.sink import Sink
 from hinny.model.source import Source
-from hinny.model.watermark import Watermark
+from hinny.watermarks import Watermark
 
 __all__ = ["Database", "Executed", "Refused", "dead_letters", "execute", "insert", "select", "upsert"]
 

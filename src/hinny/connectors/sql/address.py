@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote
 
 from hinny.connectors.sql.connection import Connection
 from hinny.connectors.sql.errors import Fault, Refused
-from hinny.model import secrets
+from hinny.masking import secrets
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable, UsageError, needs_extra
 
 _SCHEMES = {

@@ -15,8 +15,8 @@ from hinny.connectors.sql.sinks import DatabaseSink
 from hinny.connectors.sql.statement import parse
 from hinny.connectors.sql.transaction import transact
 from hinny.connectors.sql.values import as_json
+from hinny.masking.secrets import scrub
 from hinny.model.record import Record, StepError
-from hinny.model.secrets import scrub
 
 _KEY = ("job", "instance_id", "record_number")
 _COLUMNS = {

@@ -21,7 +21,7 @@ from hinny.connectors.sql.address import Address
 from hinny.connectors.sql.connection import Column, Connection, Executed, Insert, Page, Table, closest
 from hinny.connectors.sql.errors import Fault, Refused
 from hinny.connectors.sql.values import NULL, Kind, as_text, fit, naive_utc
-from hinny.model import secrets
+from hinny.masking import secrets
 from hinny.model.errors import UsageError
 
 _FAULTS = {

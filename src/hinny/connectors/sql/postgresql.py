@@ -21,7 +21,7 @@ from hinny.connectors.sql.connection import Column, Connection, Insert, Page, Se
 from hinny.connectors.sql.errors import Fault, Refused
 from hinny.connectors.sql.statement import Statement
 from hinny.connectors.sql.values import NULL, Kind, as_json, as_text, fit, standard
-from hinny.model import secrets
+from hinny.masking import secrets
 
 #: By SQLSTATE, or else by its class.
 _FAULTS = {

@@ -14,7 +14,7 @@ from hinny.connectors.sql.errors import Refused
 from hinny.connectors.sql.statement import Statement, parse
 from hinny.model.errors import InputError, UsageError
 from hinny.model.source import Chunk, Loading, Source
-from hinny.model.watermark import Poll, Watermark, position
+from hinny.watermarks import Poll, Watermark, position
 
 
 def check_heading(heading: tuple[str, ...]) -> tuple[str, ...]:

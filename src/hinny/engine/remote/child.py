@@ -14,8 +14,8 @@ from typing import IO, Any
 
 from hinny.engine.control import as_sentence
 from hinny.engine.remote.worker import Worker
+from hinny.masking.secrets import scrub
 from hinny.model.call import current_call
-from hinny.model.secrets import scrub
 
 
 class _Answers:

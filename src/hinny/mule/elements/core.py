@@ -6,7 +6,7 @@ import logging
 from itertools import islice
 from typing import Any
 
-from hinny.model.secrets import scrub
+from hinny.masking.secrets import scrub
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import both, mule4
 from hinny.mule.compiler.usage import EVERY

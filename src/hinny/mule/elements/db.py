@@ -11,10 +11,9 @@ from typing import Any
 from hinny.connectors import sql
 from hinny.connectors.sql.statement import parse
 from hinny.engine.state import JobState
+from hinny.front.triggers import Schedule
 from hinny.model.result import Result
 from hinny.model.source import Loading
-from hinny.model.trigger import Schedule
-from hinny.model.watermark import Watermark
 from hinny.mule.compiler.compiler import Compiler, located
 from hinny.mule.compiler.table import ERROR_TYPES, mule4
 from hinny.mule.elements import jdbc
@@ -27,6 +26,7 @@ from hinny.mule.runtime.event import AnyCase, Event, Processor
 from hinny.mule.runtime.records import rows_of
 from hinny.mule.runtime.spools import hold_items, in_groups
 from hinny.mule.runtime.visit import pause
+from hinny.watermarks import Watermark
 
 _CONNECTIONS = [
     f"{kind}-connection" for kind in ("generic", "my-sql", "oracle", "mssql", "derby", "data-source")

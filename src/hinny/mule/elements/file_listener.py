@@ -10,10 +10,10 @@ from typing import Any
 from hinny.connectors import files
 from hinny.engine import signals
 from hinny.engine.calls import Halt
+from hinny.front.triggers import Schedule, Watch
 from hinny.model.durations import seconds
 from hinny.model.errors import HinnyError
 from hinny.model.result import Result
-from hinny.model.trigger import Schedule, Watch
 from hinny.mule.compiler.compiler import Compiler, located
 from hinny.mule.compiler.table import mule4
 from hinny.mule.elements import places

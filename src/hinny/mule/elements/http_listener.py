@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from hinny.connectors.network import is_loopback
+from hinny.front.triggers import Endpoint
 from hinny.model.result import Result
-from hinny.model.trigger import Endpoint
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import both, mule3
 from hinny.mule.elements.core import format_of

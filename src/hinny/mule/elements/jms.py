@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from hinny.connectors import queue
+from hinny.front.triggers import Subscription
 from hinny.model.errors import HinnyError
 from hinny.model.result import Result
-from hinny.model.trigger import Subscription
 from hinny.mule.compiler.compiler import Compiler, located
 from hinny.mule.compiler.table import ERROR_TYPES, mule4
 from hinny.mule.reading.markup import Node

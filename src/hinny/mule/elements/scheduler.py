@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hinny.model.trigger import Schedule
+from hinny.front.triggers import Schedule
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import mule4
 from hinny.mule.reading.markup import Node

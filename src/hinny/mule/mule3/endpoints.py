@@ -8,7 +8,7 @@ import uuid
 from typing import Any
 from urllib.parse import unquote
 
-from hinny.model.trigger import Schedule
+from hinny.front.triggers import Schedule
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import mule3
 from hinny.mule.elements import email, places

@@ -7,13 +7,13 @@ from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from typing import Any
 
+from hinny import watermarks
 from hinny.engine import launch
 from hinny.engine.control import POLL
 from hinny.engine.state import JobState
-from hinny.model import watermark
+from hinny.front.triggers import Schedule
 from hinny.model.result import Result
 from hinny.model.source import Loading
-from hinny.model.trigger import Schedule
 from hinny.mule.compiler.compiler import Compiler, located
 from hinny.mule.compiler.table import mule3
 from hinny.mule.elements.scheduler import SHORTEST, schedule_of
@@ -51,7 +51,7 @@ class _Watermark:
                     min(values) if self.selector == "MIN" else values[0 if self.selector == "FIRST" else -1]
                 )
             return
-        poll = watermark.Watermark(self.variable).poll(Loading(state))
+        poll = watermarks.Watermark(self.variable).poll(Loading(state))
 
         def is_wanted(item: Any) -> bool:
             """The query decides which rows come. Only those that tie with the mark are not repeated."""
@@ -59,7 +59,7 @@ class _Watermark:
             value = self.expression(Event(item))
             is_new = poll.is_new(value, item)
             return is_new or (
-                bool(value) and watermark.position(value) < watermark.position(poll.since or value)
+                bool(value) and watermarks.position(value) < watermarks.position(poll.since or value)
             )
 
         event.payload = hold_items(filter(is_wanted, items))

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, overload
 
 from hinny.formats.xml_events import START, TEXT, events
+from hinny.masking.secrets import scrub
 from hinny.model.errors import InputError
-from hinny.model.secrets import scrub
 from hinny.mule.reading.problems import Problem, Refusal, Unresolved
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from hinny.model import secrets
+from hinny.masking import secrets
 from hinny.mule.reading.layout import Layout
 from hinny.mule.reading.problems import Unresolved
 from hinny.mule.reading.property_files import read_text

@@ -10,10 +10,10 @@ from typing import Any
 from hinny.engine import launch
 from hinny.engine.calls import Halt
 from hinny.engine.launch import Settings
+from hinny.front.triggers import Schedule
 from hinny.model.errors import StoreError, Unavailable
 from hinny.model.result import Result, Status
 from hinny.model.step import Plan
-from hinny.model.trigger import Schedule
 from hinny.mule.runtime.documents import Document
 from hinny.mule.runtime.errors import MuleError
 from hinny.mule.runtime.event import Event, Processor

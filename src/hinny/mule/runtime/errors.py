@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any
 
 from hinny import dataweave
+from hinny.masking.secrets import scrub
 from hinny.model.errors import HinnyError, Misconfigured, OutcomeUnknown, Unavailable
 from hinny.model.result import Result
-from hinny.model.secrets import scrub
 
 ANY = "MULE:ANY"
 EXPRESSION = "MULE:EXPRESSION"

@@ -7,7 +7,7 @@ from copy import deepcopy
 from typing import Any
 
 from hinny.engine.workshop import Workshop
-from hinny.model import secrets
+from hinny.masking import secrets
 from hinny.model.errors import Misconfigured
 from hinny.model.record import Record
 from hinny.mule.reading.problems import Unresolved

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
+from hinny.masking.secrets import MASK
 from hinny.model.record import Record
 from hinny.model.result import ErrorKind, Result
-from hinny.model.secrets import MASK
 
 _Names = frozenset[tuple[str, ...]]
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from hinny.model import secrets
+from hinny.masking import secrets
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import UsageError
 
 if TYPE_CHECKING:
-    from hinny.model.cron import Cron
+    from hinny.front.cron import Cron
 
 Place = str | os.PathLike[str]
 MAX_BYTES = 16 * 2**20
@@ -60,7 +60,7 @@ class Schedule:
 
     @cached_property
     def _cron(self) -> Cron:
-        from hinny.model.cron import Cron
+        from hinny.front.cron import Cron
 
         return Cron(str(self.cron), self.timezone)
 

@@ -1,0 +1,1 @@
+"""Keeps secrets, and the fields that a job hides, out of whatever hinny shows."""
