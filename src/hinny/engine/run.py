@@ -60,6 +60,7 @@ class Run(Tenure):
                     store_block(self.file, chunk, self._shop.describer)
                     self._check_in()
             summary.sources = list(dict.fromkeys(map(scrub, [*loading.sources, *summary.sources])))
+            summary.passed_over = loading.passed_over
             summary.incremental |= loading.incremental
             self.file.set_note("reshaped", loading.reshaped)
             for number, step in enumerate(self.plan.steps, 1):

@@ -15,6 +15,16 @@ class Origin(NamedTuple):
         return self.file if self.line is None else f"{self.file} line {self.line}"
 
 
+class PassedLine(NamedTuple):
+    """A line of the input that is no record, such as a title or a row of totals."""
+
+    file: str
+    line: int
+    #: What it was taken for: "title", "separator", "header" or "footer".
+    kind: str
+    text: str
+
+
 class StepError(NamedTuple):
     """What is kept of an exception. `kind` is the same for errors that have one cause."""
 

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any
 
 from hinny.model.errors import UsageError
-from hinny.model.record import Record
+from hinny.model.record import PassedLine, Record
 
 RECORD_STATUSES = ("successful", "filtered", "failed", "pending")
 
@@ -64,6 +64,7 @@ class Result:
     job: str = ""
     params: dict[str, Any] = field(default_factory=dict)
     sources: list[str] = field(default_factory=list)
+    passed_over: list[PassedLine] = field(default_factory=list)
     status: Status = Status.COMPLETED
     #: Why an instance is stopped, interrupted or failed, as a sentence.
     reason: str | None = None
@@ -115,5 +116,6 @@ class Result:
         return {
             **{name: getattr(self, name) for name in (*names, "ok", "processed_records", "pending_records")},
             "steps": {name: asdict(counts) for name, counts in self.steps.items()},
+            "passed_over": [each._asdict() for each in self.passed_over],
             "errors": [asdict(kind) for kind in self.errors],
         }

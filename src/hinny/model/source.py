@@ -11,7 +11,7 @@ from itertools import repeat
 from typing import Any
 
 from hinny.model.errors import InputError
-from hinny.model.record import Origin
+from hinny.model.record import Origin, PassedLine
 
 _WIDEST_BUILDER = 60
 
@@ -76,6 +76,8 @@ class Loading:
     incremental: bool = False
     #: What was read (files, tables), without passwords. The files of chunks are added without asking.
     sources: list[str] = field(default_factory=list)
+    #: The lines that hold something and are no record. The result and the summary name them.
+    passed_over: list[PassedLine] = field(default_factory=list)
     # The rest lets a user's generator wrap a source without losing its line numbers and bad rows.
     unreadable: list[Chunk] = field(default_factory=list)
     origin: Origin | None = None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from hinny.model.record import Record
+from hinny.model.record import PassedLine, Record
 from hinny.model.result import ErrorKind, Result, Status, StepCounts
 from hinny.model.step import LOAD, JobReference
 from hinny.store.block import Entry
@@ -40,6 +40,7 @@ class Summary:
     #: What whoever started the instance wants to find on it later, such as the file that a trigger saw.
     labels: dict[str, Any] = field(default_factory=dict)
     sources: list[str] = field(default_factory=list)
+    passed_over: list[Any] = field(default_factory=list)
 
     status: str = Status.LOADING
     reason: str | None = None
@@ -144,6 +145,7 @@ class Summary:
             job=self.job,
             params=self.params,
             sources=self.sources,
+            passed_over=[PassedLine(*each) for each in self.passed_over],
             status=Status(self.status),
             reason=self.reason,
             open=is_open,
