@@ -15,8 +15,7 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.harness import HINNY, measure, report
 from benchmarks.nightly import runs, work
-from hinny import Job
-from hinny.engine import launch
+from hinny import Job, engine
 
 ONLY_LOOPBACK = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
 BIG_JOB = """
@@ -38,8 +37,8 @@ def fill_home(folder: Path, rows: int, past: int) -> None:
     for number in range(past):
         job = Job(f"past-{number % 10}", max_failed_records=-1)
         job.step(lambda n: 1 / n, name="divide")
-        request = launch.Request(records=range(number % 7, 200))
-        launch.run(job.plan(), request, launch.Settings(home=folder / "home"))
+        request = engine.Request(records=range(number % 7, 200))
+        engine.run(job.plan(), request, engine.Settings(home=folder / "home"))
     source = runs.write_input(folder, rows)
     for part in range(10):
         os.link(source, folder / f"part-{part}.csv")

@@ -8,7 +8,6 @@ from hinny.model.call import current_group, current_record
 from hinny.model.errors import (
     BadRecord,
     HinnyError,
-    JobFailed,
     Misconfigured,
     OutcomeUnknown,
     Skip,
@@ -17,7 +16,7 @@ from hinny.model.errors import (
     UsageError,
 )
 from hinny.model.record import Record
-from hinny.model.result import Result
+from hinny.model.result import AlreadyDone, JobFailed, Result
 from hinny.model.retry import Retry
 from hinny.model.sink import Sink, SinkContext
 from hinny.model.source import Chunk, Loading, Source
@@ -41,6 +40,7 @@ else:
 
 
 __all__ = [
+    "AlreadyDone",
     "BadRecord",
     "Chunk",
     "HinnyError",

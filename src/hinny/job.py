@@ -5,15 +5,16 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any, TypeVar, Unpack, get_args, overload
 
-from hinny.engine import launch
+from hinny import engine
 from hinny.front import files, functions, inputs, script
 from hinny.front.options import (
     AggregatorOptions,
+    RunOptions,
     StepOptions,
     new_step,
     one_of,
@@ -26,8 +27,8 @@ from hinny.model.call import current_call
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import UsageError
 from hinny.model.result import Result
-from hinny.model.sink import Sink
-from hinny.model.step import FailureLimit, JobReference, Plan, SchedulingStrategy, Step
+from hinny.model.sink import Sink, SinkContext
+from hinny.model.step import FailureLimit, JobReference, Plan, SameInput, SchedulingStrategy, Step
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,7 +43,8 @@ class Job(Triggered):
     `max_concurrency` is the number of blocks in flight. `max_failed_records` is a number, a percentage such
     as "5%", or -1 for no limit. `outage_wait` is how long a step waits for a target that is down. `keep` is
     how long the records of a completed instance are kept; None is for ever. `audit_payloads` also stores the
-    payload after each step. `redact` names fields to hide wherever records are shown or mailed.
+    payload after each step. `redact` names fields to hide wherever records are shown or mailed. With
+    `same_input="run"`, a file whose rows the job has added before is not refused.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class Job(Triggered):
         keep: Duration | None = "30d",
         audit_payloads: bool = False,
         redact: Iterable[str] = (),
+        same_input: SameInput = "refuse",
     ) -> None:
         super().__init__()
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
@@ -73,9 +76,11 @@ class Job(Triggered):
             "keep": None if keep is None else seconds(keep, "keep"),
             "audit_payloads": audit_payloads,
             "redact": (redact,) if isinstance(redact, str) else tuple(redact),
+            "same_input": one_of(same_input, get_args(SameInput), "same_input"),
         }
         self._steps: list[Step] = []
         self._input: Callable[..., Any] | None = None
+        self._on_start: list[Callable[[Result], Any]] = []
         self._on_complete: list[Callable[[Result], Any]] = []
         self._openers: dict[str, Callable[[], Any]] = {}
         self._resources: dict[str, Callable[[], Any]] = {}
@@ -182,9 +187,15 @@ class Job(Triggered):
         self._openers[fn.__name__], self._resources[fn.__name__] = fn, current
         return current
 
+    def on_start(self, fn: F) -> F:
+        """Marks a function that gets the `Result` after loading, and before the first step."""
+        functions.check_hook(fn, "on_start")
+        self._on_start.append(fn)
+        return fn
+
     def on_complete(self, fn: F) -> F:
         """Marks a function that gets the `Result` when an instance completes or fails."""
-        functions.check_on_complete(fn)
+        functions.check_hook(fn, "on_complete")
         self._on_complete.append(fn)
         return fn
 
@@ -195,17 +206,25 @@ class Job(Triggered):
             raise UsageError(f"{call} was given no function. Put @ before it, or pass the function to it.")
         steps = tuple(with_functions(step, self._openers) for step in self._steps)
         used = [function for step in steps for function in (step.function, step.accept) if function]
-        readers = [*(each.fn for each in used), *self._on_complete]
-        others = inputs.OtherParams(
-            can_be_read=bool(self._on_complete)
-            or any(step.sink for step in steps)
-            or any(each.takes_record for each in used),
-            are_read=any(functions.reads_attribute(fn, "params") for fn in readers),
+        _refuse_a_shared_file(steps)
+        are_read = any(
+            (
+                *self._on_start,
+                *self._on_complete,
+                *(it.sink for it in steps),
+                *(it.takes_record for it in used),
+            )
         )
+        read = self._input or self.input_for_watching()
         return Plan(
             name=self.name,
             steps=steps,
-            input=self._input and functools.partial(inputs.bind, self._input, self._resources, others=others),
+            input=read
+            and functools.partial(
+                inputs.bind, read, self._resources, are_read_elsewhere=are_read or not self._input
+            ),
+            defaults=inputs.defaults_of(self._input, self._resources) if self._input else {},
+            on_start=tuple(self._on_start),
             on_complete=tuple(self._on_complete),
             reference=self._reference(),
             **self._options,
@@ -221,64 +240,47 @@ class Job(Triggered):
 
     # Running
 
-    def run(
-        self,
-        records: Iterable[Any] | None = None,
-        *,
-        params: Mapping[str, Any] | None = None,
-        vars: Mapping[str, Any] | None = None,
-        instance_id: str | None = None,
-        fresh: bool = False,
-        limit: int | None = None,
-        processes: int | None = None,
-        dask: str | None = None,
-    ) -> Result:
+    def run(self, records: Iterable[Any] | None = None, **options: Unpack[RunOptions]) -> Result:
         """Loads `records`, or the job's input, and waits. Raises `JobFailed` unless the instance completes.
 
-        An open instance that the same call left behind is continued, unless `fresh` gives it up. `limit`
-        makes a trial on the first records.
+        An open instance that the same call left behind is continued, unless `fresh` gives it up. `trial` leaves
+        nothing behind, and `limit` is a trial on the first records.
         """
-        _end_an_import(records=records, params=params, vars=vars, limit=limit)
-        inputs.refuse_a_table(records)
-        request = launch.Request(
-            records=records,
-            params=params or {},
-            vars=vars or {},
-            instance_id=instance_id,
-            fresh=fresh,
-            limit=limit,
-        )
-        return launch.checked(
-            launch.run(self.plan(), request, launch.Settings(processes=processes, dask=dask))
-        )
+        request, settings = _request(records, options)
+        return engine.checked(engine.run(self.plan(), request, settings))
 
-    def submit(
-        self,
-        records: Iterable[Any] | None = None,
-        *,
-        params: Mapping[str, Any] | None = None,
-        vars: Mapping[str, Any] | None = None,
-        instance_id: str | None = None,
-        fresh: bool = False,
-        limit: int | None = None,
-        processes: int | None = None,
-        dask: str | None = None,
-    ) -> launch.Handle:
+    def submit(self, records: Iterable[Any] | None = None, **options: Unpack[RunOptions]) -> engine.Handle:
         """Starts an instance of its own, and returns once it is loaded. Raises `JobFailed` if that fails."""
-        _end_an_import(records=records, params=params, vars=vars, limit=limit)
-        inputs.refuse_a_table(records)
-        request = launch.Request(
-            records=records,
-            params=params or {},
-            vars=vars or {},
-            instance_id=instance_id,
-            fresh=fresh,
-            limit=limit,
-        )
-        handle = launch.submit(self.plan(), request, launch.Settings(processes=processes, dask=dask))
+        request, settings = _request(records, options)
+        handle = engine.submit(self.plan(), request, settings)
         if not handle.is_loaded:
             handle.wait()
         return handle
+
+
+def _request(
+    records: Iterable[Any] | None, options: Mapping[str, Any]
+) -> tuple[engine.Request, engine.Settings]:
+    refuse_unknown(options, RunOptions, "job.run")
+    given = {name: value for name, value in options.items() if value is not None}
+    settings = engine.Settings(processes=given.pop("processes", None), dask=given.pop("dask", None))
+    _end_an_import(
+        records=records, **{name: given.get(name) for name in ("params", "vars", "limit", "trial")}
+    )
+    inputs.refuse_a_table(records)
+    return engine.Request(records=records, **given), settings
+
+
+def _refuse_a_shared_file(steps: Sequence[Step]) -> None:
+    seen: dict[str, str] = {}
+    for step in steps:
+        sink = step.sink
+        if sink and step.kind == "streaming" and not sink.adds and isinstance(sink.target, str):
+            other = seen.setdefault(sink.replaces(SinkContext()) or sink.target, step.name)
+            if other != step.name:
+                raise UsageError(
+                    f"{other} and {step.name} both write {sink.target}, so one would undo the other."
+                )
 
 
 def _end_an_import(**arguments: object) -> None:

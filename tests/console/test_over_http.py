@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hinny import Job, JobFailed, Stop, UsageError, console
 from hinny.console import searching
-from hinny.store.home import Home
+from hinny.store.homes import open_home
 from tests.cli.command import GATED, hinny, one, posted, write_job, write_ledger
 from tests.servers import wait_until
 
@@ -94,7 +94,7 @@ def test_what_needs_attention_comes_first(address):
     run("b-late", [1])
     run("c-failures", [0])
     run("d-stopped", ["stop"])
-    with Home() as home:
+    with open_home() as home:
         home.change_state("a-good", {"next run": time.time() + 3600})
         home.change_state("b-late", {"next run": time.time() - 3600})
         home.change_state("never-run", {"next run": time.time() + 3600})

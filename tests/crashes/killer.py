@@ -6,7 +6,7 @@ import signal
 import sys
 
 from hinny.cli import main
-from hinny.store.database import Database
+from hinny.store.sqlite.database import Database
 
 _, fatal, when, *sys.argv[1:] = sys.argv
 numbers, commit = itertools.count(1), Database.commit

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from hinny.store.history import histories
-from hinny.store.home import Home
+from hinny.store.homes import open_home, result_of
 
 ROOT = Path(__file__).parents[2]
 KILLED = -9
@@ -77,15 +77,15 @@ class Place:
 
     def results(self):
         """Oldest first."""
-        with Home(self.folder / "home") as home:
-            return [home.result(instance) for instance in reversed(home.instances())]
+        with open_home(self.folder / "home") as home:
+            return [result_of(home, instance) for instance in reversed(list(home.instances()))]
 
     def result(self):
         [result] = self.results()
         return result
 
     def stories(self):
-        with Home(self.folder / "home") as home, home.open_file(home.instances()[0]) as file:
+        with open_home(self.folder / "home") as home, home.open_log(next(home.instances())) as file:
             return [
                 (each.status, each.payload, [(visit.step, visit.outcome) for visit in each.visits])
                 for each in histories(file, visits=True)

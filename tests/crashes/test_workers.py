@@ -260,7 +260,7 @@ def test_a_cluster_runs_the_jobs_present_code(dask_cluster, tmp_path):
 
 def test_a_scheduler_beyond_loopback_needs_tls():
     from hinny import UsageError
-    from hinny.engine.remote.address import checked
+    from hinny.engine.runners.address import checked
 
     with pytest.raises(UsageError, match="needs TLS"):
         checked("tcp://scheduler.example:8786")

@@ -3,11 +3,10 @@
 import threading
 import time
 
-from hinny import JobFailed, Sink
-from hinny.engine import launch
+from hinny import JobFailed, Sink, engine
 from hinny.model.call import current_group
 from hinny.store.history import histories
-from hinny.store.home import Home
+from hinny.store.homes import open_home
 
 
 def ended(job, records=None, **options):
@@ -25,21 +24,21 @@ def counts(result):
 
 
 def instance_of(result):
-    with Home() as home:
+    with open_home() as home:
         [instance] = home.with_id(result.instance_id)
         return instance
 
 
 def resume(job, result, **options):
-    return launch.resume(job.plan(), instance_of(result), launch.Settings(), **options)
+    return engine.resume(job.plan(), instance_of(result), engine.Settings(), engine.Resumption(**options))
 
 
 def retry(job, result, **how):
-    return launch.retry(job.plan(), instance_of(result), launch.Settings(), launch.Rewind(**how))
+    return engine.retry(job.plan(), instance_of(result), engine.Settings(), engine.Resumption(**how))
 
 
 def history(result, number):
-    with Home() as home, home.open_file(instance_of(result)) as file:
+    with open_home() as home, home.open_log(instance_of(result)) as file:
         return next(histories(file, start=number, visits=True))
 
 

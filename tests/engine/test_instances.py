@@ -7,12 +7,12 @@ from datetime import date
 
 import pytest
 
-from hinny import Job, JobFailed, Stop, Unavailable, UsageError, Watermarked
+from hinny import Job, JobFailed, Stop, Unavailable, UsageError, Watermarked, engine
 from hinny.connectors import files
-from hinny.engine import closing, launch
-from hinny.engine.state import JobState
-from hinny.model.errors import InputNotProcessed, StoreError
-from hinny.store.home import Home
+from hinny.engine import JobState
+from hinny.model.errors import StoreError
+from hinny.model.result import InputNotProcessed
+from hinny.store.homes import open_home, result_of
 from tests.engine.helpers import Target, counts, ended, fail_if, instance_of, resume, retry, story
 from tests.servers import wait_until
 
@@ -101,7 +101,7 @@ def test_a_source_that_raises_runs_no_step_and_moves_no_watermark():
     result = ended(job)
     assert (result.status, result.open, result.loaded_records, seen) == ("failed", False, 0, [])
     assert results[0].load_error == "OSError: cut off"
-    with Home() as home:
+    with open_home() as home:
         assert home.state("j") == {}
 
 
@@ -157,8 +157,8 @@ def test_other_params_fresh_submit_and_a_trial_each_start_their_own_instance():
     ]
     assert len({result.instance_id for result in [first, *others]}) == 5
     assert others[2].loaded_records == 2
-    with Home() as home:
-        assert home.result(instance_of(first)).status == "cancelled"
+    with open_home() as home:
+        assert result_of(home, instance_of(first)).status == "cancelled"
 
 
 def test_an_instance_whose_steps_have_changed_is_not_continued():
@@ -248,16 +248,16 @@ def test_a_poll_continues_its_open_instance_first_and_cancelling_restores_the_wa
     table.append({"id": 2})
     assert ended(job, limit=5).loaded_records == 1
     failed = ended(job)
-    with Home() as home, JobState(home, "j") as state:
-        assert (len(home.instances()), state["watermark"]) == (3, 2)
-    with Home() as home:
-        closing.cancel(home, instance_of(failed))
+    with open_home() as home, JobState(home.location, "j") as state:
+        assert (len(list(home.instances())), state["watermark"]) == (3, 2)
+    with open_home() as home:
+        engine.cancel(home, instance_of(failed))
         assert home.state("j")["watermark"] == 1
     assert ended(job).status == "failed"
     job.halts = False
     table.append({"id": 3})
     assert [record.payload for record in job.run().records()] == [{"id": 3}]
-    with Home() as home:
+    with open_home() as home:
         assert not home.open_instances()
 
 
@@ -271,9 +271,9 @@ def blocked_job(name="j", **options):
 def test_a_second_instance_waits_for_the_first_but_another_job_does_not():
     job, other = blocked_job(), blocked_job("other")
     handles = [job.submit([1, 2]), job.submit([3]), other.submit([4])]
-    with Home() as home:
+    with open_home() as home:
         wait_until(
-            lambda: other.seen and "waits" in (home.result(home.with_id(handles[1].id)[0]).reason or ""),
+            lambda: other.seen and "waits" in (result_of(home, home.with_id(handles[1].id)[0]).reason or ""),
             seconds=30,
         )
     job.release.set(), other.release.set()
@@ -302,12 +302,12 @@ def test_a_step_may_run_its_own_job_while_another_instance_is_queued():
     assert first.wait(60).ok and second.wait(60).ok
 
 
-@pytest.mark.parametrize(("operation", "status"), [(closing.stop, "stopped"), (closing.cancel, "cancelled")])
+@pytest.mark.parametrize(("operation", "status"), [(engine.stop, "stopped"), (engine.cancel, "cancelled")])
 def test_an_operator_ends_a_running_instance(operation, status):
     job = Job("j")
     job.step(lambda n: None, rate="50/s")
     handle = job.submit(range(100_000))
-    with Home() as home:
+    with open_home() as home:
         result = operation(home, home.with_id(handle.id)[0], wait=60)
     assert (result.status, result.open) == (status, status == "stopped")
     with pytest.raises(JobFailed, match=status):
@@ -318,7 +318,7 @@ def test_a_damaged_file_is_named_and_holds_up_no_other_instance():
     job = halting_job(Stop)
     damaged, whole = ended(job, range(4), params={"n": 1}), ended(job, range(4), params={"n": 2})
     job.halts = False
-    with Home() as home:
+    with open_home() as home:
         path = home.file_path(instance_of(damaged))
     path.write_bytes(b"x" * 9000)
     with pytest.raises(StoreError, match=f"{path.name} is damaged"):
@@ -332,8 +332,8 @@ def test_only_completed_records_are_purged_and_their_counts_stay():
     job.step(fail_if(lambda n: n < 0))
     clean, flawed = job.run([1, 2]), job.run([-1])
     job.run([3])
-    with Home() as home:
-        assert home.result(instance_of(clean)).successful_records == 2
+    with open_home() as home:
+        assert result_of(home, instance_of(clean)).successful_records == 2
     with pytest.raises(UsageError, match="purged"):
         list(clean.records())
     assert len(list(flawed.records())) == 1
@@ -377,18 +377,18 @@ def test_an_exception_in_the_coordinator_halts_the_workers():
     job = Job("j", max_failed_records=-1)
     job.aggregator(fail_if(lambda group: True), size=50, isolate=True, rate="50/s")
     with pytest.raises(KeyboardInterrupt):
-        launch.run(job.plan(), launch.Request(records=range(100_000)), launch.Settings(on_progress=give_up))
-    with Home() as home:
-        assert home.result(home.instances()[0]).status == "interrupted"
+        engine.run(job.plan(), engine.Request(records=range(100_000)), engine.Settings(on_progress=give_up))
+    with open_home() as home:
+        assert result_of(home, next(home.instances())).status == "interrupted"
 
 
-@pytest.mark.parametrize(("operation", "status"), [(closing.stop, "stopped"), (closing.cancel, "cancelled")])
+@pytest.mark.parametrize(("operation", "status"), [(engine.stop, "stopped"), (engine.cancel, "cancelled")])
 def test_an_operator_ends_an_instance_that_is_loading_or_queued(operation, status):
     job = blocked_job()
     first, queued = job.submit([1]), job.submit([2])
     endless = threading.Thread(target=ended, args=(job, itertools.count()), kwargs={"instance_id": "loading"})
     endless.start()
-    with Home() as home:
+    with open_home() as home:
         [loading] = wait_until(lambda: home.with_id("loading"), seconds=30)
         results = [operation(home, each, wait=60) for each in (loading, *home.with_id(queued.id))]
     job.release.set()

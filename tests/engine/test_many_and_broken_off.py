@@ -1,6 +1,7 @@
 from hinny import Job, UsageError
-from hinny.engine.state import JobState
+from hinny.engine import JobState
 from hinny.store.home import Home
+from hinny.store.homes import open_home
 from tests.engine.helpers import Target, counts, ended, fail_if, resume, retry
 
 
@@ -25,11 +26,11 @@ def test_a_retry_whose_mended_records_break_off_still_withdraws_those_that_it_se
 
 
 def test_an_open_instance_with_no_state_is_looked_at_once_and_not_at_every_poll(monkeypatch):
-    job, opened, open_file = Job("j"), [], Home.open_file
+    job, opened, open_file = Job("j"), [], Home.open_log
     job.step(fail_if(bool))
     assert ended(job, [1]).open
-    monkeypatch.setattr(Home, "open_file", lambda home, each: opened.append(each) or open_file(home, each))
+    monkeypatch.setattr(Home, "open_log", lambda home, each: opened.append(each) or open_file(home, each))
     for _ in range(3):
-        with Home() as home, JobState(home, "j") as state:
-            state.lock()
+        with open_home() as home, JobState(home.location, "j") as state:
+            state.lease()
     assert len(opened) == 1

@@ -10,7 +10,7 @@ import pytest
 
 from hinny import Job, Retry, Unavailable, UsageError, current_group
 from hinny.model.call import current_call
-from hinny.store.instance import InstanceFile
+from hinny.store.log import InstanceLog
 from tests.engine.helpers import Target, counts, ended, fail_if, resume, retry
 
 
@@ -155,13 +155,13 @@ def test_the_halves_of_a_group_that_timed_out_wait_for_it():
 
 
 def test_a_call_that_times_out_while_it_is_being_marked_has_an_unknown_outcome(monkeypatch):
-    job, commit = Job("j", max_failed_records=-1), InstanceFile.commit
+    job, commit = Job("j", max_failed_records=-1), InstanceLog.commit
 
     def slow_in_a_step(file):
         time.sleep(0.5 if threading.current_thread().name == "hinny-worker" else 0)
         commit(file)
 
-    monkeypatch.setattr(InstanceFile, "commit", slow_in_a_step)
+    monkeypatch.setattr(InstanceLog, "commit", slow_in_a_step)
 
     @job.step(timeout=0.2)
     def send(n):

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from hinny import mule, watermarks
-from hinny.engine.state import JobState
-from hinny.store.home import Home
+from hinny.engine import JobState
+from hinny.store.homes import open_home
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "mule3_contacts"
@@ -54,7 +54,7 @@ def test_each_poll_exports_what_has_changed_and_ties_are_neither_lost_nor_repeat
     assert file.read_text().splitlines()[1].endswith(',"First, really one",one@mail.example,2026-01-01')
     assert names_in(file) == ["First, really one", "two"]
     assert "Exported 2 of 3 changed contacts." in caplog.text
-    with Home() as home, JobState(home, "changed-contacts") as state:
+    with open_home() as home, JobState(home.location, "changed-contacts") as state:
         assert watermarks.read(state) == "2026-01-02T08:00:00.000Z"
 
     add(server, 2, "late")

@@ -8,7 +8,7 @@ import threading
 from contextlib import closing, contextmanager
 
 from hinny import mule
-from hinny.engine.launch import Settings
+from hinny.engine import Settings
 
 _PLAIN = "batch db file sftp http os vm validation salesforce jms email tls secure-properties sfdc smtp json"
 _SCHEMAS = {

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from hinny import mule
-from hinny.store.home import Home
+from hinny.store.homes import open_home
 from tests.mule.apps import (
     DB,
     FAIL,
@@ -337,8 +337,8 @@ def test_two_jobs_cannot_share_a_name(apps):
 def test_each_run_starts_an_instance_of_its_own_even_after_one_failed(apps):
     for _ in range(2):
         apps.run(payload("[1]") + job(step("a", FAIL), more=""))
-    with Home() as home:
-        assert len(home.instances()) == 2
+    with open_home() as home:
+        assert len(list(home.instances())) == 2
 
 
 def test_a_record_that_one_bulk_operation_failed_is_left_out_of_the_next(apps):

@@ -9,7 +9,7 @@ import urllib.request
 import pytest
 
 from hinny import mule
-from hinny.engine.launch import Settings
+from hinny.engine import Settings
 from tests.mule.apps import DB, FAIL, LOG, flow, job, log, payload, step, transform, when
 from tests.servers import free_port, wait_until
 

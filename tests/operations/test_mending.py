@@ -18,7 +18,7 @@ from hinny.operations import export, instances
 from hinny.operations.mending import read_mended
 from hinny.operations.records import Query
 from hinny.operations.respelling import is_respelled
-from hinny.store.home import Home
+from hinny.store.homes import open_home
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -62,12 +62,15 @@ def export_failures(records, name="bad.csv", good=(), **options):
     job = Job("job", max_failed_records=-1, **options)
     job.step(lambda payload, record: None if record.number in good else 1 / 0)
     job.run(records)
-    with Home() as home, home.open_file(instances.find(home, "last")) as file:
+    with open_home() as home, home.open_log(instances.find(home, "last")) as file:
         export.save(file, Query(status="failed"), Path(name))
 
 
 def read_back(name="bad.csv", **options):
-    with Home() as home, read_mended(home, instances.find(home, "last"), Path(name), **options) as mended:
+    with (
+        open_home() as home,
+        read_mended(home, instances.find(home, "last"), Path(name), **options) as mended,
+    ):
         return dict(mended)
 
 
@@ -287,7 +290,7 @@ def test_a_step_named_load_is_not_taken_for_the_loading():
     Path("in.csv").write_text("a,b\n4,5\n6\n")
     result = job.run(files.read("in.csv"))
     assert {name: counts.failed for name, counts in result.steps.items()} == {"load (input)": 1, "load": 1}
-    with Home() as home, home.open_file(instance := instances.find(home, "last")) as file:
+    with open_home() as home, home.open_log(instance := instances.find(home, "last")) as file:
         export.save(file, Query(status="failed"), Path("bad.csv"))
         assert instances.standing(home, instance).unparsed == 1
     assert Path("bad.csv").read_text().startswith("a,b,_record,_error,_raw,_instance\n4,5,1,load: ")

@@ -7,7 +7,7 @@ import pytest
 
 from hinny import Job
 from hinny.operations import instances, records
-from hinny.store.home import Home
+from hinny.store.homes import open_home
 
 
 class Row(NamedTuple):
@@ -22,7 +22,7 @@ class Payer:
 
 
 def search(**query):
-    with Home() as home, home.open_file(instances.find(home, "last")) as file:
+    with open_home() as home, home.open_log(instances.find(home, "last")) as file:
         return list(records.search(file, records.Query(**query)))
 
 

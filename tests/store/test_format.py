@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from hinny.engine import launch
+from hinny import engine
 from hinny.job import load_job
 from hinny.model.errors import StoreError
-from hinny.store.database import FORMAT, Database
 from hinny.store.history import histories
-from hinny.store.home import Home
+from hinny.store.home import FORMAT
+from hinny.store.homes import open_home
+from hinny.store.sqlite.database import Database
 from tests.crashes.place import Place
 
 SAVED = Path(__file__).with_name("format_1")
@@ -41,7 +42,7 @@ def test_it_is_listed_and_shown(place):
     ]
     assert place.hinny("show", "first", "--record", "3") == 0
     assert "InvalidOperation" in place.output and "dead_letters" in place.output
-    with Home() as home, home.open_file(home.with_id("first")[0]) as file:
+    with open_home() as home, home.open_log(home.with_id("first")[0]) as file:
         payload = next(histories(file)).payload
     assert payload == {"id": 1, "amount": Decimal("1.25"), "at": datetime(2026, 12, 1)}
 
@@ -53,8 +54,8 @@ def test_it_is_resumed_retried_and_polled_on_from_its_watermark(place):
     place.touch("mended")
     assert place.hinny("retry", "first") == 0, place.output
     assert place.rows("SELECT record_number, instance_id FROM dead_letters") == [(8, "second")]
-    request = launch.Request(params={"highest": 22})
-    result = launch.run(load_job("old_job.py").plan(), request, launch.Settings())
+    request = engine.Request(params={"highest": 22})
+    result = engine.run(load_job("old_job.py").plan(), request, engine.Settings())
     assert [record.payload["id"] for record in result.records()] == [21, 22]
 
 
@@ -75,7 +76,7 @@ def test_a_block_whose_bytes_have_changed_is_reported_and_not_read(place):
 
 
 def test_a_block_that_is_too_big_is_not_called_damage(tmp_path):
-    with closing(Database(tmp_path / "a.db", ["CREATE TABLE t (x)"], create=True)) as database:
+    with closing(Database(tmp_path / "a.db", [["CREATE TABLE t (x)"]], page_size=4096)) as database:
         database._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 1000)
         with pytest.raises(StoreError, match="Lower block_size"):
             database.write("INSERT INTO t VALUES (?)", [bytes(2000)])

@@ -8,8 +8,8 @@ import textwrap
 import time
 from contextlib import contextmanager
 
-from hinny.engine.launch import Settings
-from hinny.store.home import Home
+from hinny.engine import Settings
+from hinny.store.homes import open_home, result_of
 from hinny.triggers.jobs import ServedJob
 from tests.servers import wait_until
 
@@ -74,8 +74,8 @@ def write_job(folder, body, name="job.py"):
 
 def results(job=None):
     """Oldest first."""
-    with Home() as home:
-        return [home.result(each) for each in reversed(home.instances(job))]
+    with open_home() as home:
+        return [result_of(home, each) for each in reversed(list(home.instances(job)))]
 
 
 def statuses(job=None):
@@ -83,13 +83,13 @@ def statuses(job=None):
 
 
 def state(job):
-    with Home() as home:
+    with open_home() as home:
         return home.state(job)
 
 
 def miss_a_run(job, ago=3600):
     """Moves the job's stored next run into the past, as if the time had come while nothing served."""
-    with Home() as home:
+    with open_home() as home:
         [key] = [key for key in home.state(job) if key.startswith("schedule ")]
         home.change_state(job, {key: (time.time() - ago, [])})
 

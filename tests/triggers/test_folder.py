@@ -3,12 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from hinny import Job, Misconfigured, Unavailable
+from hinny import Job, Misconfigured, Unavailable, engine
 from hinny.connectors import files
-from hinny.engine import launch
-from hinny.engine.launch import Request, Settings
+from hinny.engine import Request, Settings
 from hinny.model.errors import InputError
-from hinny.store.home import Home
+from hinny.store.homes import open_home
 from hinny.triggers import FolderTrigger, Watch
 from tests.triggers.serving import Clock, results, state, statuses, step, trigger_of
 
@@ -145,8 +144,8 @@ def test_a_file_waits_for_an_interrupted_instance_and_is_not_loaded_again():
     settle(trigger := trigger_of(job, Clock()))
     assert statuses() == ["interrupted"] and held("in") == ["tx.csv"]
     broken.clear()
-    with Home() as home:
-        launch.resume(job.plan(), home.instances()[0], Settings())
+    with open_home() as home:
+        engine.resume(job.plan(), next(home.instances()), Settings())
     settle(trigger)
     assert statuses() == ["completed"] and held("done") == ["tx.csv"]
 

@@ -8,7 +8,7 @@ import pytest
 import urllib3
 
 from hinny import Job, Misconfigured, UsageError
-from hinny.engine.launch import Settings
+from hinny.engine import Settings
 from hinny.triggers import Endpoint, HttpTrigger, Reply, firing, http
 from tests.servers import free_port
 from tests.triggers.serving import Clock, results, state, trigger_of

@@ -5,10 +5,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from hinny import Job, Misconfigured, UsageError, Watermarked
-from hinny.engine import closing
-from hinny.engine.launch import Request, Settings
-from hinny.store.home import Home
+from hinny import Job, Misconfigured, UsageError, Watermarked, engine
+from hinny.engine import Request, Settings
+from hinny.store.homes import open_home
 from hinny.triggers import Schedule, ScheduleTrigger
 from tests.servers import wait_until
 from tests.triggers.serving import Clock, results, state, statuses, step, trigger_of
@@ -182,9 +181,9 @@ def test_a_tick_leaves_alone_what_an_operator_stopped(has_watermark, was_only_as
 
     trigger = trigger_of(scheduled(check, [{"id": 1}] if has_watermark else None), Clock())
     step(trigger)
-    with Home() as home:
+    with open_home() as home:
         [instance] = home.instances()
-        home.ask(instance, "stop") if was_only_asked else closing.stop(home, instance)
+        home.ask(instance, "stop") if was_only_asked else engine.stop(home, instance)
     step(trigger, 60)
     assert statuses() == (["stopped"] if has_watermark else ["stopped", "completed"])
     assert ("hinny resume" in caplog.text) == has_watermark

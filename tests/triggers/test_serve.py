@@ -11,7 +11,7 @@ import pytest
 import urllib3
 
 from hinny import Job, JobFailed, Misconfigured, Watermarked
-from hinny.engine.launch import Request, Settings
+from hinny.engine import Request, Settings
 from hinny.operations import targets
 from hinny.operations.serve import Server
 from hinny.triggers import Schedule, ScheduleTrigger

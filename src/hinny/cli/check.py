@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from hinny.cli import errors, options, output
-from hinny.engine.launch import Settings
+from hinny.engine import Settings
 from hinny.masking.secrets import scrub
 from hinny.model.errors import HinnyError
 from hinny.operations import targets

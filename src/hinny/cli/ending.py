@@ -2,34 +2,37 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import NoReturn
 
 from hinny.cli import errors, logs, output, summary
 from hinny.cli.progress import progress_bar
-from hinny.engine.launch import Settings
-from hinny.model.errors import HinnyError, InputNotProcessed, StoreError
-from hinny.model.result import Result
-from hinny.operations import instances
+from hinny.engine import Settings
+from hinny.model.errors import HinnyError, StoreError
+from hinny.model.result import AlreadyDone, InputNotProcessed, Result
+from hinny.operations import instances, locate, open_home
 from hinny.operations.kinds import with_present_examples
-from hinny.store.home import Home, default_path
+
+log = logging.getLogger("hinny")
 
 
 def run_and_exit(
     work: Callable[[Settings], Sequence[Result]], *, processes: int | None, dask: str | None, as_json: bool
 ) -> NoReturn:
     # Fixed now, since the work may change the folder that a relative $HINNY_HOME starts from.
-    home = default_path()
-    os.environ["HINNY_HOME"] = str(home)
+    home = os.environ["HINNY_HOME"] = locate()
     results: Sequence[Result] = ()
     try:
         with progress_bar() as on_progress:
             results = work(Settings(home=home, processes=processes, dask=dask, on_progress=on_progress))
+    except AlreadyDone as done:
+        log.info("%s", done)
+        results = [done.result]
     except HinnyError as error:
         results = [error.result] if isinstance(error, InputNotProcessed) else getattr(error, "results", ())
         raise
@@ -39,10 +42,10 @@ def run_and_exit(
     sys.exit(errors.exit_code(results))
 
 
-def _report(result: Result, home_path: Path, as_json: bool) -> None:
+def _report(result: Result, home_path: str, as_json: bool) -> None:
     now, name = None, result.instance_id
     # The summary must appear also when the store is what went wrong.
-    with suppress(StoreError, instances.NotFound), Home(home_path) as home:
+    with suppress(StoreError, instances.NotFound), open_home(home_path) as home:
         instance = instances.find(home, f"{result.job}/{name}")
         now = with_present_examples(home, instances.standing(home, instance))
         name = instances.name_of(home, result.job, name)

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import click
 
 from hinny.cli import logs
-from hinny.model.errors import HinnyError, InputNotProcessed, JobFailed, UsageError
-from hinny.model.result import Result, Status
+from hinny.model.errors import HinnyError, UsageError
+from hinny.model.result import InputNotProcessed, JobFailed, Result, Status
 
 FAILED, USAGE, WITH_FAILURES, UNFINISHED = 1, 2, 3, 4
 

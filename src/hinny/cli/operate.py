@@ -7,124 +7,121 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import click
 
+from hinny import engine
 from hinny.cli import errors, logs, options, output, summary
 from hinny.cli.ending import run_and_exit
-from hinny.engine import launch
 from hinny.model.durations import seconds
 from hinny.model.errors import OutcomeUnknown, UsageError
 from hinny.model.result import Result
-from hinny.model.step import FailureLimit
-from hinny.operations import actions, instances
+from hinny.operations import Home, Instance, actions, instances, open_home
 from hinny.operations.wording import counted
-from hinny.store.home import Home, Instance
 
 log = logging.getLogger("hinny")
 
 _instance = click.argument("name", metavar="ID")
 _secret_params = options.pair_option(
-    "-p", "--param", "params", help="A param that was not stored, since it holds a secret."
+    "-p", "--param", "params", help="A param that holds a secret, and was not stored. With --force, any."
 )
 _limit = click.option(
     "--max-failed-records",
-    "limit",
     metavar="N",
     help="A new limit: a number, a percentage, or -1 for no limit.",
 )
+_file = click.option("--file", metavar="PATH", help="The job's file, if it has moved.")
 _wait = click.option(
     "--wait", default="60s", metavar="TIME", help="How long to wait for the calls under way (60s)."
 )
 
 
-def _checked(limit: str | None) -> str | None:
-    if limit is not None:
-        FailureLimit(limit)
-    return limit
-
-
 @click.command()
 @_instance
 @_limit
 @_secret_params
+@_file
+@options.going_on_options
 @options.worker_options
 @options.json_option
 @options.log_options()
 def resume(
-    name: str,
-    limit: str | None,
-    params: dict[str, str],
-    processes: int | None,
-    dask: str | None,
-    as_json: bool,
+    name: str, file: str | None, processes: int | None, dask: str | None, as_json: bool, **how: Any
 ) -> None:
     """Continue an open instance, on its stored input. Exits as `run` does."""
 
-    def work(settings: launch.Settings) -> list[Result]:
-        with Home(settings.home) as home, logs.yielding_to_user():
+    def work(settings: engine.Settings) -> list[Result]:
+        with open_home(settings.home) as home, logs.yielding_to_user():
             instance = instances.find(home, name)
-            plan = actions.plan_to_continue(home, instance)
-        return [launch.resume(plan, instance, settings, max_failed_records=_checked(limit), params=params)]
+            plan = actions.plan_to_continue(home, instance, file)
+        return [engine.resume(plan, instance, settings, engine.Resumption(**how))]
 
     run_and_exit(work, processes=processes, dask=dask, as_json=as_json)
 
 
 @click.command()
 @_instance
-@click.option("--from-start", is_flag=True, help="Start at the first step, not at the one that failed.")
+@click.option(
+    "--from-start",
+    is_flag=True,
+    help="Start at the first step, with the pending records too. The steps may have changed.",
+)
 @click.option(
     "--with",
     "mended",
     type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
-    help="The file from `failures --output`, mended. Only its records are retried, from the first step.",
+    help="The file from `failures --output`, or the source file, mended.",
 )
 @click.option("--exact", is_flag=True, help="Take the file's cells as they are, even if they look respelled.")
-@click.option("--include-unknown", is_flag=True, help="Also repeat calls that may or may not have happened.")
+@click.option("--encoding", metavar="NAME", help="That of the mended file, if it is not UTF-8.")
+@click.option(
+    "--include-unknown", "unknown", is_flag=True, help="Also repeat calls that may or may not have happened."
+)
 @_limit
 @_secret_params
+@_file
+@options.going_on_options
 @options.worker_options
 @options.json_option
 @options.log_options()
 def retry(
     name: str,
-    from_start: bool,
+    file: str | None,
     mended: Path | None,
     exact: bool,
-    include_unknown: bool,
-    limit: str | None,
-    params: dict[str, str],
+    encoding: str | None,
     processes: int | None,
     dask: str | None,
     as_json: bool,
+    **how: Any,
 ) -> None:
     """Send an instance's failed records through again, and any that are pending. Exits as `run` does."""
-    if exact and not mended:
-        raise UsageError("--exact goes with --with FILE.")
+    options.refuse({"--exact": exact, "--encoding": encoding} if not mended else {}, "goes with --with FILE")
 
-    def work(settings: launch.Settings) -> list[Result]:
+    def work(settings: engine.Settings) -> list[Result]:
         with ExitStack() as stack:
-            with Home(settings.home) as home:
+            with open_home(settings.home) as home:
                 instance = instances.find(home, name)
                 with logs.yielding_to_user():
-                    plan = actions.plan_to_continue(home, instance)
-                before, inputs = instances.standing(home, instance), None
+                    plan = actions.plan_to_continue(home, instance, file)
+                before = instances.standing(home, instance)
                 if mended:
-                    from hinny.operations.mending import read_mended
+                    from hinny.operations.mending import is_failures_file, read_mended
 
-                    inputs = stack.enter_context(read_mended(home, instance, mended, exact=exact))
-            how = launch.Rewind(from_start=from_start, mended=inputs, unknown=include_unknown)
-            result = launch.retry(
-                plan, instance, settings, how, max_failed_records=_checked(limit), params=params
-            )
-        _tell_what_was_passed_over(before, how)
+                    if is_failures_file(mended):
+                        how["mended"] = stack.enter_context(read_mended(home, instance, mended, exact=exact))
+                    else:
+                        how["source"] = actions.mended_source(plan, before.summary, str(mended), encoding)
+            result = engine.retry(plan, instance, settings, engine.Resumption(**how))
+        _tell_what_was_passed_over(before, engine.Resumption(**how))
         return [result]
 
     run_and_exit(work, processes=processes, dask=dask, as_json=as_json)
 
 
-def _tell_what_was_passed_over(before: instances.Standing, how: launch.Rewind) -> None:
-    if not before.result.failed_records:
+def _tell_what_was_passed_over(before: instances.Standing, how: engine.Resumption) -> None:
+    if not (before.result.failed_records or before.result.pending_records):
         log.info("No record had failed.")
     unknown = sum(kind.count for kind in before.result.errors if kind.type == OutcomeUnknown.__name__)
     if unknown and not how.unknown:
@@ -133,7 +130,7 @@ def _tell_what_was_passed_over(before: instances.Standing, how: launch.Rewind) -
             "to send them anyway, pass --include-unknown.",
             counted(unknown, "record"),
         )
-    if before.unparsed and how.mended is None:
+    if before.unparsed and how.mended is None and how.source is None:
         log.warning(
             "Passed over %s that could not be parsed. Mend them in the file from `hinny failures --output`, "
             "and pass that as --with FILE.",
@@ -144,7 +141,7 @@ def _tell_what_was_passed_over(before: instances.Standing, how: launch.Rewind) -
 def _end(
     action: Callable[[Home, Instance, float], instances.Standing], name: str, wait: str, as_json: bool
 ) -> None:
-    with Home() as home:
+    with open_home() as home:
         now = action(home, instances.find(home, name), seconds(wait, "--wait"))
         if as_json:
             output.emit(now.as_dict())
@@ -193,7 +190,7 @@ def purge(
         raise UsageError("Name instances, or choose them by --older-than and --job, but not both.")
     if older_than and older_than.strip().replace(".", "").isdigit() and float(older_than):
         raise UsageError(f"--older-than needs a unit, as in {older_than}d or {older_than}h.")
-    with Home() as home:
+    with open_home() as home:
         age = None if older_than is None else seconds(older_than, "--older-than")
         chosen = [instances.find(home, name) for name in names] or actions.old_instances(home, job, age)
         done = actions.purge(home, chosen, force=force, dry_run=dry_run)

@@ -84,6 +84,14 @@ def param_option(command: Callback) -> Callback:
     return pair_option("-p", "--param", "params", help="A param of the job.")(command)
 
 
+def going_on_options(command: Callback) -> Callback:
+    """`force` and `stop_after`."""
+    text = "Take the next N records to their end, and stop."
+    command = click.option("--stop-after", type=click.IntRange(1), metavar="N", help=text)(command)
+    text = "Go on although the targets or params have changed, or rows are gone."
+    return click.option("--force", is_flag=True, help=text)(command)
+
+
 def processes_option(command: Callback) -> Callback:
     """`processes`, a number or None."""
     text = "Run the steps in N worker processes."
@@ -91,7 +99,7 @@ def processes_option(command: Callback) -> Callback:
 
 
 def worker_options(command: Callback) -> Callback:
-    """`processes` and `dask`, as `launch.Settings` takes them."""
+    """`processes` and `dask`, as `engine.Settings` takes them."""
     text = "Run the steps on the Dask cluster at this address."
     return processes_option(click.option("--dask", metavar="ADDRESS", help=text)(command))
 

@@ -11,12 +11,10 @@ import click
 from hinny.cli import options, output, summary
 from hinny.model.errors import StoreError, UsageError
 from hinny.model.result import RECORD_STATUSES, Status
-from hinny.operations import instances
+from hinny.operations import RecordHistory, instances, open_home
 from hinny.operations import records as stored
 from hinny.operations.kinds import with_present_examples
 from hinny.operations.wording import counted, duration, moment
-from hinny.store.history import RecordHistory
-from hinny.store.home import Home
 
 _LISTED = 50
 _LONGEST_CELL = 160
@@ -44,7 +42,7 @@ def list_instances(
     job: str | None, status: str | None, limit: int | None, everything: bool, as_json: bool
 ) -> None:
     """List instances, newest first."""
-    with Home() as home:
+    with open_home() as home:
         matching = (instances.checked(home, each) for each in home.instances(job))
         matching = (each for each in matching if status in (None, each.status))
         listed = list(islice(matching, limit or (None if everything or as_json else _LISTED)))
@@ -53,7 +51,7 @@ def list_instances(
         for each in listed:
             output.emit(each.as_dict())
     elif not listed:
-        output.say(f"There is no {'such ' if job or status else ''}instance in {home.path}.")
+        output.say(f"There is no {'such ' if job or status else ''}instance in {home}.")
     else:
         header = ("instance", "job", "status", "started", "time", "loaded", "successful", "failed", "pending")
         output.table(header, map(_row_of_instance, listed), right=header[4:])
@@ -81,10 +79,10 @@ def show(name: str, number: int | None, html: Path | None, as_json: bool) -> Non
     """Show how an instance stands, or what happened to one record."""
     if html and number is not None:
         raise UsageError("--html writes the whole instance, so it does not go with --record.")
-    with Home() as home:
+    with open_home() as home:
         instance = instances.find(home, name)
         if number is not None:
-            with home.open_file(instance) as file:
+            with home.open_log(instance) as file:
                 history = stored.story(file, number)
             if as_json:
                 output.emit(stored.as_dict(history))
@@ -152,7 +150,7 @@ def _list_records(
             count += 1
             yield history
 
-    with Home() as home, home.open_file(instances.find(home, name)) as file:
+    with open_home() as home, home.open_log(instances.find(home, name)) as file:
         if path:
             from hinny.operations import export
 

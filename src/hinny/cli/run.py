@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from hinny import engine
 from hinny.cli import logs, options
 from hinny.cli.ending import run_and_exit
-from hinny.engine import launch
 from hinny.model.errors import UsageError
 from hinny.model.result import Result
 from hinny.operations import targets
@@ -18,9 +18,11 @@ from hinny.operations import targets
 @click.argument("target", metavar="FILE[:JOB]|APP")
 @click.argument("others", nargs=-1, metavar="")
 @options.param_option
-@click.option("--instance-id", metavar="ID", help="Name the instance. An id that has been used is refused.")
-@click.option("--fresh", is_flag=True, help="Give up the open instance, and start anew.")
+@click.option("--instance-id", metavar="ID", help="Name the instance. Repeating its id does nothing.")
+@click.option("--fresh", is_flag=True, help="Start anew, whatever came before.")
+@click.option("--trial", is_flag=True, help="Try the job, and leave nothing behind.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Make a trial on the first N records.")
+@options.going_on_options
 @options.worker_options
 @click.option("--flow", metavar="NAME", help="The flow of a Mule application to run.")
 @click.option(
@@ -37,7 +39,10 @@ def run(
     params: dict[str, str],
     instance_id: str | None,
     fresh: bool,
+    trial: bool,
     limit: int | None,
+    force: bool,
+    stop_after: int | None,
     processes: int | None,
     dask: str | None,
     flow: str | None,
@@ -54,23 +59,33 @@ def run(
     stopped or interrupted, and 2 for a wrong call or job definition.
     """
 
-    def run_flow(settings: launch.Settings) -> list[Result]:
+    def run_flow(settings: engine.Settings) -> list[Result]:
         given = {"-p": params, "--instance-id": instance_id, "--fresh": fresh, "--limit": limit}
+        given |= {"--trial": trial, "--force": force, "--stop-after": stop_after}
         options.refuse(given, f"is for Python jobs, and {target} is taken for a Mule application")
         application = targets.load_application(target, properties, path_map)
         return list(application.run_flow(flow, payload=payload, settings=settings))
 
-    def run_job(settings: launch.Settings) -> list[Result]:
+    def run_job(settings: engine.Settings) -> list[Result]:
         given = {"--flow": flow, "--payload": payload, "-D": properties, "--map-path": path_map}
         options.refuse(given, "is for Mule applications. A Python job takes its params as -p NAME=VALUE")
-        request = launch.Request(params=params, instance_id=instance_id, fresh=fresh, limit=limit)
+        request = engine.Request(
+            params=params,
+            instance_id=instance_id,
+            fresh=fresh,
+            force=force,
+            trial=trial,
+            limit=limit,
+            stop_after=stop_after,
+        )
         with logs.yielding_to_user():
             job = targets.load_named_job(target)
-        if (plan := job.plan()).input is None and job.triggers:
+        plan = job.plan()
+        if job.triggers and not job.has_input and not (plan.input and params):
             raise UsageError(
                 f"The job {job.name} gets its records from a trigger. Run it with: hinny serve {target}"
             )
-        return [launch.run(plan, request, settings)]
+        return [engine.run(plan, request, settings)]
 
     options.refuse({"run": others}, "takes one job. Give its params, such as an input file, as -p NAME=VALUE")
     work = run_flow if targets.is_application(target) else run_job

@@ -10,8 +10,7 @@ import click
 
 from hinny.cli import logs, options
 from hinny.console import start as start_console
-from hinny.engine import signals
-from hinny.engine.launch import Settings
+from hinny.engine import Settings, signals
 from hinny.model.errors import UsageError
 from hinny.operations.serve import Server
 from hinny.operations.targets import is_application

@@ -10,9 +10,9 @@ from typing import Any
 
 from hinny.cli import output
 from hinny.model.result import Result, Status
+from hinny.operations import RecordHistory
 from hinny.operations.instances import Standing
 from hinny.operations.wording import counted, duration, moment, rate
-from hinny.store.history import RecordHistory
 
 _MOST_KINDS = 10
 _LONGEST_EXAMPLE = 200
@@ -50,6 +50,17 @@ def print_result(result: Result, *, details: bool = False, err: bool = False) ->
     seconds = result.elapsed_seconds
     speed = f" ({rate(result.processed_records / seconds)})" if result.processed_records and seconds else ""
     say(f"{counts(result)}, in {duration(seconds)}{speed}")
+    for line in result.passed_over[:_MOST_KINDS]:
+        say(f"Passed over {line.file} line {line.line} ({line.kind}): {output.text(one_line(line.text, 80))}")
+    if (more := len(result.passed_over) - _MOST_KINDS) > 0:
+        say(f"and {counted(more, 'more line')}, which --json lists")
+    for name, step in result.steps.items():
+        if step.superseded:
+            say(f"At {name}, {counted(step.superseded, 'record')} gave way to what was written later.")
+    if wait := result.wait:
+        say(
+            f"{wait.step} has been waiting for its target since {moment(wait.since)}: {output.text(wait.reason)}"
+        )
     if result.loaded_records and result.steps:
         say()
         header = ("step", "received", "successful", "failed", "filtered", "time")
@@ -92,14 +103,17 @@ def _next_commands(now: Standing, name: str) -> Iterator[tuple[str, str]]:
     if result.status.is_live:
         yield f"stop {name}", "stop it, to resume later"
     elif result.open and result.status != Status.INTERRUPTED:
-        yield f"cancel {name}", "give it up, so that the next run reads the input anew (as run --fresh does)"
+        yield f"cancel {name}", "give it up; what it has written stays written"
 
 
 def print_advice(now: Standing, name: str, reason: str | None, *, err: bool = False) -> None:
     """Why it stands so, and what to type next."""
     notes = [reason] if reason else []
     if now.summary.trial:
-        notes.append("This was a trial on the first records.")
+        folder = f" Its files are in {now.summary.trial_folder}." if now.summary.trial_folder else ""
+        notes.append(
+            f"This was a trial: hinny's connectors left nothing behind, but your own steps ran for real.{folder}"
+        )
     if now.result.open and not now.result.status.is_live and not now.summary.reference:
         notes.append("To continue it, run the program that started it again.")
     if now.instance.purged:
@@ -129,8 +143,8 @@ def print_record(history: RecordHistory) -> None:
     if history.source:
         output.say(f"from {output.text(history.source)}")
     _print_value("Input", history.input)
-    if history.latest_input != history.input:
-        _print_value("Mended input", history.latest_input)
+    for at, mended in history.mends:
+        _print_value(f"Mended input ({moment(at)})", mended)
     output.say()
     rows = [
         (

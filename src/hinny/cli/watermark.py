@@ -10,10 +10,9 @@ import click
 
 from hinny import watermarks
 from hinny.cli import options, output
-from hinny.engine.state import JobState, closing_changes
+from hinny.engine import JobState
 from hinny.model.errors import UsageError
-from hinny.operations import targets
-from hinny.store.home import Home
+from hinny.operations import Home, open_home, targets
 
 
 @click.command()
@@ -25,13 +24,12 @@ from hinny.store.home import Home
 @options.json_option
 def watermark(job: str, value: str | None, name: str | None, as_json: bool) -> None:
     """Read or rewind a job's watermark. JOB is its name, or FILE[:JOB]."""
-    with Home() as home:
+    with open_home() as home:
         job = _job_name(home, job)
         say_once = cache(lambda: output.warn(f"Waiting for {job} to finish loading."))
-        with JobState(home, job, say_once) as state:
+        with JobState(home.location, job, say_once) as state:
             if value is not None:
                 watermarks.rewind(state, value, name)
-                _outlast_cancelling(home, job, state)
                 state.save()
             marks = watermarks.marks(state)
     if name is not None:
@@ -63,13 +61,6 @@ def _job_name(home: Home, given: str) -> str:
     raise UsageError(
         f"No job named {given} has run here.{others} For one that has yet to run, give its file."
     )
-
-
-def _outlast_cancelling(home: Home, job: str, state: JobState) -> None:
-    """Cancelling an open instance restores the watermark before it, which must not undo an operator's."""
-    for instance in home.open_instances(job):
-        for key in closing_changes(home, instance, undo=False):
-            state[key] = {each: old for each, old in state[key].items() if each not in state.changes}
 
 
 def _spelled(mark: Any) -> str:

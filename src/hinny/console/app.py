@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from itertools import islice
 from typing import Any
 from urllib.parse import urlencode
 
@@ -22,10 +23,15 @@ from hinny.console.metrics import HomeMetrics
 from hinny.console.views import InstanceView
 from hinny.model.errors import HinnyError, StoreError, UsageError
 from hinny.model.result import RECORD_STATUSES
-from hinny.operations import actions, export, instances, records
+from hinny.operations import (
+    Home,
+    actions,
+    export,
+    instances,
+    records,
+)
 from hinny.operations.instances import NotFound
 from hinny.operations.kinds import with_present_examples
-from hinny.store.home import Home
 
 _MEDIA_TYPES = {
     "csv": "text/csv",
@@ -114,7 +120,7 @@ class Console:
     def overview(self, request: Request) -> Response:
         jobs = views.overview(self._home)
         return self._answer(
-            request, lambda: [job.as_dict() for job in jobs], "overview.html", jobs=jobs, home=self._home.path
+            request, lambda: [job.as_dict() for job in jobs], "overview.html", jobs=jobs, home=str(self._home)
         )
 
     def history(self, request: Request) -> Response:
@@ -124,7 +130,7 @@ class Console:
                 self._link(f"{request.scope['path']}/{instances.find(self._home, name).number}"), 303
             )
         job, before = query.get("job") or None, _whole_number(query.get("before", "0"), "before")
-        found = self._home.instances(job, limit=searching.PAGE + 1, before=before)
+        found = list(islice(self._home.instances(job, before=before), searching.PAGE + 1))
         listed = [InstanceView(instances.standing(self._home, each)) for each in found[: searching.PAGE]]
         older = found[-2].number if len(found) > len(listed) else None
         return self._answer(
@@ -140,7 +146,7 @@ class Console:
         # The launch first: if it has ended, what is read after it is final.
         launch = self._launcher.latest(_whole_number(request.path_params["number"], "An instance's number"))
         view = InstanceView(with_present_examples(self._home, self._view(request).now))
-        asked = self._home.request(view.now.instance) if view.now.result.status.is_live else None
+        asked = view.now.instance.request if view.now.result.status.is_live else None
         return self._answer(
             request,
             lambda: {**view.as_dict(), "asked": asked, "action": launch and launch._asdict()},
@@ -166,7 +172,7 @@ class Console:
             start=_whole_number(given.get("start", "1"), "start"),
         )
         most = min(max(1, _whole_number(given.get("limit", str(searching.PAGE)), "limit")), 1000)
-        with self._home.open_file(view.now.instance) as file:
+        with self._home.open_log(view.now.instance) as file:
             part = searching.search_a_while(file, query, most, visits=_is_api(request))
             nothing = "" if part.found or part.next else records.why_none(file, query)
         return self._answer(
@@ -182,7 +188,7 @@ class Console:
 
     def record(self, request: Request) -> Response:
         view = self._view(request)
-        with self._home.open_file(view.now.instance) as file:
+        with self._home.open_log(view.now.instance) as file:
             story = records.story(file, _whole_number(request.path_params["record"], "A record's number"))
         return self._answer(
             request,
@@ -220,8 +226,8 @@ class Console:
         if format not in _MEDIA_TYPES:
             raise HTTPException(404)
         # Whole before any of it is sent, so that an error cannot leave a file that looks complete.
-        with ExitStack() as undo, self._home.open_file(instance) as file:
-            stream = undo.enter_context(tempfile.TemporaryFile(dir=self._home.path))
+        with ExitStack() as undo, self._home.open_log(instance) as file:
+            stream = undo.enter_context(tempfile.TemporaryFile(dir=self._home.scratch))
             export.write(file, records.Query(status="failed"), stream, format)
             undo.pop_all()
 
@@ -242,7 +248,7 @@ class Console:
     def health(self, _request: Request) -> Response:
         """Needs no token, and so tells nothing else."""
         try:
-            self._home.instances(limit=1)
+            self._home.numbered(0)
         except StoreError:
             return PlainTextResponse("The home cannot be read.\n", 503)
         return PlainTextResponse("ok\n")

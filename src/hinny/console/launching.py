@@ -13,7 +13,7 @@ from typing import IO, NamedTuple
 
 from hinny.console.guard import TOKEN_VARIABLE
 from hinny.model.errors import UsageError
-from hinny.store.home import Home, Instance
+from hinny.operations import Home, Instance
 
 _TAIL = 100_000
 
@@ -37,13 +37,15 @@ class Launcher:
 
     def start(self, action: str, instance: Instance) -> None:
         command = [sys.executable, "-P", "-m", "hinny", action, "--json", "--log-format", "json"]
-        environment = {**os.environ, "HINNY_HOME": str(self._home.path)}
+        environment = {**os.environ, "HINNY_HOME": self._home.location}
         environment.pop(TOKEN_VARIABLE, None)
         with self._lock, ExitStack() as undo:
             if (earlier := self.latest(instance.number)) and earlier.is_running:
                 raise UsageError(f"A {earlier.action} of {instance.id} is already under way.")
             # Files without a name, not pipes, which would break when the console ends.
-            result, log = (undo.enter_context(tempfile.TemporaryFile(dir=self._home.path)) for _ in range(2))
+            result, log = (
+                undo.enter_context(tempfile.TemporaryFile(dir=self._home.scratch)) for _ in range(2)
+            )
             process = subprocess.Popen(
                 [*command, "--", f"{instance.job}/{instance.id}"],
                 stdin=subprocess.DEVNULL,

@@ -11,8 +11,8 @@ from prometheus_client.registry import Collector
 
 from hinny.console.views import JobView
 from hinny.model.result import Status
+from hinny.operations import Home
 from hinny.operations.instances import DAMAGED
-from hinny.store.home import Home
 
 _OUTCOMES = ("successful", "failed", "filtered")
 #: Each has the label job_name, since Prometheus takes `job` for itself, and then these.
@@ -32,12 +32,11 @@ _GAUGES = {
 def _last_endings(home: Home, job: str) -> dict[str, float]:
     """When an instance last ended with each status, looking back as far as the last success."""
     endings: dict[str, float] = {}
-    before = None
-    while Status.COMPLETED not in endings and (page := home.instances(job, limit=50, before=before)):
-        for summary in (home.summary(each) for each in page if not each.is_open):
-            if not summary.trial:
-                endings[summary.status] = max(endings.get(summary.status, 0), summary.ended_at or 0)
-        before = page[-1].number
+    for summary in (home.summary(each) for each in home.instances(job) if not each.is_open):
+        if not summary.trial:
+            endings[summary.status] = max(endings.get(summary.status, 0), summary.ended_at or 0)
+        if Status.COMPLETED in endings:
+            break
     return endings
 
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
-from hinny.operations import records
-from hinny.store.history import RecordHistory
-from hinny.store.instance import InstanceFile
+from hinny.operations import InstanceLog, RecordHistory, records
 
 PAGE = 50
 _SECONDS = 0.12
@@ -22,7 +20,7 @@ class Slice:
     is_unfinished: bool = False
 
 
-def search_a_while(file: InstanceFile, query: records.Query, most: int, *, visits: bool) -> Slice:
+def search_a_while(file: InstanceLog, query: records.Query, most: int, *, visits: bool) -> Slice:
     summary, deadline = file.summary, time.monotonic() + _SECONDS
     found: list[RecordHistory] = []
     for last, matches in records.scan(file, query, visits=visits):

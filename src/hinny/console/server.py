@@ -16,7 +16,7 @@ import uvicorn
 from hinny.console.app import Console
 from hinny.console.guard import TOKEN_VARIABLE, Guard
 from hinny.model.errors import UsageError
-from hinny.store.home import Home
+from hinny.operations import open_home
 
 USUAL_PORT = 8347
 
@@ -42,7 +42,7 @@ def _token() -> str:
 @contextmanager
 def serving(port: int | None, home_path: Path | None) -> Iterator[str]:
     token = _token()
-    with Home(home_path) as home, _listen(port) as listener:
+    with open_home(home_path) as home, _listen(port) as listener:
         # Its connections inherit this. Without it, the body of an answer may wait for an acknowledgement.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(

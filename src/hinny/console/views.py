@@ -6,13 +6,13 @@ import time
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from hinny.model.result import ErrorKind, Status, StepCounts
+from hinny.operations import Home
 from hinny.operations.instances import Standing, standing
 from hinny.operations.kinds import with_present_examples
-from hinny.store.home import Home
 
 RECENT_RUNS = 30
 #: Seconds over which the present rate is taken.
@@ -45,6 +45,13 @@ class InstanceView:
         return f"/instances/{self.now.instance.number}"
 
     @cached_property
+    def definition(self) -> list[dict[str, Any]]:
+        names = ("name", "kind", "accept_policy", "accept", "size")
+        return [
+            {name: getattr(step, name) for name in names} for step in self.now.summary.present_steps.values()
+        ]
+
+    @cached_property
     def steps(self) -> list[StepView]:
         def kind(step: dict[str, Any]) -> str:
             names = {
@@ -57,7 +64,7 @@ class InstanceView:
         counts = self.now.result.steps
         return [
             StepView(s["name"], kind(s), _POLICIES[s["accept_policy"]], s["accept"], counts[s["name"]])
-            for s in self.now.summary.steps
+            for s in self.definition
         ]
 
     @cached_property
@@ -121,7 +128,7 @@ class InstanceView:
     def as_dict(self) -> dict[str, Any]:
         return {
             **self.brief(),
-            "definition": self.now.summary.steps,
+            "definition": self.definition,
             "rate": self.rate,
             "seconds_left": self.seconds_left,
             "throughput": self.throughput,
@@ -141,7 +148,7 @@ class JobView:
 
     @classmethod
     def of(cls, home: Home, name: str, runs: int = RECENT_RUNS) -> JobView:
-        recent = [InstanceView(standing(home, each)) for each in home.instances(name, limit=runs)]
+        recent = [InstanceView(standing(home, each)) for each in islice(home.instances(name), runs)]
         latest = next((each for each in recent if not each.now.summary.trial), recent[0] if recent else None)
         known = {each.now.instance.number: each for each in recent}
         still_open = [

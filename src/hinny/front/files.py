@@ -11,8 +11,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 
+from hinny import pickling
 from hinny.model.errors import UsageError
-from hinny.store import values
 
 is_importing: ContextVar[bool] = ContextVar("hinny.importing", default=False)
 _loaded: dict[Path, ModuleType] = {}
@@ -52,7 +52,7 @@ def load_module(given: str | Path) -> ModuleType:
             if not path.is_file():
                 raise UsageError(f"There is no file {given}.")
             _loaded[path] = _already_imported(path) or _execute(path)
-            values.job_modules.append(_loaded[path])
+            pickling.job_modules.append(_loaded[path])
         return _loaded[path]
 
 

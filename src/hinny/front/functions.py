@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 import linecache
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from inspect import Parameter
-from types import CodeType
 from typing import Any
 
 from hinny.model.errors import UsageError
@@ -75,11 +75,11 @@ def _can_take(fn: Callable[..., Any], *arguments: object) -> bool:
     return True
 
 
-def check_on_complete(fn: Callable[..., Any]) -> None:
+def check_hook(fn: Callable[..., Any], hook: str) -> None:
     inner = _innermost(fn)
     if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner) or not _can_take(fn, None):
         raise UsageError(
-            f"The on_complete function {name_of(fn)} must take one parameter, the Result, and not yield."
+            f"The {hook} function {name_of(fn)} must take one parameter, the Result, and not yield."
         )
 
 
@@ -91,31 +91,23 @@ def check_resource(fn: Callable[..., Any]) -> None:
         raise UsageError(f"The resource {name_of(fn)} has a parameter that nothing fills.")
 
 
-def reads_attribute(fn: Any, name: str) -> bool:
-    """Whether the function's own code names it. What it calls is not looked into."""
-    inner = inspect.unwrap(_innermost(fn))
-    pending = [getattr(inner, "__code__", None) or getattr(type(inner).__call__, "__code__", None)]
-    while pending:
-        if isinstance(code := pending.pop(), CodeType):
-            if name in code.co_names:
-                return True
-            pending += code.co_consts
-    return False
-
-
 def text_of(fn: Any) -> str:
     """A condition as a person reads it: a lambda's body, a script's source, or a function's name."""
     if isinstance(source := getattr(fn, "source", None), str):
         return " ".join(source.split())[:_LONGEST_TEXT]
     if name_of(fn) != "<lambda>":
         return name_of(fn)
+    import ast
+
     code = _innermost(fn).__code__
-    spans = [span for span in code.co_positions() if None not in span and span[2:] != (0, 0)]
-    lines = linecache.getlines(code.co_filename)
-    if not spans or not lines:
-        return "lambda"
-    (first, start), (last, end) = min((s[0], s[2]) for s in spans), max((s[1], s[3]) for s in spans)
-    chosen = [line.encode() for line in lines[first - 1 : last]] or [b""]
-    chosen[-1] = chosen[-1][:end]
-    chosen[0] = chosen[0][start:]
-    return " ".join(b" ".join(chosen).decode(errors="replace").split())[:_LONGEST_TEXT] or "lambda"
+    with suppress(SyntaxError, ValueError):
+        source = "".join(linecache.getlines(code.co_filename))
+        given = (
+            each.value
+            for each in ast.walk(ast.parse(source))
+            if isinstance(each, ast.keyword) and each.arg == "accept"
+        )
+        for each in given:
+            if isinstance(each, ast.Lambda) and each.lineno == code.co_firstlineno:
+                return " ".join(str(ast.get_source_segment(source, each.body)).split())[:_LONGEST_TEXT]
+    return "lambda"

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from inspect import Parameter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from hinny.front.functions import name_of, parameters_of
 from hinny.model.errors import UsageError
 
+log = logging.getLogger("hinny")
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _FROM_TEXT: dict[Any, tuple[Callable[[str], Any], str]] = {
     int: (int, "a whole number"),
@@ -26,13 +28,6 @@ _FROM_TEXT: dict[Any, tuple[Callable[[str], Any], str]] = {
     datetime: (datetime.fromisoformat, "a time like 2026-12-31T23:00"),
     Path: (Path, "a path"),
 }
-
-
-class OtherParams(NamedTuple):
-    """What the rest of a job does with params that its input does not take."""
-
-    can_be_read: bool
-    are_read: bool
 
 
 def refuse_a_table(records: object) -> None:
@@ -49,8 +44,9 @@ def bind(
     resources: Mapping[str, Callable[[], Any]],
     params: Mapping[str, Any],
     *,
-    others: OtherParams,
+    are_read_elsewhere: bool,
 ) -> Callable[[], Any]:
+    """`are_read_elsewhere` says that a step, a sink or a hook can read params that the input does not take."""
     parameters = parameters_of(fn) or []
     named = {
         each.name: each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
@@ -59,11 +55,18 @@ def bind(
     wanted = {name: resources[name] for name in named if name in resources and name not in params}
     takes = ", ".join(name for name in named if name not in wanted) or "none"
     unfilled = [name for name in named if name not in params and name not in wanted]
-    # With `-p file=x.csv` for `path`, the input would load its default, and the run would look right.
-    may_be_for_others = others.are_read or (others.can_be_read and not unfilled)
-    for name in params:
-        if name not in named and not takes_any and (not may_be_for_others or _is_misspelt(name, unfilled)):
+    for name in params.keys() - named.keys() if not takes_any else ():
+        if not are_read_elsewhere or any(
+            _may_be_meant_for(named[each], name, params[name]) for each in unfilled
+        ):
             raise UsageError(f"The input {name_of(fn)} has no param {name}. It takes: {takes}.")
+        if unfilled:
+            log.warning(
+                "The input %s does not take the param %s, and uses its default %s.",
+                name_of(fn),
+                name,
+                unfilled[0],
+            )
     for name, each in named.items():
         if name not in params and name not in wanted and each.default is Parameter.empty:
             raise UsageError(f"The input {name_of(fn)} needs the param {name}. Give it as -p {name}=VALUE.")
@@ -83,10 +86,20 @@ def bind(
     return open_records
 
 
-def _is_misspelt(name: str, unfilled: list[str]) -> bool:
+def _may_be_meant_for(parameter: Parameter, name: str, value: Any) -> bool:
+    """With `-p file=x.csv` for `path`, the input would load its default, and the run would look right."""
     import difflib
 
-    return bool(difflib.get_close_matches(name, unfilled, cutoff=0.75))
+    suffix = Path(str(value)).suffix
+    is_a_like_file = suffix and suffix == Path(str(parameter.default)).suffix
+    return bool(is_a_like_file or difflib.get_close_matches(name, [parameter.name], cutoff=0.75))
+
+
+def defaults_of(fn: Callable[..., Any], resources: Collection[str]) -> dict[str, Any]:
+    parameters = parameters_of(fn) or []
+    return {
+        it.name: it.default for it in parameters if it.default is not it.empty and it.name not in resources
+    }
 
 
 def _convert(fn: Callable[..., Any], parameter: Parameter, value: Any) -> Any:

@@ -32,6 +32,19 @@ class AggregatorOptions(StepOptions, total=False):
     isolate: bool
 
 
+class RunOptions(TypedDict, total=False):
+    params: Mapping[str, Any] | None
+    vars: Mapping[str, Any] | None
+    instance_id: str | None
+    fresh: bool
+    force: bool
+    trial: bool
+    limit: int | None
+    stop_after: int | None
+    processes: int | None
+    dask: str | None
+
+
 def positive(value: Any, option: str) -> int:
     if type(value) is not int or value < 1:
         raise UsageError(f"{option}={value!r}: give a whole number from 1 up.")
@@ -88,15 +101,22 @@ def _as_aggregator(step: Step, options: Mapping[str, Any]) -> Step:
     sink, name = step.sink, step.name
     if options.get("streaming") and "size" in options:
         raise UsageError(f"The aggregator {name} takes size= or streaming=True, not both.")
+    if sink and options.get("streaming") and not sink.streaming:
+        raise UsageError(
+            f"{name} writes each group as it comes, so streaming=True would not make it all or nothing. "
+            "To put all rows in place at once, use sql.replace; to hold records back, job.barrier()."
+        )
     if sink.streaming if sink else options.get("streaming"):
         if options.get("isolate") or (step.concurrency or 1) > 1:
             raise UsageError(
                 f"{name} is called once, with all its records, so it takes no isolate or concurrency."
             )
-        return replace(step, kind="streaming")
-    if not sink and "size" not in options:
+        return replace(step, kind="streaming", size=sink.size if sink else 0)
+    # A callable may bring its own, as `sql.lookup` does.
+    usual = getattr(sink or (step.function and step.function.fn), "size", None)
+    if not isinstance(usual, int) and "size" not in options:
         raise UsageError(f"The aggregator {name} needs size=, or streaming=True.")
-    size = positive(options.get("size", sink and sink.size), "size")
+    size = positive(options.get("size", usual), "size")
     if sink and sink.max_size and size > sink.max_size:
         most = "one record" if sink.max_size == 1 else f"at most {sink.max_size} records"
         raise UsageError(f"size={size}: the target of {name} takes {most} in a call.")

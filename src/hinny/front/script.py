@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import linecache
 import sys
 from types import FrameType
 
@@ -12,7 +13,10 @@ _has_run = False
 def expect_a_run(frame: FrameType) -> None:
     """`frame` has just made a job. A script with an `if __name__` part decides for itself whether to run."""
     is_script = frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__"
-    if is_script and "__file__" in frame.f_globals and "__main__" not in frame.f_code.co_consts:
+    lines = (
+        linecache.getlines(frame.f_globals["__file__"]) if is_script and "__file__" in frame.f_globals else []
+    )
+    if lines and not any("__main__" in line for line in lines):
         atexit.unregister(_explain)
         atexit.register(_explain)
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from hinny.masking import secrets
 from hinny.model.durations import Duration, seconds
-from hinny.model.errors import UsageError
+from hinny.model.errors import InputError, UsageError
 
 if TYPE_CHECKING:
     from hinny.front.cron import Cron
@@ -157,6 +157,32 @@ class Triggered:
 
     def __init__(self) -> None:
         self.triggers: list[Declaration] = []
+
+    @property
+    def has_input(self) -> bool:
+        return self._input is not None
+
+    def input_for_watching(self) -> Callable[..., Any] | None:
+        """A job that watches a folder, and has no input of its own, reads the file at `path`."""
+        watch = next((each for each in self.triggers if isinstance(each, Watch)), None)
+
+        def watched_file(path: Any) -> Any:
+            assert watch
+            return self.read_watched(watch, path)
+
+        return watched_file if watch else None
+
+    @staticmethod
+    def read_watched(watch: Watch, file: Any) -> Any:
+        from hinny.connectors import files
+        from hinny.connectors.files.location import split_login
+
+        login, reading = split_login(dict(watch.options))
+        try:
+            return files.read(file, **reading, **(login if isinstance(file, str) and "://" in file else {}))
+        except UsageError as error:
+            # Such as a PDF among the CSV files. The fault is the file's, not the job's.
+            raise InputError(str(error)) from None
 
     def file_param(self, watch: Watch) -> str:
         """The param that takes a watched file: `path`, or else the input's first that has no other value."""

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Mapping
+from typing import Any
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
@@ -90,3 +92,18 @@ def scrub_source(line: str) -> str:
 
 def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
+
+
+def register_params(params: Mapping[str, Any]) -> None:
+    register(*(str(params[name]) for name in params if is_secret_name(name) and name in params))
+
+
+def scrub_value(value: Any, name: str = "") -> Any:
+    """A JSON value without secrets, at any depth."""
+    if is_secret_name(name):
+        return MASK
+    if isinstance(value, dict):
+        return {key: scrub_value(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [scrub_value(item) for item in value]
+    return scrub(value) if isinstance(value, str) else value

@@ -14,7 +14,7 @@ from hinny.model.record import Record
 class Group:
     """The group that an aggregator is working on."""
 
-    #: Random, stored with the group's members before the first call, and the same after a crash.
+    #: Distinct, stored with the group's members before the first call, and the same after a crash.
     id: str
     #: An earlier attempt may have reached the target.
     maybe_sent: bool = False
@@ -38,6 +38,9 @@ class Call(Protocol):
 
     @property
     def step(self) -> str: ...
+
+    @property
+    def trial(self) -> bool: ...
 
     @property
     def record(self) -> Record | None:
@@ -66,6 +69,12 @@ current_call: ContextVar[Call | None] = ContextVar("hinny.call", default=None)
 def current_record() -> Record | None:
     call = current_call.get()
     return call.record if call else None
+
+
+def is_trial() -> bool:
+    """Whether the calling code runs in a trial, where a connector must leave nothing behind."""
+    call = current_call.get()
+    return call is not None and call.trial
 
 
 def current_group() -> Group | None:

@@ -24,6 +24,11 @@ _AMOUNT = re.compile(r"\s*(\d+(?:\.\d+)?)?\s*([a-z]*)\s*")
 
 
 def _parse(text: str) -> float | None:
+    if len(parts := re.findall(r"[\d.]+\s*[a-z]+", text.lower())) > 1 and "".join(parts).replace(
+        " ", ""
+    ) == text.lower().replace(" ", ""):
+        lengths = list(map(_parse, parts))
+        return None if None in lengths else sum(filter(None, lengths))
     match = _AMOUNT.fullmatch(text.lower())
     if not match or not any(match.groups()) or (match[2] or "s") not in _UNITS:
         return None

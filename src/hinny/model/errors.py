@@ -4,10 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from hinny.model.result import Result
 
 
 class HinnyError(Exception):
@@ -16,6 +12,10 @@ class HinnyError(Exception):
 
 class UsageError(HinnyError, ValueError):
     """A wrong call or a wrong job definition. The command exits 2."""
+
+
+class RunRefused(UsageError):
+    """Going on could lose, double or revert a row. The message names the command for each likely intent."""
 
 
 class InputError(HinnyError):
@@ -59,21 +59,6 @@ class Skip(Exception):
 
 class Stop(Exception):
     """Raised by a step to stop the instance, leaving this record pending."""
-
-
-class JobFailed(HinnyError):
-    """The instance did not complete. `result` says how far it came."""
-
-    def __init__(self, message: str, result: Result) -> None:
-        super().__init__(message)
-        self.result = result
-
-    def __reduce__(self) -> tuple[type[JobFailed], tuple[str, Result]]:
-        return type(self), (str(self), self.result)
-
-
-class InputNotProcessed(JobFailed):
-    """An interrupted instance was finished, as `result` tells, but the input has changed since it began."""
 
 
 class MissingExtra(UsageError, Misconfigured):

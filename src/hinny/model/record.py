@@ -54,3 +54,5 @@ class Record:
     attempt: int = 1
     key: str = ""
     status: str = "pending"
+    #: The instance is a trial, in which hinny's connectors leave nothing behind.
+    trial: bool = False

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, fields
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
-from hinny.model.errors import UsageError
+from hinny.model.errors import HinnyError, UsageError
 from hinny.model.record import PassedLine, Record
 
 RECORD_STATUSES = ("successful", "filtered", "failed", "pending")
@@ -36,15 +36,38 @@ class Status(StrEnum):
         return repr(self.value)
 
 
+class StartedBy(StrEnum):
+    """An instance's origin, which decides the rules for repeating it."""
+
+    #: The command, `job.run` or `job.submit`.
+    CALL = "call"
+    SCHEDULE = "schedule"
+    FOLDER = "folder"
+    #: A queue's message, or an HTTP request.
+    MESSAGE = "message"
+    #: A Mule flow, or a step of a job that one started.
+    FLOW = "flow"
+
+
+class Wait(NamedTuple):
+    """A step is waiting for its target."""
+
+    step: str
+    since: float
+    reason: str
+
+
 @dataclass(frozen=True, slots=True)
 class StepCounts:
-    """`received` is the sum of the next three. `seconds` is summed over all workers."""
+    """`received` is the sum of the other counts. `seconds` is summed over all workers."""
 
     received: int = 0
     successful: int = 0
     failed: int = 0
     filtered: int = 0
     seconds: float = 0.0
+    #: Passed over, because a later record or instance had written the same key or file.
+    superseded: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,9 +88,13 @@ class Result:
     params: dict[str, Any] = field(default_factory=dict)
     sources: list[str] = field(default_factory=list)
     passed_over: list[PassedLine] = field(default_factory=list)
+    #: Whether it was a trial, and the folder that got the files of that.
+    trial: bool = False
+    trial_folder: str | None = None
     status: Status = Status.COMPLETED
     #: Why an instance is stopped, interrupted or failed, as a sentence.
     reason: str | None = None
+    wait: Wait | None = None
     #: Whether `resume` can continue it.
     open: bool = False
     total_records: int = 0
@@ -117,5 +144,27 @@ class Result:
             **{name: getattr(self, name) for name in (*names, "ok", "processed_records", "pending_records")},
             "steps": {name: asdict(counts) for name, counts in self.steps.items()},
             "passed_over": [each._asdict() for each in self.passed_over],
+            "wait": self.wait and self.wait._asdict(),
             "errors": [asdict(kind) for kind in self.errors],
         }
+
+
+class _WithResult(HinnyError):
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result
+
+    def __reduce__(self) -> tuple[type[_WithResult], tuple[str, Result]]:
+        return type(self), (str(self), self.result)
+
+
+class JobFailed(_WithResult):
+    """The instance did not complete. `result` says how far it came."""
+
+
+class InputNotProcessed(JobFailed):
+    """An older instance went on, as `result` tells, and the new input was not run."""
+
+
+class AlreadyDone(_WithResult, UsageError):
+    """An instance with this id has completed, so nothing was run. `result` tells how it ended."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from hinny.model.call import Group
 from hinny.model.record import Record
@@ -21,8 +22,37 @@ class SinkContext:
     params: Mapping[str, Any] = field(default_factory=dict)
     #: The instance holds a delta: it was fed by a watermark or by a trigger's data.
     incremental: bool = False
+    #: How many records the instance has.
+    loaded_records: int = 0
     #: The step's own keys and JSON values in this instance. A value is synced to disk as it is set.
     notes: MutableMapping[str, Any] = field(default_factory=dict)
+    #: Reads the payloads that the step has written so far in this instance.
+    written: Callable[[], Iterable[Any]] = tuple
+
+
+class Claim(NamedTuple):
+    """Who has the right to write something to a target."""
+
+    holder: str
+    instance_id: str
+
+
+class Ledger(Protocol):
+    """What a database remembers of the instances that wrote to it, which may be more than a home does."""
+
+    def is_new(self) -> bool:
+        """Whether it would have receipts if anything had been written to it, and has no table for them."""
+
+    def holds(self, records: int) -> bool:
+        """Whether the table has at least the rows that writing so many records must have left in it."""
+
+    def last_receipt(self, prefix: str) -> str | None:
+        """The highest id that begins so, or "". None if the sink writes no receipts."""
+
+    def claims(self, keys: Sequence[str]) -> dict[str, Claim]: ...
+
+    def claim(self, key: str, claim: Claim, instead_of: Claim | None) -> bool:
+        """Takes the key if it is free, or is still held as expected. Returns whether `claim` now has it."""
 
 
 class Sink(ABC):
@@ -50,6 +80,25 @@ class Sink(ABC):
     withdraws: bool = False
     #: The most records for one `write_together`.
     takes_together: int = 0
+    #: The payloads may be given as a `Table` in place of a list.
+    takes_tables: bool = False
+    #: Where it writes, without passwords. An open instance goes on only to the targets that it began with.
+    target: str | None = None
+    #: Whether making a write again would double something. By default, if it is at-most-once or has receipts.
+    adds: bool | None = None
+    #: For an upsert: gives a payload's key, so that an old record does not overwrite a newer one.
+    key_of: Callable[[Any], Sequence[Any]] | None = None
+
+    def replaces(self, context: SinkContext) -> str | None:
+        """For a streaming sink: names what it puts its records in place of, which a later instance may too."""
+        return None
+
+    def for_trial(self, folder: Callable[[], str]) -> Sink | None:
+        """A sink that tries the writes and leaves nothing behind but in `folder()`. With None, a trial counts."""
+        return None
+
+    def ledger(self, context: SinkContext) -> AbstractContextManager[Ledger | None]:
+        return nullcontext()
 
     def check(self, context: SinkContext) -> None:  # noqa: B027
         """Raises `UsageError` if the sink does not suit the instance. Runs before loading is committed."""

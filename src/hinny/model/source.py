@@ -3,26 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 from hinny.model.errors import InputError
 from hinny.model.record import Origin, PassedLine
-
-_WIDEST_BUILDER = 60
-
-
-@cache
-def _dict_builder(width: int) -> Callable[..., list[Any]]:
-    """A display is twice as fast as `dict(zip(...))`. The names are arguments, so no data becomes code."""
-    keys, cells = ("".join(f"{letter}{n}, " for n in range(width)) for letter in "kc")
-    pairs = ", ".join(f"k{n}: c{n}" for n in range(width))
-    builder: Callable[..., list[Any]] = eval(f"lambda rows, {keys}: [{{{pairs}}} for ({cells}) in rows]")
-    return builder
+from hinny.model.tables import as_dicts
 
 
 @dataclass(slots=True)
@@ -57,12 +46,17 @@ class Chunk:
         if self.columns is None or self.errors:
             return [self.payload(position) for position in range(len(self.values))]
         rows = map(str.split, self.values, repeat(self.separator)) if self.separator else self.values
-        if len(self.columns) > _WIDEST_BUILDER:
-            return list(map(dict, map(zip, repeat(self.columns), rows)))
-        return _dict_builder(len(self.columns))(rows, *self.columns)
+        return as_dicts(self.columns, rows)
 
     def origin(self, position: int) -> Origin | None:
         return None if self.file is None else Origin(self.file, self.lines[position] if self.lines else None)
+
+
+class InputFile(NamedTuple):
+    #: Of its bytes, by which it is known under any name.
+    hash: str
+    #: Whether it could be read again now.
+    is_there: Callable[[], bool]
 
 
 @dataclass
@@ -78,11 +72,13 @@ class Loading:
     sources: list[str] = field(default_factory=list)
     #: The lines that hold something and are no record. The result and the summary name them.
     passed_over: list[PassedLine] = field(default_factory=list)
-    # The rest lets a user's generator wrap a source without losing its line numbers and bad rows.
-    unreadable: list[Chunk] = field(default_factory=list)
-    origin: Origin | None = None
-    #: The user's code has changed the rows since they were parsed, so a row's text does not give a record.
+    params: Mapping[str, Any] = field(default_factory=dict)
+    #: The rows were changed after they were parsed, so a row's text does not give a record.
     reshaped: bool = False
+    #: The files that were read, by the names that their chunks have.
+    files: dict[str, InputFile] = field(default_factory=dict)
+    #: Turns chunks into payloads for the user's own loop, without losing their lines and bad rows.
+    follow: Callable[[Iterator[Chunk]], Iterator[Any]] | None = None
 
 
 current_loading: ContextVar[Loading | None] = ContextVar("hinny.loading", default=None)
@@ -97,22 +93,13 @@ class Source(ABC):
 
     def __iter__(self) -> Iterator[Any]:
         """The payloads. Outside a job's input, a row that cannot be parsed raises `InputError`."""
-        loading = current_loading.get()
-        for chunk in self.chunks(loading or Loading()):
-            for position, payload in enumerate(chunk.payloads()):
-                error = chunk.errors.get(position)
-                if loading is None:
-                    if error is not None:
-                        raise InputError(error)
-                elif error is not None:
-                    lines = [chunk.lines[position]] if chunk.lines else None
-                    loading.unreadable.append(
-                        Chunk([payload], chunk.columns, None, chunk.file, lines, {0: error})
-                    )
-                    continue
-                else:
-                    loading.origin = chunk.origin(position)
-                    loading.reshaped = True
-                yield payload
-        if loading:
-            loading.origin = None
+        loading = current_loading.get() or Loading()
+        yield from (loading.follow or _strictly)(self.chunks(loading))
+
+
+def _strictly(chunks: Iterator[Chunk]) -> Iterator[Any]:
+    for chunk in chunks:
+        for position, payload in enumerate(chunk.payloads()):
+            if position in chunk.errors:
+                raise InputError(chunk.errors[position])
+            yield payload

@@ -14,6 +14,7 @@ from hinny.model.sink import Sink
 
 AcceptPolicy = Literal["no_failures", "only_failures", "all"]
 SchedulingStrategy = Literal["ordered_sequential", "round_robin"]
+SameInput = Literal["refuse", "run"]
 LOAD = "load"
 
 
@@ -52,6 +53,13 @@ class Step:
     @property
     def aggregates(self) -> bool:
         return self.kind in ("aggregator", "streaming")
+
+    @property
+    def adds(self) -> bool:
+        """Whether it says beforehand that making its writes again would double something."""
+        if self.sink and self.sink.adds is not None:
+            return self.sink.adds
+        return self.at_most_once
 
     @property
     def is_async(self) -> bool:
@@ -105,6 +113,9 @@ class Plan:
     steps: tuple[Step, ...] = ()
     #: Checks the params, and returns the function that opens the source with them.
     input: Callable[[Mapping[str, Any]], Callable[[], Any]] | None = None
+    #: The values of the params that the input takes without being given them.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    on_start: tuple[Callable[[Result], Any], ...] = ()
     on_complete: tuple[Callable[[Result], Any], ...] = ()
     block_size: int = 100
     max_concurrency: int = 4
@@ -116,8 +127,6 @@ class Plan:
     keep: float | None = 30 * 86400
     audit_payloads: bool = False
     redact: tuple[str, ...] = ()
+    #: Whether a file whose rows were added before is refused.
+    same_input: SameInput = "refuse"
     reference: JobReference | None = None
-
-    def step(self, number: int) -> Step:
-        """Steps are numbered from 1, since 0 is the load."""
-        return self.steps[number - 1]

@@ -9,11 +9,9 @@ from hashlib import blake2b
 from pathlib import Path
 
 from hinny.connectors import files
-from hinny.engine import signals
-from hinny.engine.calls import Halt
-from hinny.engine.launch import Settings
-from hinny.model.errors import HinnyError, JobFailed, UsageError
-from hinny.model.result import Result, Status
+from hinny.engine import Halted, Settings, signals
+from hinny.model.errors import HinnyError, UsageError
+from hinny.model.result import JobFailed, Result, Status
 from hinny.model.step import Plan
 from hinny.mule import reference
 from hinny.mule.compiler.compiler import Compiler, Flow, unless_filtered, unsupported
@@ -138,7 +136,7 @@ class Application:
                 try:
                     given = places.read(files.Location(str(payload.resolve())))[0] if payload else None
                     journal.results += starter.once(launch, given)
-                except (HinnyError, OSError, Halt) as error:
+                except (HinnyError, OSError, Halted) as error:
                     failure = error
                 visit.wait_for_side_work()
                 if not signals.received():
@@ -168,12 +166,12 @@ class Application:
 def _concluded(
     flow: Flow, results: list[Result], failure: BaseException | None, halted: str | None
 ) -> list[Result]:
-    if isinstance(failure, Halt) and not any(each.status == Status.INTERRUPTED for each in results):
+    if isinstance(failure, Halted) and not any(each.status == Status.INTERRUPTED for each in results):
         ended = Result(job=flow.name, status=Status.INTERRUPTED, reason=halted)
         raise JobFailed(f"The flow {flow.name} was interrupted. {halted or ''}".strip(), ended)
     if isinstance(failure, UsageError | JobFailed):
         raise failure
-    if failure and not isinstance(failure, Halt):
+    if failure and not isinstance(failure, Halted):
         kind = f" with {failure.type}" if hasattr(failure, "type") else ""
         raise FlowFailed(f"The flow {flow.name} failed{kind}. {failure}", results)
     return results

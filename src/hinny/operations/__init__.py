@@ -1,1 +1,8 @@
-"""What the command and the console both offer. Import its modules one by one."""
+"""What the command and the console both offer. It is also their only way to the store."""
+
+from hinny.store.history import RecordHistory
+from hinny.store.home import Home, Instance
+from hinny.store.homes import Location, locate, open_home
+from hinny.store.log import InstanceLog
+
+__all__ = ["Home", "Instance", "InstanceLog", "Location", "RecordHistory", "locate", "open_home"]

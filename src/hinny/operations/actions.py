@@ -2,30 +2,60 @@
 
 from __future__ import annotations
 
+import os
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from hinny.engine import closing
+from hinny import engine
 from hinny.model.errors import UsageError
 from hinny.model.step import Plan
 from hinny.operations import targets
 from hinny.operations.instances import Standing, standing
 from hinny.store.home import Home, Instance
+from hinny.store.summary import Summary
 
 
-def plan_to_continue(home: Home, instance: Instance) -> Plan:
+def plan_to_continue(home: Home, instance: Instance, file: str | None = None) -> Plan:
     if instance.purged:
         raise UsageError(f"The records of {instance.id} were purged; only its counts are kept.")
-    return targets.plan_of(home.summary(instance))
+    return targets.plan_of(home.summary(instance), file, is_shared=home.is_shared)
+
+
+def mended_source(plan: Plan, summary: Summary, path: str, encoding: str | None) -> Callable[[Any], Any]:
+    """Reads the mended source file as the instance's own was read, as far as that can be told."""
+
+    def opener(params: Mapping[str, Any]) -> Callable[[], Any]:
+        given = {name: params[name] for name in params if name not in summary.default_params}
+        if plan.input and summary.from_input and len(summary.path_params) == 1:
+            return plan.input({**given, summary.path_params[0]: path})
+        if (
+            plan.input
+            and summary.from_input
+            and [path] == [os.path.realpath(each) for each in summary.sources]
+        ):
+            return plan.input(given)
+        if summary.reshaped:
+            raise UsageError(
+                f"{path} has no column _record, so it is taken for the source file, mended. But the job's input "
+                f"changes the rows that it reads, and has no param for its file. Put it in place of "
+                f"{', '.join(summary.sources[:3]) or 'the old one'}, and give that."
+            )
+        from hinny.connectors import files
+
+        return lambda: files.read(path, **({"encoding": encoding} if encoding else {}))
+
+    return opener
 
 
 def stop(home: Home, instance: Instance, wait: float = 0) -> Standing:
-    closing.stop(home, instance, wait)
+    engine.stop(home, instance, wait)
     return standing(home, instance)
 
 
 def cancel(home: Home, instance: Instance, wait: float = 0) -> Standing:
-    closing.cancel(home, instance, wait)
+    engine.cancel(home, instance, wait)
     return standing(home, instance)
 
 
@@ -41,7 +71,7 @@ class Purge:
 def old_instances(home: Home, job: str | None, older_than: float | None) -> list[Instance]:
     """Those that ended so many seconds ago, or else those that have outlived their job's `keep`."""
     if job is not None and job not in home.jobs():
-        raise UsageError(f"There is no job {job} in {home.path}.")
+        raise UsageError(f"There is no job {job} in {home}.")
     if older_than is None:
         return [each for each in home.due_for_purging() if job in (None, each.job)]
     latest = time.time() - older_than
@@ -62,7 +92,7 @@ def purge(home: Home, chosen: list[Instance], *, force: bool = False, dry_run: b
             done.kept.append(
                 (instance, f"Of its records, {held} would be lost. To delete them, pass --force.")
             )
-        elif dry_run or closing.purge(home, instance):
+        elif dry_run or engine.purge(home, instance):
             done.purged.append(instance)
         else:
             done.kept.append((instance, "It is in use."))

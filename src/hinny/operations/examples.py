@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hinny.store import inert
-from hinny.store.block import Load
-from hinny.store.instance import InstanceFile
+from hinny.store.log import InstanceLog
+from hinny.store.values import Load
 
 _ENOUGH = 20
 _FARTHEST = 20
@@ -57,7 +57,7 @@ class Examples:
         return found
 
     @classmethod
-    def near(cls, file: InstanceFile, number: int, load: Load) -> Examples:
+    def near(cls, file: InstanceLog, number: int, load: Load) -> Examples:
         """From that block and its neighbours in the same file. If all have failed, any that were parsed."""
         good: list[Any] = []
         failed: list[Any] = []
@@ -73,4 +73,4 @@ class Examples:
                     some.append(chunk.payload(index))
             if len(good) >= _ENOUGH or (not good and len(failed) >= 5 * _ENOUGH and other != number):
                 break
-        return replace(cls.of(good or failed), reshaped=bool(file.note("reshaped")))
+        return replace(cls.of(good or failed), reshaped=file.summary.reshaped)

@@ -23,7 +23,7 @@ from hinny.operations.examples import Examples, members
 from hinny.operations.records import Query, for_display, is_unparsed, scan
 from hinny.store import inert
 from hinny.store.history import RecordHistory
-from hinny.store.instance import InstanceFile
+from hinny.store.log import InstanceLog
 from hinny.store.summary import Summary
 
 RECORD, STATUS, ERROR, RAW, INSTANCE = OURS = ("_record", "_status", "_error", "_raw", "_instance")
@@ -88,7 +88,7 @@ def _typed(stored: Any, shown: Any) -> Any:
     return stored if is_typed and inert.plain(stored) == shown else shown
 
 
-def _rows(file: InstanceFile, query: Query) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+def _rows(file: InstanceLog, query: Query) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """Each record's own cells, and ours."""
     summary = file.summary
     for last, found in scan(file, query, visits=False):
@@ -107,12 +107,12 @@ def _rows(file: InstanceFile, query: Query) -> Iterator[tuple[dict[str, Any], di
             yield own, {**ours, INSTANCE: mark_of(summary)}
 
 
-def write(file: InstanceFile, query: Query, stream: IO[bytes], format: str, limit: int | None = None) -> int:
+def write(file: InstanceLog, query: Query, stream: IO[bytes], format: str, limit: int | None = None) -> int:
     """Returns the number of records."""
     columns: dict[str, None] = {}
     used, count, is_ascii = {RECORD, ERROR, INSTANCE}, 0, True
     # The header depends on all the rows, so they wait on disk.
-    with tempfile.TemporaryFile(dir=file.path.parent) as waiting:
+    with tempfile.TemporaryFile(dir=file.scratch) as waiting:
         for own, ours in islice(_rows(file, query), limit):
             columns.update(dict.fromkeys(own))
             used.update(ours)
@@ -140,7 +140,7 @@ def write(file: InstanceFile, query: Query, stream: IO[bytes], format: str, limi
     return count
 
 
-def save(file: InstanceFile, query: Query, path: Path, limit: int | None = None) -> int:
+def save(file: InstanceLog, query: Query, path: Path, limit: int | None = None) -> int:
     """The file appears whole, and only its owner can read it."""
     format = format_of(path)
     if not path.parent.is_dir():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from hinny.masking.redaction import redact, redact_result, redact_text
@@ -23,9 +24,9 @@ def find(home: Home, name: str) -> Instance:
     """`name` is an id or `last`, alone or after `JOB/`."""
     job, _, instance_id = name.rpartition("/")
     if instance_id == "last":
-        found = home.instances(job or None, limit=1)
+        found = list(islice(home.instances(job or None), 1))
         if not found:
-            raise NotFound(f"{f'The job {job}' if job else f'The home {home.path}'} has no instance yet.")
+            raise NotFound(f"{f'The job {job}' if job else f'The home {home}'} has no instance yet.")
         return found[0]
     found = [each for each in home.with_id(instance_id) if job in ("", each.job)]
     if len(found) > 1:
@@ -33,7 +34,7 @@ def find(home: Home, name: str) -> Instance:
         raise UsageError(f"Several jobs have an instance {instance_id}. Name one of: {choices}.")
     if not found:
         advice = f"For that job's newest, write {name}/last" if name in home.jobs() else "See `hinny list`"
-        raise NotFound(f"There is no instance {name} in {home.path}. {advice}.")
+        raise NotFound(f"There is no instance {name} in {home}. {advice}.")
     return found[0]
 
 
@@ -71,7 +72,7 @@ class Standing:
     @property
     def unparsed(self) -> int:
         """The failed records that are rows which could not be parsed."""
-        return int(self.summary.step_counts[0][1])
+        return self.summary.steps[0].failed
 
     @property
     def _can_run(self) -> bool:
@@ -98,7 +99,7 @@ def checked(home: Home, instance: Instance) -> Standing:
     now = standing(home, instance)
     try:
         if not (now.instance.is_open or now.instance.purged or now.result.status == Status.CANCELLED):
-            home.open_file(now.instance).close()
+            home.open_log(now.instance).close()
     except StoreError as error:
         # A purge may have come between.
         if (later := home.numbered(instance.number)) and not later.purged:
@@ -109,15 +110,11 @@ def checked(home: Home, instance: Instance) -> Standing:
 def standing(home: Home, instance: Instance) -> Standing:
     damage = None
     try:
-        summary = home.summary(instance)
-        if instance.is_open:
-            # It may have been closed meanwhile.
-            instance = home.numbered(instance.number) or instance
-            summary = summary if instance.is_open else home.summary(instance)
+        instance, summary = home.standing(instance)
     except StoreError as error:
         damage = str(error)
-        summary = Summary(job=instance.job, id=instance.id, uid="", steps=[], params={}, block_size=1)
+        summary = Summary(job=instance.job, id=instance.id)
         # Which of them the job hides is in the damaged file.
-        summary.params = dict.fromkeys(json.loads(instance.params_key), "***")
-        summary.status, summary.reason, summary.started_at = "interrupted", damage, instance.created_at
+        summary.params = dict.fromkeys(json.loads(instance.params), "***")
+        summary.status, summary.reason, summary.started_at = Status.INTERRUPTED, damage, instance.created_at
     return Standing(instance, summary, shown(summary.result(is_open=instance.is_open)), damage)

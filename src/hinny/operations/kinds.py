@@ -11,7 +11,7 @@ from hinny.operations import records
 from hinny.operations.instances import Standing, shown
 from hinny.store.history import RecordHistory
 from hinny.store.home import Home
-from hinny.store.instance import InstanceFile
+from hinny.store.log import InstanceLog
 
 _SECONDS = 0.05
 
@@ -22,7 +22,7 @@ def with_present_examples(home: Home, now: Standing) -> Standing:
     if summary.passes == 1 or not summary.kinds or now.instance.purged or now.damage:
         return now
     kinds = dict(summary.kinds)
-    with suppress(StoreError), home.open_file(now.instance) as file:
+    with suppress(StoreError), home.open_log(now.instance) as file:
         for key, (count, step, name, _, number) in sorted(kinds.items(), key=lambda pair: -pair[1][0]):
             found = _first(file, key, number, deadline) or _first(file, key, 1, deadline)
             if found and (found.number != number or found.latest_input != found.input):
@@ -33,7 +33,7 @@ def with_present_examples(home: Home, now: Standing) -> Standing:
     return replace(now, summary=summary, result=shown(summary.result(is_open=now.result.open)))
 
 
-def _first(file: InstanceFile, kind: str, start: int, deadline: float) -> RecordHistory | None:
+def _first(file: InstanceLog, kind: str, start: int, deadline: float) -> RecordHistory | None:
     if time.monotonic() < deadline:
         for _, found in records.scan(file, records.Query(kind=kind, start=start), visits=False):
             if found or time.monotonic() > deadline:

@@ -16,6 +16,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from hinny import pickling
 from hinny.connectors import files
 from hinny.formats import spellings
 from hinny.formats.json_cursor import loads
@@ -28,10 +29,10 @@ from hinny.operations.export import INSTANCE, OURS, RAW, RECORD, VALUE
 from hinny.operations.records import for_display, is_unparsed
 from hinny.operations.retyping import Unfit, retyped, text_of, with_changes
 from hinny.operations.wording import counted
-from hinny.store import inert, values
+from hinny.store import inert, selections
 from hinny.store.history import RecordHistory, block_histories
 from hinny.store.home import Home, Instance
-from hinny.store.instance import InstanceFile
+from hinny.store.log import InstanceLog
 
 log = logging.getLogger("hinny")
 
@@ -47,7 +48,7 @@ def read_mended(
     with closing(sqlite3.connect("", check_same_thread=False)) as waiting:
         waiting.execute("CREATE TABLE row (number INTEGER PRIMARY KEY, place TEXT, cells BLOB)")
         waiting.execute("CREATE TABLE mended (number INTEGER PRIMARY KEY, input BLOB)")
-        with home.open_file(instance) as file:
+        with home.open_log(instance) as file:
             for number, place, cells in _rows(file, path):
                 try:
                     waiting.execute("INSERT INTO row VALUES (?, ?, ?)", (number, place, pickle.dumps(cells)))
@@ -57,17 +58,17 @@ def read_mended(
             rows = waiting.execute("SELECT * FROM row ORDER BY number")
             for block, some in groupby(rows, key=lambda row: file.block_of(row[0])):
                 for number, mended in mender.mend_block(block, list(some)):
-                    waiting.execute("INSERT INTO mended VALUES (?, ?)", (number, values.dump(mended)))
+                    waiting.execute("INSERT INTO mended VALUES (?, ?)", (number, pickling.dump(mended)))
             mender.tell(path)
         stored = waiting.execute("SELECT * FROM mended ORDER BY number")
-        yield ((number, values.load(data)) for number, data in stored)
+        yield ((number, pickling.load(data)) for number, data in stored)
 
 
 def _fold(name: str) -> str:
     return re.sub(r"(?<=[^\W_])[\s_-]+", "", name.strip()).casefold()
 
 
-def _rows(file: InstanceFile, path: Path) -> Iterator[tuple[int, str, dict[str, Any]]]:
+def _rows(file: InstanceLog, path: Path) -> Iterator[tuple[int, str, dict[str, Any]]]:
     """(record number, file and line, cells)"""
     summary, mark, count = file.summary, export.mark_of(file.summary), 0
     # A title may have been put above the header.
@@ -99,7 +100,7 @@ def _rows(file: InstanceFile, path: Path) -> Iterator[tuple[int, str, dict[str, 
 
 
 class _Mender:
-    def __init__(self, file: InstanceFile, exact: bool, is_table: bool) -> None:
+    def __init__(self, file: InstanceLog, exact: bool, is_table: bool) -> None:
         self._file, self._exact, self._is_table = file, exact, is_table
         self._not_failed = self._untouched = self._restored = 0
         self._example_of_restored = ""
@@ -116,8 +117,8 @@ class _Mender:
         if not failed:
             return
         indices = [row[0] - block.first for row in failed]
-        originals = file.block(number).values(indices, entering=1)[0]
-        examples = Examples.near(file, number, values.load)
+        originals = file.block(number).values(selections.of(indices), entering=1).by_position()
+        examples = Examples.near(file, number, pickling.load)
         histories = block_histories(file, block, indices, visits=bool(file.summary.redact))
         for (record, place, cells), history in zip(failed, histories, strict=True):
             try:
@@ -274,3 +275,12 @@ class _Mender:
                 "To take cells as they are, pass --exact.",
                 *(counted(self._restored, "cell"), self._example_of_restored),
             )
+
+
+def is_failures_file(path: Path) -> bool:
+    import zipfile
+
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as z:
+            return any(b"_record" in z.read(n) for n in z.namelist())
+    return b"_record" in path.read_bytes().replace(b"\0", b"").lower()

@@ -13,10 +13,10 @@ from hinny.masking.secrets import MASK
 from hinny.model.record import Record, StepError
 from hinny.model.step import LOAD
 from hinny.operations.instances import NotFound
-from hinny.store import inert
+from hinny.store import inert, selections
 from hinny.store.block import Block
 from hinny.store.history import RecordHistory, block_histories
-from hinny.store.instance import InstanceFile
+from hinny.store.log import InstanceLog
 from hinny.store.summary import Summary
 
 #: Records.
@@ -46,6 +46,7 @@ def for_display(history: RecordHistory, summary: Summary) -> RecordHistory:
         latest_input=plain(history.latest_input),
         payload=plain(history.payload),
         vars=plain(history.vars),
+        mends=[(at, plain(mended)) for at, mended in history.mends],
         visits=[replace(visit, payload=plain(visit.payload)) for visit in history.visits],
     )
     return _redacted(history, summary, inert.plain(nameless)) if summary.redact else history
@@ -74,7 +75,15 @@ def _redacted(history: RecordHistory, summary: Summary, nameless: list[Any]) -> 
     fields = summary.redact
     raw = history.input if is_unparsed(history) or was_unparsed(history) else None
     after = [visit.payload for visit in history.visits]
-    known = [history.input, history.latest_input, history.payload, history.vars, summary.params, *after]
+    known = [
+        history.input,
+        history.latest_input,
+        history.payload,
+        history.vars,
+        summary.params,
+        *after,
+        history.mends,
+    ]
     # What is hidden whole must not show in a message either.
     known.append({fields[0]: [raw, nameless]})
 
@@ -95,6 +104,7 @@ def _redacted(history: RecordHistory, summary: Summary, nameless: list[Any]) -> 
         latest_input=value(history.latest_input),
         payload=value(history.payload),
         vars=value(history.vars),
+        mends=[(at, value(mended)) for at, mended in history.mends],
         errors=list(map(error, history.errors)),
         visits=[
             replace(
@@ -138,7 +148,7 @@ def as_dict(history: RecordHistory) -> dict[str, Any]:
     }
 
 
-def story(file: InstanceFile, number: int) -> RecordHistory:
+def story(file: InstanceLog, number: int) -> RecordHistory:
     """One record, for display."""
     summary = file.summary
     if not summary.is_loaded:
@@ -164,7 +174,7 @@ class Query:
 
 
 def scan(
-    file: InstanceFile, query: Query, *, visits: bool = True
+    file: InstanceLog, query: Query, *, visits: bool = True
 ) -> Iterator[tuple[int, list[RecordHistory]]]:
     """Piece by piece: the number of the last record looked at, and the matches as they are stored."""
     summary = file.summary
@@ -185,12 +195,12 @@ def scan(
                 yield block.first + (chosen[end] if end < len(chosen) else block.size) - 1, found
 
 
-def _failing_blocks(file: InstanceFile, first: int) -> Iterator[int]:
+def _failing_blocks(file: InstanceLog, first: int) -> Iterator[int]:
     """And now and then another, so that a long stretch without failures still shows progress."""
     return (number for number, _, failed in file.progress(first) if failed or not (number + 1) % 128)
 
 
-def search(file: InstanceFile, query: Query) -> Iterator[RecordHistory]:
+def search(file: InstanceLog, query: Query) -> Iterator[RecordHistory]:
     """The matches in input order, for display."""
     return (for_display(each, file.summary) for _, found in scan(file, query) for each in found)
 
@@ -214,13 +224,15 @@ def _choose(block: Block, query: Query) -> Sequence[int]:
 
 def _with_values(block: Block, indices: Sequence[int], query: Query) -> list[int]:
     chunk = block.chunk()
-    mended = {index for step, patched, _ in block.patches if step <= 1 for index in patched}
+    mended = {
+        index for patch in block.patches if patch.step <= 1 for index in selections.positions(patch.selection)
+    }
     if chunk.separator:
         # Lines of text: most are ruled out without being cut into cells.
         lines = chunk.values
         for _, value in query.where:
             indices = [index for index in indices if value in lines[index] or index in mended]
-    latest = block.values([index for index in indices if index in mended], entering=1)[0]
+    latest = block.values(selections.of(mended.intersection(indices)), entering=1).by_position()
     return [
         index
         for index in indices
@@ -265,7 +277,7 @@ def _is_spelled(item: Any, value: str) -> bool:
         return False
 
 
-def why_none(file: InstanceFile, query: Query) -> str:
+def why_none(file: InstanceLog, query: Query) -> str:
     """What to say when nothing matches."""
     summary = file.summary
     if not summary.is_loaded:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
-from hinny.engine import closing, signals
-from hinny.engine.control import as_sentence, log
-from hinny.engine.launch import Settings
+from hinny import engine
+from hinny.engine import Settings, signals
 from hinny.job import Job
+from hinny.masking.errors import as_sentence
 from hinny.model.errors import StoreError, UsageError
-from hinny.operations import targets
-from hinny.store.home import Home
+from hinny.operations import Home, open_home, targets
 from hinny.triggers import Trigger
 from hinny.triggers.jobs import ServedJob
 from hinny.triggers.resuming import Resumer
 
+log = logging.getLogger("hinny")
 #: The key, in a job's state, of its next scheduled run in seconds since the epoch.
 NEXT_RUN = "next run"
 _LOOK = 0.2
@@ -26,7 +28,7 @@ class Server:
     """What cannot be served is logged and left out, so that it holds up nothing else."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings = replace(settings, serving=True)
         self.triggers: list[Trigger] = []
         self._resumers: dict[str, Resumer] = {}
         self._jobs: list[Job] = []
@@ -100,8 +102,8 @@ class Server:
             threading.Thread(target=each.serve, args=(stopping,), name="hinny-trigger")
             for each in (*self._resumers.values(), *self.triggers)
         ]
-        with signals.handled(), Home(self._settings.home) as home:
-            closing.purge_due(home)
+        with signals.handled(), open_home(self._settings.home) as home:
+            engine.purge_due(home)
             log.info("Serving %s.", "; ".join(map(str, self.triggers)))
             for thread in threads:
                 thread.start()

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
+import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import hinny
 from hinny.job import Job, load_job, load_jobs
 from hinny.masking.secrets import scrub, scrub_source
 from hinny.model.errors import HinnyError, UsageError
-from hinny.model.step import Plan
+from hinny.model.step import JobReference, Plan
 from hinny.store.summary import Summary
 
 if TYPE_CHECKING:
@@ -97,22 +100,45 @@ def load_file(target: str) -> list[Job]:
         return jobs or [load_job(path, name)]
 
 
-def plan_of(summary: Summary) -> Plan:
-    """Loads an instance's job again. Changes to the folder it ran in, from which its relative paths start."""
-    reference = summary.job_reference
-    if reference is None:
+def plan_of(summary: Summary, file: str | None = None, *, is_shared: bool = False) -> Plan:
+    """Loads an instance's job again, from `file` if it has moved. Changes to the folder it ran in, if that is here.
+
+    On a shared home, a job that is not where it was is looked for at the same place in this project.
+    """
+    reference = summary.job_reference or (file and JobReference("hinny.job:load_job", (file, summary.job)))
+    if not reference:
         raise UsageError(
             f"The job {summary.job} is not defined at the top level of a file, so it cannot be loaded. "
             "Run the program that started it again."
         )
-    path = reference.arguments[0]
+    path = os.path.abspath(file) if file else reference.arguments[0]
+    if is_shared and not os.path.exists(path):
+        path = _on_this_machine(path, summary.folder) or path
+    elif os.path.isdir(summary.folder) or not file:
+        _enter(summary, path)
     if not os.path.exists(path):
-        raise UsageError(f"The job {summary.job} was defined in {path}, which is gone. Put it back first.")
+        raise UsageError(
+            f"The job {summary.job} was defined in {path}, which is gone. Give its file with --file PATH."
+        )
+    with defining(path):
+        return replace(reference, arguments=(path, *reference.arguments[1:])).plan()
+
+
+def _enter(summary: Summary, path: str) -> None:
     try:
         os.chdir(summary.folder)
     except OSError as error:
-        raise UsageError(
-            f"{summary.id} ran in the folder {summary.folder}, which cannot be entered: {error.strerror}."
-        ) from error
-    with defining(path):
-        return reference.plan()
+        if os.path.exists(path):
+            raise UsageError(
+                f"{summary.id} ran in the folder {summary.folder}, which cannot be entered: {error.strerror}. "
+                "To go on in this one, name the job's file with --file PATH."
+            ) from error
+
+
+def _on_this_machine(path: str, folder: str) -> str | None:
+    """At its path from the folder it ran in; or else as a module, by the longest end of its path that is one."""
+    parts = PurePath(path).parts
+    ends = (
+        os.path.join(root, *parts[start:]) for start in range(1, len(parts) - 1) for root in sys.path if root
+    )
+    return next(filter(os.path.exists, (os.path.abspath(os.path.relpath(path, folder)), *ends)), None)

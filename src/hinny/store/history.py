@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hinny.model.record import Origin, StepError
-from hinny.store import block as codes
-from hinny.store import inert
-from hinny.store.block import Block, Load
-from hinny.store.instance import InstanceFile
+from hinny.store import entries as codes
+from hinny.store import inert, selections
+from hinny.store.block import Block
+from hinny.store.log import InstanceLog
+from hinny.store.values import Load
 
 _OUTCOMES = {
     codes.SUCCESSFUL: "successful",
@@ -19,6 +20,7 @@ _OUTCOMES = {
     codes.TURNED_AWAY: "not_accepted",
     codes.ENDED: "filtered",
     codes.ALREADY_WRITTEN: "already_written",
+    codes.SUPERSEDED: "superseded",
 }
 _CALLED = (codes.SUCCESSFUL, codes.FAILED, codes.ENDED)
 
@@ -57,16 +59,17 @@ class RecordHistory:
     vars: dict[str, Any] | None
     #: Those of the latest pass.
     errors: list[StepError]
-    #: Filled only on request.
+    #: These two are filled only on request. `mends` has (time, input) for each time that it was mended.
     visits: list[Visit] = field(default_factory=list)
+    mends: list[tuple[float, Any]] = field(default_factory=list)
 
 
-def step_errors(block: Block, index: int, names: Sequence[str]) -> list[StepError]:
-    return [StepError(names[each[0]], *each[1:]) for each in block.failures.get(index, ())]
+def step_errors(block: Block, position: int, names: Sequence[str]) -> list[StepError]:
+    return [StepError(names[each[0]], *each[1:]) for each in block.failures.get(position, ())]
 
 
 def histories(
-    file: InstanceFile,
+    log: InstanceLog,
     status: str | None = None,
     *,
     start: int = 1,
@@ -74,79 +77,77 @@ def histories(
     load: Load = inert.load,
 ) -> Iterator[RecordHistory]:
     """The records from number `start` on. "successful" takes in the filtered ones, as the counts do."""
-    summary = file.summary
-    if not summary.is_loaded or not 1 <= start <= summary.loaded:
+    if not log.summary.is_loaded or not 1 <= start <= log.summary.loaded:
         return
-    first = file.block_of(start)
+    first = log.block_of(start)
     wanted = ("successful", "filtered") if status == "successful" else (status,)
-    for number in file.blocks_with_failures(first) if status == "failed" else range(first, summary.blocks):
-        block = file.block(number, load)
-        indices = range(max(0, start - block.first), block.size)
-        chosen = [index for index in indices if status is None or block.status(index) in wanted]
-        yield from block_histories(file, block, chosen, visits=visits, load=load)
+    failing = (log.block(number, load) for number in log.blocks_with_failures(first))
+    for block in failing if status == "failed" else log.each_block(load, first):
+        positions = range(max(0, start - block.first), block.size)
+        chosen = [position for position in positions if status is None or block.status(position) in wanted]
+        yield from block_histories(log, block, chosen, visits=visits)
 
 
 def block_histories(
-    file: InstanceFile, block: Block, indices: Sequence[int], *, visits: bool = False, load: Load = inert.load
+    log: InstanceLog, block: Block, positions: Sequence[int], *, visits: bool = False
 ) -> list[RecordHistory]:
-    if not indices:
+    if not positions:
         return []
-    names = file.summary.step_names
-    chunk = block.chunk()
-    latest_inputs, _ = block.values(indices, entering=1)
-    payloads, variables = block.values(indices)
+    names, chunk, selection = log.summary.step_names, block.chunk(), selections.of(positions)
+    inputs, latest = block.values(selection, entering=1).by_position(), block.values(selection)
+    payloads = latest.by_position()
     found = {
-        index: RecordHistory(
-            block.first + index,
-            chunk.origin(index),
+        position: RecordHistory(
+            block.first + position,
+            chunk.origin(position),
             chunk.columns,
-            chunk.payload(index),
-            latest_inputs[index],
-            block.status(index),
-            payloads[index],
-            variables.get(index),
-            step_errors(block, index, names),
+            chunk.payload(position),
+            inputs[position],
+            block.status(position),
+            payloads[position],
+            latest.vars.get(position),
+            step_errors(block, position, names),
         )
-        for index in indices
+        for position in positions
     }
     if visits:
-        _add_visits(block, found, names, load if file.summary.audit_payloads else None)
+        _add_visits(block, found, names, audited=log.summary.audit_payloads)
     return list(found.values())
 
 
-def _add_visits(block: Block, found: dict[int, RecordHistory], names: list[str], load: Load | None) -> None:
-    rows = [bytes([codes.SUCCESSFUL]) * block.size, *[bytes(block.size)] * (len(names) - 1)]
+def _add_visits(block: Block, found: dict[int, RecordHistory], names: list[str], *, audited: bool) -> None:
+    outcomes = [bytes([codes.SUCCESSFUL]) * block.size, *[bytes(block.size)] * (len(names) - 1)]
     passes = dict.fromkeys(found, 1)
-    for body in map(block.decode, block.stored.bodies):
-        for index in passes.keys() & body.cleared:
-            passes[index] += 1
-        errors = {(index, each[0]): StepError(names[each[0]], *each[1:]) for index, each in body.failures}
-        after = {
-            (index, step - 1): [payload]
-            for step, patched, data in (body.patches if load else ())
-            if load
-            for index, payload in zip(patched, load(data)[0], strict=True)
+    for body, patches in map(block.decode, block.stored.bodies):
+        for position in passes.keys() & body.cleared:
+            passes[position] += 1
+        errors = {(at, each[0]): StepError(names[each[0]], *each[1:]) for at, each in body.failures}
+        entering = {
+            (position, patch.step): payload
+            for patch in patches
+            if audited or patch.step == 1
+            for position, payload in block.decode_patch(patch).by_position().items()
         }
+        for position, record in found.items():
+            before = record.mends[-1][1] if record.mends else record.input
+            if (position, 1) in entering and repr(entering[position, 1]) != repr(before):
+                record.mends.append((body.visits[0][2] if body.visits else 0.0, entering[position, 1]))
         for step, row, at, attempts, notes in body.visits:
-            for index, record in found.items():
-                outcome = row[index]
-                if (
-                    outcome == rows[step][index]
-                    or outcome not in _OUTCOMES
-                    or (step == 0 and index in body.cleared)
-                ):
+            for position, record in found.items():
+                outcome, error = row[position], errors.get((position, step))
+                if outcome == outcomes[step][position] or outcome not in _OUTCOMES or not (step or error):
                     continue
-                error = errors.get((index, step))
+                has_payload = outcome == codes.SUCCESSFUL and (position, step + 1) in entering
                 record.visits.append(
                     Visit(
                         names[step],
                         _OUTCOMES[outcome],
-                        attempts.get(index, 1) if outcome in _CALLED else 0,
+                        attempts.get(position, 1) if outcome in _CALLED else 0,
                         error.at if error else at,
-                        passes[index],
+                        passes[position],
                         error,
-                        notes.get(index),
-                        after.get((index, step), []) if outcome == codes.SUCCESSFUL else [],
+                        notes.get(position),
+                        [entering[position, step + 1]] if has_payload else [],
                     )
                 )
-            rows[step] = row
+            outcomes[step] = row

@@ -1,60 +1,37 @@
 """The home: a catalog of instances, and each job's own keys and values.
 
-An instance is closed once the catalog holds its summary. Until then its own file tells how it stands.
+An instance is closed once the catalog holds its summary. Until then its log tells how it stands.
 """
 
 from __future__ import annotations
 
 import json
-import os
-import re
 import time
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from hinny.model.errors import StoreError, UsageError
-from hinny.model.record import Record
-from hinny.model.result import Result, Status
-from hinny.store import inert, values
-from hinny.store.block import Load
-from hinny.store.database import Database, explain
-from hinny.store.history import histories
-from hinny.store.instance import InstanceFile
-from hinny.store.locks import Lock
+from hinny import pickling
+from hinny.model.errors import UsageError
+from hinny.model.result import Status
+from hinny.store.lease import Lease
+from hinny.store.log import InstanceLog
 from hinny.store.summary import Summary
 
-SCHEMA = (
-    """CREATE TABLE instance (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT NOT NULL, id TEXT NOT NULL, params TEXT NOT NULL,
-        created_at REAL NOT NULL, parent INTEGER, request TEXT, state_copied INTEGER NOT NULL DEFAULT 0,
-        purge_at REAL, purged INTEGER NOT NULL DEFAULT 0, summary TEXT, UNIQUE (id, job))""",
-    "CREATE INDEX instance_by_job ON instance (job, number)",
-    "CREATE INDEX open_instance ON instance (job, number) WHERE summary IS NULL",
-    "CREATE INDEX instance_to_purge ON instance (purge_at) WHERE purge_at IS NOT NULL",
-    "CREATE TABLE job_state (job TEXT, key TEXT, value BLOB, PRIMARY KEY (job, key))",
-)
-_COLUMNS = "number, job, id, params, created_at, parent, state_copied, purged, summary"
+#: The number of the store's format. A home that has a higher one is refused.
+FORMAT = 2
+
+#: SQL that SQLite and PostgreSQL both take, with `?` for each parameter.
+Statement = tuple[str, Sequence[Any]]
+COLUMNS = "number, job, id, params, created_at, parent, state_copied, purged, request, summary"
+_PAGE = 200
+_BEGAN = time.time() - time.monotonic()
 
 
-def default_path() -> Path:
-    if given := os.environ.get("HINNY_HOME"):
-        return Path(given).expanduser().absolute()
-    import platformdirs
-
-    return platformdirs.user_state_path("hinny")
-
-
-def params_key(params: Mapping[str, Any]) -> str:
-    return json.dumps(params, sort_keys=True)
-
-
-def _slug(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:80]
+def steady_time() -> float:
+    """The time as it would be if nobody had set the clock since this process began."""
+    return _BEGAN + time.monotonic()
 
 
 @dataclass(frozen=True)
@@ -65,12 +42,15 @@ class Instance:
     number: int
     job: str
     id: str
-    params_key: str
+    #: As JSON, with secrets masked.
+    params: str
     created_at: float
     #: The instance whose step started this one.
     parent: int | None
     state_copied: bool
     purged: bool
+    #: "stop" or "cancel", if an operator has asked for that and it is not yet done.
+    request: str | None
     closing_summary: str | None
 
     @property
@@ -78,253 +58,243 @@ class Instance:
         return self.closing_summary is None
 
 
-class Home:
-    """Threads may share it."""
+class IdTaken(UsageError):
+    def __init__(self, job: str, instance_id: str) -> None:
+        super().__init__(f"The job {job} already has an instance {instance_id}, so nothing was run.")
 
-    def __init__(self, path: Path | None = None) -> None:
-        self.path = (path or default_path()).absolute()
-        try:
-            if not (self.path / "instances").is_dir():
-                self.path.mkdir(parents=True, exist_ok=True)
-                if not any(self.path.iterdir()):
-                    self.path.chmod(0o700)
-                for folder in ("locks", "instances"):
-                    (self.path / folder).mkdir(0o700, exist_ok=True)
-        except OSError as error:
-            raise StoreError(
-                f"The home {self.path} cannot be made ({error}). Set HINNY_HOME to another."
-            ) from error
-        self._db = Database(self.path / "catalog.db", SCHEMA, create=True)
 
-    def close(self) -> None:
-        self._db.close()
+class Home(ABC):
+    """The threads of a process share it. Each `open_home` is matched by a `close`."""
 
-    def __enter__(self) -> Home:
+    #: What `open_home` takes to find it. It may hold a password, which `str` leaves out.
+    location: str
+    #: The folder for temporary files, if not the system's.
+    scratch: str | None = None
+    #: Several machines may use it, so a folder of one means nothing to the others.
+    is_shared = False
+    close: Callable[[], None]
+
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    # What a back end provides
+
+    @abstractmethod
+    def disconnect(self) -> None: ...
+
+    @abstractmethod
+    def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
+
+    @abstractmethod
+    def execute(self, *statements: Statement, lease: Lease | None = None) -> None:
+        """As one durable transaction, unless the lease has been lost. Each statement can be repeated."""
+
+    @abstractmethod
+    def named_lease(self, name: str) -> Lease: ...
+
+    @abstractmethod
+    def create(
+        self, summary: Summary, parent: int | None, notes: Mapping[str, bytes]
+    ) -> tuple[Instance, InstanceLog, Lease]:
+        """A new instance, which is listed only once it has its log and its owner. Raises `IdTaken`."""
+
+    @abstractmethod
+    def _open_log(self, instance: Instance, lease: Lease | None) -> InstanceLog: ...
+
+    @abstractmethod
+    def _delete_log(self, instance: Instance) -> None: ...
+
+    def compact(self, instance: Instance, log: InstanceLog) -> None:  # noqa: B027
+        """Has a closed instance take less room, if it can. The caller holds its lease."""
+
+    def prepare_to_run(self) -> None:  # noqa: B027
+        """Is called before a run writes anything."""
+
     # Finding instances
 
-    def _select(self, condition: str, parameters: Sequence[Any] = ()) -> list[Instance]:
+    def _select(self, condition: str, *parameters: Any) -> list[Instance]:
         return [
-            Instance(*row)
-            for row in self._db.read(f"SELECT {_COLUMNS} FROM instance {condition}", parameters)
+            Instance(*row) for row in self.read(f"SELECT {COLUMNS} FROM instance {condition}", parameters)
         ]
 
-    def instances(
-        self, job: str | None = None, *, limit: int = -1, before: int | None = None
-    ) -> list[Instance]:
-        """Newest first. `before` is an instance's number."""
-        of_job = "job = ?3" if job is not None else "?3 IS NULL"
-        return self._select(
-            f"WHERE number < ?1 AND {of_job} ORDER BY number DESC LIMIT ?2", (before or 2**62, limit, job)
+    def _newest_first(
+        self, condition: str, *parameters: Any, before: int | None = None
+    ) -> Iterator[Instance]:
+        query, before, count = (
+            f"WHERE {condition} AND number < ? ORDER BY number DESC LIMIT ?",
+            before or 2**62,
+            12,
         )
+        while page := self._select(query, *parameters, before, count):
+            yield from page
+            before, count = page[-1].number, _PAGE
+
+    def instances(self, job: str | None = None, *, before: int | None = None) -> Iterator[Instance]:
+        """Newest first. `before` is an instance's number."""
+        if job is None:
+            return self._newest_first("1 = 1", before=before)
+        return self._newest_first("job = ?", job, before=before)
 
     def open_instances(self, job: str | None = None) -> list[Instance]:
         """Oldest first."""
-        return self._select(
-            "INDEXED BY open_instance WHERE summary IS NULL AND job = coalesce(?, job) ORDER BY number",
-            (job,),
-        )
+        if job is None:
+            return sorted(self._select("WHERE summary IS NULL"), key=lambda each: each.number)
+        return self._select("WHERE summary IS NULL AND job = ? ORDER BY number", job)
+
+    def open_before(self, instance: Instance) -> Iterator[Instance]:
+        """The older open instances of its job, newest first."""
+        return self._newest_first("summary IS NULL AND job = ?", instance.job, before=instance.number)
+
+    def after(self, instance: Instance) -> list[Instance]:
+        """The later instances of its job, oldest first."""
+        return self._select("WHERE job = ? AND number > ? ORDER BY number", instance.job, instance.number)
 
     def with_id(self, instance_id: str) -> list[Instance]:
         """Ids are distinct within a job, so there may be one for each job."""
-        return self._select("WHERE id = ?", (instance_id,))
+        return self._select("WHERE id = ?", instance_id)
+
+    def find(self, job: str, instance_id: str) -> Instance | None:
+        return next(iter(self._select("WHERE id = ? AND job = ?", instance_id, job)), None)
 
     def numbered(self, number: int) -> Instance | None:
-        return next(iter(self._select("WHERE number = ?", (number,))), None)
+        return next(iter(self._select("WHERE number = ?", number)), None)
+
+    def with_files(self, job: str, hashes: Collection[str]) -> list[Instance]:
+        """Those that read a file with one of these contents, newest first."""
+        numbers = (
+            f"SELECT instance FROM input_file WHERE job = ? AND hash IN ({', '.join('?' * len(hashes))})"
+        )
+        return (
+            self._select(f"WHERE number IN ({numbers}) ORDER BY number DESC", job, *hashes) if hashes else []
+        )
+
+    def unsettled(self) -> list[Instance]:
+        """Those that are open or have records to mend, unless they were dismissed. Oldest first."""
+        return self._select("WHERE unsettled = 1 ORDER BY number")
 
     def jobs(self) -> list[str]:
-        return [job for (job,) in self._db.read("SELECT job FROM instance UNION SELECT job FROM job_state")]
+        return sorted(job for (job,) in self.read("SELECT job FROM instance UNION SELECT job FROM job_state"))
 
     # Reading an instance
 
-    def file_path(self, instance: Instance) -> Path:
-        return self.path / "instances" / f"{instance.number}-{_slug(instance.id)}.db"
+    def lease(self, instance: Instance) -> Lease:
+        """Held by the one who may change the instance."""
+        return self.named_lease(f"instance {instance.number}")
 
-    def open_file(self, instance: Instance) -> InstanceFile:
+    def job_lease(self, job: str, purpose: str) -> Lease:
+        return self.named_lease(f"{purpose} of {job}")
+
+    def open_log(self, instance: Instance, lease: Lease | None = None) -> InstanceLog:
+        """To write to it, give the instance's lease."""
         if instance.purged:
             raise UsageError(f"The records of {instance.id} were purged; only its counts are kept.")
-        return InstanceFile(self.file_path(instance))
-
-    def lock(self, instance: Instance) -> Lock:
-        """Held by the one process that may change the instance."""
-        return Lock(self.path / "locks" / str(instance.number))
-
-    def job_lock(self, job: str, purpose: str) -> Lock:
-        name = f"{_slug(job)}-{zlib.crc32(job.encode(errors='replace')):08x}.{_slug(purpose)}"
-        return Lock(self.path / "locks" / name)
+        return self._open_log(instance, lease)
 
     def summary(self, instance: Instance) -> Summary:
-        """How it stands now. One that was live when its process died is interrupted."""
-        return self._standing(instance)[1]
+        return self.standing(instance)[1]
 
-    def _standing(self, instance: Instance) -> tuple[Instance, Summary]:
+    def standing(self, instance: Instance) -> tuple[Instance, Summary]:
+        """How it stands now. One that was live when its process died is interrupted."""
         if instance.closing_summary is not None:
             return instance, Summary.decode(instance.closing_summary)
         # In this order, so that a run which ends meanwhile is not taken for one that died.
-        alive = self.lock(instance).is_held()
+        alive = self.lease(instance).is_held()
         if not (instance := self.numbered(instance.number) or instance).is_open:
-            return self._standing(instance)
-        with self.open_file(instance) as file:
-            summary = file.summary
-        status = Status(summary.status)
+            return self.standing(instance)
+        with self.open_log(instance) as log:
+            summary = log.summary
+        status = summary.status
         resting = status in (Status.STOPPED, Status.INTERRUPTED) or (
             status == Status.FAILED and summary.is_loaded
         )
         if alive and not resting and not status.is_live:
             summary.status = Status.RUNNING
-        elif not alive and not resting and not self.lock(instance).is_held():
+        elif not alive and not resting and not self.lease(instance).is_held():
             summary.status, summary.reason = Status.INTERRUPTED, "Its process ended without finishing it."
-        if not summary.is_loaded and not Status(summary.status).is_live:
+        if not summary.is_loaded and not summary.status.is_live:
             summary.forget_records()
         return instance, summary
 
-    def result(self, instance: Instance) -> Result:
-        instance, summary = self._standing(instance)
-        return summary.result(is_open=instance.is_open, read_records=self.record_reader(instance, inert.load))
+    # Changing the catalog. Whoever changes an instance holds its lease, except to ask or to dismiss.
 
-    def record_reader(self, instance: Instance, load: Load) -> partial[Iterator[Record]]:
-        return partial(_read_records, self.path, instance.number, load)
+    def _update(self, instance: Instance, assignments: str, *parameters: Any) -> Statement:
+        return f"UPDATE instance SET {assignments} WHERE number = ?", (*parameters, instance.number)
 
-    # Changing the catalog
-
-    def create(
-        self, summary: Summary, parent: int | None, notes: Mapping[str, bytes]
-    ) -> tuple[Instance, InstanceFile, Lock]:
-        """A new instance, which is listed only once it has its file and its owner."""
-        with self._db.transaction():
-            if any(other.job == summary.job for other in self.with_id(summary.id)):
-                raise UsageError(
-                    f"The job {summary.job} already has an instance {summary.id}, so nothing was run."
-                )
-            self._db.write(
-                "INSERT INTO instance (job, id, params, created_at, parent) VALUES (?, ?, ?, ?, ?)",
-                (summary.job, summary.id, params_key(summary.params), summary.started_at, parent),
-            )
-            [instance] = self._select("WHERE number = last_insert_rowid()")
-            # A process that died just here left files under this number.
-            for stale in self.path.glob(f"instances/{instance.number}-*") if self._was_used(instance) else ():
-                stale.unlink()
-            lock = self.lock(instance)
-            if not lock.acquire(5):
-                raise StoreError(f"The lock of a new instance in {self.path} is held by another process.")
-            try:
-                file = InstanceFile(self.file_path(instance), summary)
-                for key, value in notes.items():
-                    file.set_encoded_note(key, value)
-                file.commit()
-                self._db.commit()
-            except BaseException:
-                lock.release()
-                raise
-        return instance, file, lock
-
-    def _was_used(self, instance: Instance) -> bool:
-        return (self.path / "locks" / str(instance.number)).exists()
-
-    def _update(self, instance: Instance, assignments: str, *parameters: Any) -> None:
-        with self._db.transaction():
-            self._db.write(
-                f"UPDATE instance SET {assignments} WHERE number = ?", (*parameters, instance.number)
-            )
+    def _new_row(self, summary: Summary, parent: int | None) -> tuple[Any, ...]:
+        return summary.job, summary.id, json.dumps(summary.params, sort_keys=True), summary.started_at, parent
 
     def close_instance(
-        self, instance: Instance, summary: Summary, state: Mapping[str, Any] | None = None
+        self, instance: Instance, lease: Lease, summary: Summary, state: Mapping[str, Any]
     ) -> None:
         """`state` holds changes to the job's keys, to be made by the same commit."""
-        nothing_to_mend = summary.loaded == summary.successful
-        purge_at = time.time() + summary.keep if nothing_to_mend and summary.keep is not None else None
-        with self._db.transaction():
-            self._write_state(instance.job, state or {})
-            self._db.write(
-                "UPDATE instance SET summary = ?, purge_at = ?, request = NULL, state_copied = 1"
-                " WHERE number = ?",
-                (summary.encode(), purge_at, instance.number),
-            )
+        is_whole = summary.loaded == summary.successful or summary.trial
+        ages = is_whole and summary.keep is not None
+        purge_at = max(time.time(), steady_time()) + (summary.keep or 0) if ages else None
+        is_settled = summary.trial or summary.status in (Status.COMPLETED, Status.CANCELLED)
+        assignments = "summary = ?, purge_at = ?, unsettled = ?, request = NULL, state_copied = 1"
+        closing = self._update(instance, assignments, summary.encode(), purge_at, int(not is_settled))
+        self.execute(*self._state_changes(instance.job, state), closing, lease=lease)
 
-    def reopen(self, instance: Instance) -> None:
-        self._update(instance, "summary = NULL, purge_at = NULL, request = NULL")
+    def reopen(self, instance: Instance, lease: Lease) -> None:
+        assignments = "summary = NULL, purge_at = NULL, request = NULL, unsettled = 1"
+        self.execute(self._update(instance, assignments), lease=lease)
+
+    def dismiss(self, instance: Instance) -> None:
+        self.execute(self._update(instance, "unsettled = 0"))
 
     def ask(self, instance: Instance, request: str | None) -> None:
-        """Leaves "stop" or "cancel" for the instance's process to find."""
-        self._update(instance, "request = ?", request)
+        """Leaves "stop" or "cancel" for whoever has the instance next. Nothing but closing ends a "cancel"."""
+        sql, parameters = self._update(instance, "request = ?", request)
+        self.execute((f"{sql} AND summary IS NULL AND coalesce(request, '') <> 'cancel'", parameters))
 
-    def request(self, instance: Instance) -> str | None:
-        rows = self._db.read("SELECT request FROM instance WHERE number = ?", (instance.number,))
-        return rows[0][0] if rows else None
+    def note_files(self, instance: Instance, hashes: Collection[str]) -> None:
+        sql = "INSERT INTO input_file VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+        self.execute(*((sql, (instance.job, each, instance.number)) for each in hashes))
 
     def due_for_purging(self) -> list[Instance]:
-        return self._select("WHERE purge_at <= ?", (time.time(),))
+        return self._select("WHERE purge_at <= ?", min(time.time(), steady_time()))
 
     def purge(self, instance: Instance) -> None:
-        """Deletes the records of a closed instance, and keeps its counts. The caller holds its lock."""
-        self._update(instance, "purged = 1, purge_at = 0")
-        self._delete_files(instance)
-        self._update(instance, "purge_at = NULL")
+        """Deletes the records of a closed instance, and keeps its counts."""
+        self.execute(self._update(instance, "purged = 1, unsettled = 0, purge_at = 0"))
+        self._delete_log(instance)
+        self.execute(self._update(instance, "purge_at = NULL"))
 
-    def discard(self, instance: Instance) -> None:
-        """Leaves no trace of an instance in which nothing happened. The caller holds its lock."""
-        with self._db.transaction():
-            self._db.write("DELETE FROM instance WHERE number = ?", (instance.number,))
-        self._delete_files(instance)
-
-    def _delete_files(self, instance: Instance) -> None:
-        path = self.file_path(instance)
-        try:
-            for suffix in ("", "-wal", "-shm"):
-                Path(f"{path}{suffix}").unlink(missing_ok=True)
-        except OSError as error:
-            raise explain(path, error) from error
-        # Windows cannot delete a file that is open.
-        with suppress(OSError):
-            (self.path / "locks" / str(instance.number)).unlink()
+    def discard(self, instance: Instance, lease: Lease) -> None:
+        """Leaves no trace of an instance in which nothing happened."""
+        files = "DELETE FROM input_file WHERE job = ? AND instance = ?", (instance.job, instance.number)
+        self.execute(files, ("DELETE FROM instance WHERE number = ?", (instance.number,)), lease=lease)
+        self._delete_log(instance)
 
     # A job's own keys and values
 
-    def state(self, job: str) -> dict[str, Any]:
-        rows = self._db.read("SELECT key, value FROM job_state WHERE job = ?", (job,))
-        return {key: values.load(value) for key, value in rows}
+    def state(self, job: str, prefix: str = "") -> dict[str, Any]:
+        query = "SELECT key, value FROM job_state WHERE job = ? AND substr(key, 1, ?) = ?"
+        return {key: pickling.load(value) for key, value in self.read(query, (job, len(prefix), prefix))}
 
     def state_value(self, job: str, key: str, default: Any = None) -> Any:
-        rows = self._db.read("SELECT value FROM job_state WHERE job = ? AND key = ?", (job, key))
-        return values.load(rows[0][0]) if rows else default
+        rows = self.read("SELECT value FROM job_state WHERE job = ? AND key = ?", (job, key))
+        return pickling.load(rows[0][0]) if rows else default
 
-    def change_state(self, job: str, changes: Mapping[str, Any], copied_from: Instance | None = None) -> None:
+    def change_state(
+        self,
+        job: str,
+        changes: Mapping[str, Any],
+        *,
+        lease: Lease | None = None,
+        copied_from: Instance | None = None,
+    ) -> None:
         """Sets these keys. None removes one."""
-        with self._db.transaction():
-            self._write_state(job, changes)
-            if copied_from:
-                self._db.write("UPDATE instance SET state_copied = 1 WHERE number = ?", (copied_from.number,))
+        copied = [self._update(copied_from, "state_copied = 1")] if copied_from else []
+        self.execute(*self._state_changes(job, changes), *copied, lease=lease)
 
-    def _write_state(self, job: str, changes: Mapping[str, Any]) -> None:
+    def _state_changes(self, job: str, changes: Mapping[str, Any]) -> Iterator[Statement]:
         for key, value in changes.items():
             if value is None:
-                self._db.write("DELETE FROM job_state WHERE job = ? AND key = ?", (job, key))
+                yield "DELETE FROM job_state WHERE job = ? AND key = ?", (job, key)
             else:
-                self._db.write(
-                    "INSERT OR REPLACE INTO job_state VALUES (?, ?, ?)", (job, key, values.dump(value))
-                )
-
-
-def _read_records(path: Path, number: int, load: Load, status: str | None) -> Iterator[Record]:
-    with Home(path) as home:
-        instance = home.numbered(number)
-        if instance is None:
-            return
-        file = home.open_file(instance)
-    with file:
-        encoded_vars = file.encoded_note("vars")
-        for each in histories(file, status, load=load):
-            yield Record(
-                number=each.number,
-                payload=each.payload,
-                input=each.latest_input,
-                source=each.source,
-                params=file.summary.params,
-                vars=each.vars if each.vars is not None else load(encoded_vars),
-                errors=each.errors,
-                status=each.status,
-            )
+                update = "ON CONFLICT (job, key) DO UPDATE SET value = excluded.value"
+                yield f"INSERT INTO job_state VALUES (?, ?, ?) {update}", (job, key, pickling.dump(value))

@@ -1,101 +1,77 @@
-"""Turns values into bytes and back, with their types."""
+"""The payloads and vars of some of a block's records, and how they are encoded."""
 
 from __future__ import annotations
 
 import io
-import os
 import pickle
-import sys
-import zlib
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
-from types import ModuleType
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
-import lz4.block
+from hinny import pickling
+from hinny.model.tables import FlatTable, Table
+from hinny.store import selections
+from hinny.store.selections import Selection
 
-from hinny.model.errors import Misconfigured, StoreError
-
-IMMUTABLE: frozenset[type] = frozenset(
-    {str, int, float, bool, type(None), bytes, Decimal, date, datetime, time, timedelta}
-)
-
-#: Job files loaded by name. A class that one of them stored while it ran as a script is found here.
-job_modules: list[ModuleType] = []
-
-_WORTH_COMPRESSING = 1000
-_known_to_come_back: set[type] = set(IMMUTABLE)
-_SCRIPT = os.path.splitext(os.path.basename(getattr(sys.modules.get("__main__"), "__file__", None) or ""))[0]
+Load = Callable[[bytes], Any]
 
 
-class _Writer(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        # Some objects can be written but not read, which must show now and not after a crash.
-        if type(value) not in _known_to_come_back:
-            pickle.loads(pickle.dumps(value, 5))
-            _known_to_come_back.add(type(value))
-        return NotImplemented
+@dataclass(slots=True)
+class Values:
+    selection: Selection = 0
+    #: One for each selected record, in order: a list, or a `Table`.
+    payloads: Sequence[Any] = ()
+    #: By position. A record that has none here has the instance's.
+    vars: dict[int, Any] = field(default_factory=dict)
 
+    @staticmethod
+    def of(payloads: dict[int, Any], variables: dict[int, Any]) -> Values:
+        """From payloads by position, in any order."""
+        return Values(selections.of(payloads), [*map(payloads.__getitem__, sorted(payloads))], variables)
 
-class _ScriptReader(pickle.Unpickler):
-    """A job's file is the module `__main__` under `python job.py`, and `job` under `hinny run job.py`."""
+    def by_position(self) -> dict[int, Any]:
+        return dict(zip(selections.positions(self.selection), self.payloads, strict=True))
 
-    def find_class(self, module: str, name: str) -> Any:
-        if module in ("__main__", _SCRIPT):
-            for candidate in (*reversed(job_modules), sys.modules["__main__"]):
-                is_same_file = module in ("__main__", candidate.__name__) or candidate.__name__ == "__main__"
-                if is_same_file and hasattr(candidate, name.partition(".")[0]):
-                    return super().find_class(candidate.__name__, name)
-        return super().find_class(module, name)
+    def only(self, wanted: Selection) -> Values:
+        """Those of its records that are wanted. Their payloads are not copied."""
+        own, payloads = self.selection, self.payloads
+        if (wanted := wanted & own) == own:
+            return self
+        if not wanted:
+            return Values()
+        start, count = selections.before(own, selections.lowest(wanted)).bit_count(), wanted.bit_count()
+        if (own & ((1 << wanted.bit_length()) - 1)).bit_count() == start + count:
+            stop = start + count
+            payloads = payloads.cut(start, stop) if isinstance(payloads, Table) else payloads[start:stop]
+        else:
+            # A byte of the sum is 0 for a record that is not here, 1 for one to leave and 2 for one to keep.
+            keeps = selections.flags(own + wanted).translate(b"\0\0\1".ljust(256), b"\0")
+            payloads = payloads.pick(keeps) if isinstance(payloads, Table) else [*compress(payloads, keeps)]
+        variables = {at: each for at, each in self.vars.items() if wanted >> 8 * at & 1} if self.vars else {}
+        return Values(wanted, payloads, variables)
 
+    @staticmethod
+    def merged(pieces: Iterable[Values]) -> Values:
+        payloads, variables = dict[int, Any](), dict[int, Any]()
+        for piece in pieces:
+            payloads |= piece.by_position()
+            variables |= piece.vars
+        return Values.of(payloads, variables)
 
-def dump(value: Any) -> bytes:
-    """Raises whatever pickle raises for a value that cannot be stored."""
-    buffer = io.BytesIO()
-    _Writer(buffer, 5).dump(value)
-    return buffer.getvalue()
+    def encode(self) -> bytes:
+        payloads = self.payloads
+        if not isinstance(payloads, Table):
+            return pickling.dump((payloads, self.vars))
+        if self.vars:
+            return pickling.dump((payloads.cells(), self.vars, payloads.columns))
+        writer = pickle.Pickler(buffer := io.BytesIO(), 5)
+        # Immutable cells need no memo of the objects that were seen, which takes half of pickle's time.
+        writer.fast = True
+        writer.dump((payloads.cells(), self.vars, payloads.columns))
+        return buffer.getvalue()
 
-
-def load(data: bytes) -> Any:
-    """For the job's own process: imports the classes that the data names."""
-    try:
-        return _ScriptReader(io.BytesIO(data)).load()
-    except Exception as error:
-        raise Misconfigured(
-            f"Stored records cannot be rebuilt ({type(error).__name__}: {error}). "
-            "If a class that they hold was renamed or moved, bring its old name back, then resume."
-        ) from error
-
-
-def copy(value: Any) -> Any:
-    """A deep copy, as the store would give it back."""
-    if type(value) in IMMUTABLE:
-        return value
-    if type(value) is dict and IMMUTABLE.issuperset(map(type, value.values())):
-        return value.copy()
-    return load(dump(value))
-
-
-def why_unstorable(value: Any) -> str | None:
-    try:
-        dump(value)
-    except Exception as error:
-        return f"{error}. Use plain data, or a class that is defined at the top level of a module."
-    return None
-
-
-def compress(data: bytes) -> bytes:
-    """A CRC-32 of the rest, then 0 and the data, or 1 and an LZ4 block."""
-    packed: bytes = b"\0" + data if len(data) < _WORTH_COMPRESSING else b"\1" + lz4.block.compress(data)
-    return zlib.crc32(packed).to_bytes(4) + packed
-
-
-def decompress(stored: bytes, where: object) -> bytes:
-    if (
-        not isinstance(stored, bytes)
-        or len(stored) < 5
-        or zlib.crc32(stored[4:]) != int.from_bytes(stored[:4])
-    ):
-        raise StoreError(f"{where} is damaged: a checksum does not match.")
-    data: bytes = lz4.block.decompress(stored[5:]) if stored[4] else stored[5:]
-    return data
+    @staticmethod
+    def decode(selection: Selection, data: bytes, load: Load) -> Values:
+        payloads, variables, *columns = load(data)
+        return Values(selection, FlatTable(columns[0], payloads) if columns else payloads, variables)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hinny.engine import launch
+from hinny import engine
 from hinny.front import functions
 from hinny.job import Job
 from hinny.model.errors import UsageError
@@ -80,14 +80,16 @@ def run(
         if name not in names:
             raise UsageError(f"The job {job.name} has no step {name}. It has: {', '.join(names)}.")
     steps = tuple(_for_a_test(step, (instead or {}).get(step.name)) for step in plan.steps)
-    request = launch.Request(records=records, params=params or {}, vars=vars or {})
-    start = functools.partial(launch.run, replace(plan, steps=steps, outage_wait=0), request)
+    request = engine.Request(records=records, params=params or {}, vars=vars or {})
+    start = functools.partial(
+        engine.run, replace(plan, steps=steps, outage_wait=0, same_input="run"), request
+    )
     if _homes:
-        return start(launch.Settings(home=_homes[-1]))
+        return start(engine.Settings(home=_homes[-1]))
     home = Path(tempfile.mkdtemp(prefix="hinny-home-"))
     try:
         with _using(home):
-            result = start(launch.Settings(home=home))
+            result = start(engine.Settings(home=home))
     except BaseException:
         shutil.rmtree(home, ignore_errors=True)
         raise

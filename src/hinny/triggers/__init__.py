@@ -17,7 +17,7 @@ Making a trigger does no I/O. `hinny serve` calls `trigger.serve(stopping)` on a
     HttpTrigger       an `HttpRequest`; `fire` returns the `Reply`
 
 It starts any number of instances of any jobs with `firing.submit(plan, request)`, which works as
-`launch.submit` does, and returns without waiting for them. The trigger does the rest:
+`engine.submit` does, and returns without waiting for them. The trigger does the rest:
 
 - A firing that a crash cut short is made again, and a `submit` that had loaded gives its instance back.
 - A file moves to `archive` once all its instances have completed, and to `errors` if one failed or `fire`
@@ -32,7 +32,7 @@ To add a kind of trigger, subclass `Trigger`.
 
 from hinny.front.triggers import Endpoint, Schedule, Subscription, Watch
 from hinny.triggers.base import Trigger
-from hinny.triggers.firing import Firing, Started
+from hinny.triggers.firing import Firing
 from hinny.triggers.folder import FolderTrigger
 from hinny.triggers.http import HttpTrigger
 from hinny.triggers.http_server import HttpRequest, Reply
@@ -49,7 +49,6 @@ __all__ = [
     "Reply",
     "Schedule",
     "ScheduleTrigger",
-    "Started",
     "Subscription",
     "Trigger",
     "Watch",

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import cached_property
 from hashlib import blake2b
 from logging import ERROR, INFO
 from typing import Any, TypeVar
 
-from hinny.engine import signals
-from hinny.engine.control import as_sentence, log
-from hinny.engine.launch import Settings
+from hinny.engine import Lease, Notes, Settings, signals
+from hinny.masking.errors import as_sentence
 from hinny.model.errors import HinnyError
-from hinny.store.home import Home
+from hinny.model.result import StartedBy
 from hinny.triggers.firing import Firing, Underway
 
+log = logging.getLogger("hinny")
 T = TypeVar("T")
 _STANDBY_WAIT = 0.5
 _LONGEST_PAUSE = 60.0
@@ -35,6 +35,7 @@ class Trigger(ABC):
     exclusive = True
     #: How many of its instances may be unfinished before it takes nothing further.
     most_underway = 4
+    started_by = StartedBy.MESSAGE
 
     def __init__(self, owner: str, what: str, settings: Settings) -> None:
         self.owner, self.what, self.settings = owner, what, settings
@@ -42,16 +43,15 @@ class Trigger(ABC):
         #: When it fires next, if it can tell, and the jobs to show that for.
         self.next_run: float | None = None
         self.jobs: Sequence[str] = ()
-        self.clock: Callable[[], float] = time.time
+        self.clock: Callable[[], float] = time.monotonic
+        self.notes = Notes(settings.home, owner)
+        #: Held while it is this process that fires it.
+        self.lease: Lease | None = None
         self.underway = Underway()
         self._stopping = threading.Event()
 
     def __str__(self) -> str:
         return f"{self.owner} ({self.what})"
-
-    @cached_property
-    def home(self) -> Home:
-        return Home(self.settings.home)
 
     @property
     def is_stopping(self) -> bool:
@@ -68,10 +68,12 @@ class Trigger(ABC):
     def close(self) -> None:  # noqa: B027
         """Lets go of what `step` opened. It may be followed by another `step`."""
 
-    def firing(self, data: T, *ids: str | None, is_delta: bool = True) -> Firing[T]:
-        labels = {"trigger": self.what} if is_delta else {}
+    def forget(self) -> None:  # noqa: B027
+        """Drops what it has read from its notes, since another process has fired it meanwhile."""
+
+    def firing(self, data: T, *ids: str | None) -> Firing[T]:
         ids = tuple(each and short_hash(self.owner, self.key, each, size=12) for each in ids)
-        return Firing(data, ids, labels, self.home, self.settings, self.underway)
+        return Firing(data, ids, self.started_by, self.settings, self.underway)
 
     def say(self, level: int, text: str, **details: Any) -> None:
         log.log(level, "%s: %s", self.what, text, extra={"job": self.owner}, **details)
@@ -83,12 +85,11 @@ class Trigger(ABC):
 
     def serve(self, stopping: threading.Event) -> None:
         """Fires until `stopping` is set, whatever goes wrong, and then waits for its instances to end."""
-        self._stopping, pause, leads = stopping, 0.0, False
-        with ExitStack() as stack:
+        self._stopping, pause = stopping, 0.0
+        with ExitStack() as held:
             while not self.is_stopping:
                 try:
-                    leads = leads or self._take_the_lead(stack)
-                    wait, pause = self.step() if leads else 0, 0
+                    wait, pause = self.step() if self._leads(held) else 0, 0
                 except (Exception, SystemExit) as error:
                     wait = pause = min(2 * pause or 1, _LONGEST_PAUSE)
                     if not self.is_stopping:
@@ -96,18 +97,21 @@ class Trigger(ABC):
                 stopping.wait(wait)
             self.close()
             self.underway.wait()
-        if home := vars(self).pop("home", None):
-            home.close()
 
-    def _take_the_lead(self, stack: ExitStack) -> bool:
-        if not self.exclusive:
+    def _leads(self, held: ExitStack) -> bool:
+        """Waits until this process is the one that fires it. False if it is stopping instead."""
+        if not self.exclusive or (self.lease and not self.lease.is_lost()):
             return True
-        lock = self.home.job_lock(self.owner, f"trigger-{self.key}")
-        stack.callback(lock.release)
-        if lock.acquire():
-            return True
-        self.say(INFO, "Another process runs this trigger, so this one stands by.")
-        while not self.is_stopping:
-            if lock.acquire(_STANDBY_WAIT):
-                return not self.is_stopping
-        return False
+        if self.lease:
+            self.lease = None
+            self.close()
+            self.forget()
+        held.close()
+        lease = held.enter_context(self.notes.lease(f"trigger {self.key}"))
+        if not lease.acquire():
+            self.say(INFO, "Another process runs this trigger, so this one stands by.")
+            while not lease.acquire(_STANDBY_WAIT):
+                if self.is_stopping:
+                    return False
+        self.lease = lease
+        return not self.is_stopping

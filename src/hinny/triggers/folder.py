@@ -8,26 +8,31 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from logging import INFO, WARNING
+from dataclasses import dataclass, replace
+from logging import ERROR, INFO, WARNING
 
 from hinny.connectors import files
 from hinny.connectors.files.appending import digest
 from hinny.connectors.files.location import split_login
 from hinny.connectors.files.system import is_pattern
-from hinny.engine.launch import Settings
+from hinny.engine import Settings
 from hinny.front.triggers import Watch
 from hinny.model.durations import seconds
 from hinny.model.errors import InputError, UsageError
-from hinny.model.result import Status
+from hinny.model.result import Result, StartedBy, Status
+from hinny.triggers import uploads
 from hinny.triggers.base import Trigger
-from hinny.triggers.firing import PASSING, Firing, find
+from hinny.triggers.firing import PASSING, Firing
 
 # What programs call a file while they upload it.
 _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
 _LONGEST_PAUSE = 900.0
 #: Seconds of firing after which the files that are done get their turn to be put away.
 _LONGEST_POLL = 10.0
+#: A file whose last line has no end waits so many times `settle`, and at least so many seconds.
+_PATIENCE, _LEAST_PATIENCE = 15, 10.0
+#: For how many seconds, and how many of them, files that were moved are watched in case their upload goes on.
+_AFTER_MOVING, _MOST_MOVED = 3600.0, 100
 _Stamp = tuple[int, float]
 
 
@@ -44,6 +49,10 @@ class _Note:
     raised: bool = False
     #: It has been dealt with, and has no folder to go to.
     stays: bool = False
+    #: Its last line had no end.
+    is_cut: bool = False
+    #: How many records at its start were loaded before it grew.
+    loaded_before: int = 0
 
 
 @dataclass
@@ -52,6 +61,7 @@ class _Sighting:
     since: float
     pause: float = 0.0
     not_before: float = 0.0
+    is_cut: bool | None = None
 
 
 def _stamp(entry: files.Entry) -> _Stamp:
@@ -66,6 +76,8 @@ def _absolute(location: files.Location) -> files.Location:
 
 class FolderTrigger(Trigger):
     """Files fire one at a time, oldest first. `accept` passes over those for which it is false."""
+
+    started_by = StartedBy.FOLDER
 
     def __init__(
         self,
@@ -100,6 +112,11 @@ class FolderTrigger(Trigger):
         self._markers: dict[str, files.Entry] = {}
         #: How many files each marker stands for.
         self._marked = Counter[str]()
+        #: By its path in the folder: where a file went, until when that is watched, and its note.
+        self._moved: dict[str, tuple[files.Location, float, _Note]] = {}
+
+    def forget(self) -> None:
+        self._notes = None
 
     def close(self) -> None:
         system, self._system = self._system, None
@@ -120,11 +137,12 @@ class FolderTrigger(Trigger):
 
     def _poll(self) -> float:
         if self._notes is None:
-            prefix, stored = self._state_key(""), self.home.state(self.owner).items()
+            prefix = self._state_key("")
             self._notes = {
-                key[len(prefix) :]: _Note(**note) for key, note in stored if key.startswith(prefix)
+                key[len(prefix) :]: _Note(**note) for key, note in self.notes.under(prefix).items()
             }
             self.say(INFO, "Started.")
+        self._take_back_what_grew()
         entries, now = self._list(), self.clock()
         for path in self._notes.keys() - {entry.path for entry in entries}:
             self._store(path, None)
@@ -140,7 +158,7 @@ class FolderTrigger(Trigger):
             if self.is_stopping or now < sighting.not_before:
                 continue
             with self._kept_on_error(entry, sighting):
-                if self._needs_firing(entry) and self._is_whole(entry, now - sighting.since):
+                if self._needs_firing(entry) and self._is_whole(entry, sighting, now):
                     has_waited_in_vain = has_waited_in_vain or not self._wait_for_room()
                     if not has_waited_in_vain:
                         self._take(entry)
@@ -206,19 +224,32 @@ class FolderTrigger(Trigger):
             posixpath.splitext(entry.path)[0] + done
         )
 
-    def _is_whole(self, entry: files.Entry, unchanged_for: float) -> bool:
+    def _is_whole(self, entry: files.Entry, sighting: _Sighting, now: float) -> bool:
         note = self._note(entry)
         if note and note.instances is None and note.stamp == _stamp(entry):
             return True
         if self._watch.done is None:
-            return unchanged_for >= seconds(self._watch.settle, "settle")
+            return self._has_settled(entry, sighting, now - sighting.since)
         marker = self._markers.get(entry.path)
         # The marker of an earlier file of this name says nothing about this one.
         return marker is not None and not (note and note.marker == _stamp(marker))
 
-    def _digest(self, entry: files.Entry) -> str:
+    def _has_settled(self, entry: files.Entry, sighting: _Sighting, unchanged_for: float) -> bool:
+        settle = seconds(self._watch.settle, "settle")
+        if unchanged_for < settle or uploads.is_open_for_writing(self._file(entry)):
+            return False
+        patience = max(_PATIENCE * settle, _LEAST_PATIENCE)
+        if sighting.is_cut is None:
+            sighting.is_cut = uploads.ends_within_a_line(self._files, entry)
+            if sighting.is_cut:
+                self.say(
+                    INFO, f"{entry.name} does not end with a whole line, so it gets {patience:g} s to go on."
+                )
+        return not sighting.is_cut or unchanged_for >= patience
+
+    def _digest(self, entry: files.Entry, size: int | None = None) -> str:
         with self._files.open(entry.path) as stream:
-            return digest(stream)
+            return digest(stream, 0, size)
 
     def _is_unchanged(self, entry: files.Entry) -> bool:
         now = self._files.stat(entry.path)
@@ -234,7 +265,7 @@ class FolderTrigger(Trigger):
 
     def _store(self, path: str, note: _Note | None) -> None:
         assert self._notes is not None
-        self.home.change_state(self.owner, {self._state_key(path): note and vars(note)})
+        self.notes.change({self._state_key(path): note and vars(note)}, self.lease)
         if note:
             self._notes[path] = note
         else:
@@ -246,12 +277,16 @@ class FolderTrigger(Trigger):
             return
         if note and note.digest == content and not note.stays:
             note.stamp = _stamp(entry)
+        elif (loaded_before := self._loaded_before(entry, note)) is None:
+            return
         else:
             note = _Note(_stamp(entry), content, _stamp(marker) if marker else None, os.urandom(12).hex())
+            note.is_cut, note.loaded_before = bool(self._seen[entry.path].is_cut), loaded_before
         self._store(entry.path, note)
         if note.instances is not None:
             return
         firing, raised = self.firing(self._file(entry), note.firing), False
+        firing.loaded_before = note.loaded_before
         try:
             self._fire(firing)
         except Exception as error:
@@ -265,7 +300,42 @@ class FolderTrigger(Trigger):
         self._store(entry.path, note)
         firing.forget()
 
+    def _loaded_before(self, entry: files.Entry, note: _Note | None) -> int | None:
+        """For a file that has only grown since it fired. None while its instance has not ended."""
+        size = note.stamp[0] if note else 0
+        if not (
+            note and note.instances and 0 < size < entry.size and self._digest(entry, size) == note.digest
+        ):
+            return 0
+        if self._outcome(note) is None:
+            return None
+        result = self._results(note)[0]
+        if not (result and result.status.is_completed):
+            return note.loaded_before
+        with self._files.open(entry.path) as stream:
+            stream.seek(size)
+            was_cut = note.is_cut and stream.read(1) not in b"\r\n"
+        if was_cut:
+            self.say(
+                ERROR,
+                f"{entry.name} went on after its last line was loaded, as record {result.loaded_records} of {result.instance_id}. That line is loaded again, whole; remove what the first one wrote.",
+            )
+        return note.loaded_before + result.loaded_records - was_cut
+
     # Putting away
+
+    def _take_back_what_grew(self) -> None:
+        """Moving a file does not disturb a writer that has it open."""
+        for path, (moved, until, note) in list(self._moved.items()):
+            now = self._files.stat(moved.path) if self.clock() < until else None
+            if now and now.size > note.stamp[0] and not self._files.exists(path):
+                self.say(
+                    WARNING, f"{now.name} has grown since it was moved, so it is taken back for the rest."
+                )
+                self._store(path, replace(note, stays=True))
+                files.move(moved, self._place.at(path))
+            if not now or now.size != note.stamp[0]:
+                del self._moved[path]
 
     def _needs_firing(self, entry: files.Entry) -> bool:
         """Puts the file away, if it is time to."""
@@ -276,13 +346,16 @@ class FolderTrigger(Trigger):
             self._finish(entry, note, went_well)
         return False
 
+    def _results(self, note: _Note) -> list[Result | None]:
+        return [self.notes.result(job, instance_id) for job, instance_id in note.instances or ()]
+
     def _outcome(self, note: _Note) -> bool | None:
         """None while an instance is running, or may go on."""
-        instances = [find(self.home, job, instance_id) for job, instance_id in note.instances or ()]
-        statuses = [Status(self.home.summary(each).status) for each in instances if each]
+        results = self._results(note)
+        statuses = [each.status for each in results if each]
         if any(each.is_live or each in (Status.INTERRUPTED, Status.STOPPED) for each in statuses):
             return None
-        return not note.raised and all(instances) and all(each.is_completed for each in statuses)
+        return not note.raised and all(results) and all(each.is_completed for each in statuses)
 
     def _finish(self, entry: files.Entry, note: _Note, went_well: bool) -> None:
         goal = self._goals.get(went_well)
@@ -300,7 +373,13 @@ class FolderTrigger(Trigger):
         elif goal:
             inner = posixpath.dirname(entry.path).removeprefix(self._folder).strip("/")
             inner = "" if entry.path == self._folder else inner
-            files.move(self._file(entry), goal.at(posixpath.join(goal.path, inner, "")), if_exists="rename")
+            moved = files.move(
+                self._file(entry), goal.at(posixpath.join(goal.path, inner, "")), if_exists="rename"
+            )
+            if moved and self._watch.done is None and str(goal.at("")) == str(self._place.at("")):
+                self._moved[entry.path] = moved, self.clock() + _AFTER_MOVING, note
+                if len(self._moved) > _MOST_MOVED:
+                    del self._moved[next(iter(self._moved))]
             self.say(INFO if went_well else WARNING, f"Moved {entry.name} to {goal}.")
         note.stays = (goal is None or self._dispose is not None) and self._is_unchanged(entry)
         self._store(entry.path, note if note.stays else None)

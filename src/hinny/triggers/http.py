@@ -16,8 +16,7 @@ from secrets import token_urlsafe
 from urllib.parse import urlsplit
 from weakref import WeakSet
 
-from hinny.engine.control import POLL
-from hinny.engine.launch import Settings
+from hinny.engine import POLL, Notes, Settings, locate_home
 from hinny.front.triggers import Endpoint
 from hinny.masking import secrets
 from hinny.model.errors import Misconfigured
@@ -80,7 +79,7 @@ class HttpTrigger(Trigger):
                 thread.join()
 
     def _find_token(self) -> str:
-        given, path = self._endpoint.token, self.home.path / TOKEN_FILE
+        given, path = self._endpoint.token, Path(locate_home(self.settings.home), TOKEN_FILE)
         if given is False:
             return "It asks for no token."
         if given:
@@ -94,16 +93,17 @@ class HttpTrigger(Trigger):
         return where
 
     def _kept_token(self, path: Path) -> str:
-        lock = self.home.job_lock("", TOKEN_FILE)
-        if not lock.acquire(10):
-            raise Misconfigured(f"Another process is making {path}.")
-        try:
+        if "://" in locate_home(self.settings.home):
+            raise Misconfigured(
+                f"This home has no folder to keep a token in. Set ${TOKEN_VARIABLE}, or pass token=."
+            )
+        with Notes(self.settings.home, "").lease(TOKEN_FILE) as lease:
+            if not lease.acquire(10):
+                raise Misconfigured(f"Another process is making {path}.")
             path.touch(0o600)
             if not path.read_text().strip():
                 path.write_text(token_urlsafe(32) + "\n")
             return path.read_text()
-        finally:
-            lock.release()
 
     def _check_caller(self, request: HttpRequest) -> None:
         if self._token:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import re
 import socket
 import socketserver
@@ -15,9 +16,9 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import unquote
 
-from hinny.engine.control import log
 from hinny.model.errors import Misconfigured, UsageError
 
+log = logging.getLogger("hinny")
 #: Seconds for which a caller may say nothing.
 TIMEOUT = 30
 MOST_CONNECTIONS = 128

@@ -2,44 +2,44 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import time
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from hinny import formats
+from hinny import engine, formats
 from hinny.connectors import files
 from hinny.connectors.files.location import split_login
 from hinny.connectors.queue import Message
-from hinny.engine import launch
-from hinny.engine.closing import STOPPED_BY_OPERATOR
-from hinny.engine.control import log
-from hinny.engine.instances import check_settings
-from hinny.engine.launch import Request, Settings
+from hinny.engine import Request, Settings
 from hinny.front.triggers import Declaration, Endpoint, Schedule, Subscription, Watch
 from hinny.job import Job
-from hinny.model.errors import InputError, Unavailable, UsageError
-from hinny.model.result import Status
-from hinny.store.summary import Summary
+from hinny.model.errors import Unavailable, UsageError
+from hinny.model.result import InputNotProcessed, StartedBy
+from hinny.model.sink import SinkContext
 from hinny.triggers.base import Trigger
 from hinny.triggers.bodies import Bodies, Body
-from hinny.triggers.firing import Firing, find, log_ending
+from hinny.triggers.firing import Firing, log_ending
 from hinny.triggers.folder import FolderTrigger
 from hinny.triggers.http import HttpTrigger
 from hinny.triggers.http_server import HttpRequest, Reply
 from hinny.triggers.queue import QueueTrigger
-from hinny.triggers.resuming import Resumer, ran_elsewhere
+from hinny.triggers.resuming import Resumer
 from hinny.triggers.schedule import ScheduleTrigger
+
+log = logging.getLogger("hinny")
 
 
 class ServedJob:
     """Raises `UsageError` if a trigger does not suit the job. It does no I/O."""
 
     def __init__(self, job: Job, settings: Settings) -> None:
+        settings = replace(settings, serving=True, known_params=[each.params for each in job.triggers])
         self._job, self._plan, self._settings = job, job.plan(), settings
-        check_settings(self._plan, settings)
-        self.resumer = Resumer(self._plan, settings, [each.params for each in job.triggers])
+        settings.check(self._plan)
+        self.resumer = Resumer(self._plan, settings)
         self.triggers = [self._trigger(each) for each in job.triggers]
         keys = [each.key for each in self.triggers if each.exclusive]
         for each in self.triggers:
@@ -49,11 +49,11 @@ class ServedJob:
     def _trigger(self, declared: Declaration) -> Trigger:
         name, settings = self._plan.name, self._settings
         if isinstance(declared, Schedule):
-            if self._plan.input is None:
+            if not self._job.has_input:
                 raise UsageError(f"The job {name} has a schedule but no input. Mark one with @job.input.")
             Request(params=declared.params).opener(self._plan)
             tick = partial(self._tick, declared)
-            return ScheduleTrigger(name, declared, tick, settings, jobs=[name], busy=self.resumer.busy)
+            return ScheduleTrigger(name, declared, tick, settings, jobs=[name], busy=self._busy)
         if isinstance(declared, Watch):
             self._check(declared)
             return FolderTrigger(name, declared, partial(self._load_file, declared), settings)
@@ -66,43 +66,35 @@ class ServedJob:
 
     # A tick
 
+    def _busy(self) -> str | None:
+        running = self.resumer.notes.running(self._plan.name)
+        return f"{running[-1]} is still running" if running else None
+
     def _tick(self, schedule: Schedule, firing: Firing[float]) -> None:
-        plan, resumer = self._plan, self.resumer
-        name = re.sub(r"[^\w.-]+", "_", plan.name)[:60]
+        name = re.sub(r"[^\w.-]+", "_", self._plan.name)[:60]
         # The same if the tick is made again after a crash.
         instance_id = (
             f"{name}-{time.strftime('%Y%m%d-%H%M%S', time.localtime(firing.data))}-{str(firing.ids[0])[:6]}"
         )
-        if find(resumer.home, plan.name, instance_id):
-            return
-        resumer.resume_all()
-        if resumer.is_stopping:
-            firing.cut_short = Unavailable("The process is stopping.")
-            return
-        unfinished = [summary for _, summary in resumer.open_instances() if not summary.labels]
-        request = Request(params=schedule.params, instance_id=instance_id)
-        if not any(summary.has_watermark for summary in unfinished):
-            log_ending(launch.submit(plan, request, self._settings).result())
-            return
-        blocking = [summary for summary in unfinished if _is_not_ours_to_continue(summary)]
-        if not blocking:
-            result = launch.run(plan, request, self._settings)
-            log_ending(result)
-            if result.instance_id != instance_id:
-                blocking = [each for _, each in resumer.open_instances() if each.id == result.instance_id]
-        for summary in blocking[:1]:
+        request = Request(
+            params=schedule.params, instance_id=instance_id, started_by=StartedBy.SCHEDULE, is_repeatable=True
+        )
+        try:
+            log_ending(engine.run(self._plan, request, self._settings))
+        except InputNotProcessed as held_up:
             log.warning(
-                f"The tick is blocked, since {summary.id} is {summary.status} and the next poll begins where "
-                f"it ends. {summary.reason or ''} Finish it with `hinny resume {summary.id}`, or give it up "
-                f"with `hinny cancel {summary.id}`.",
-                extra={"job": plan.name, "instance": summary.id},
+                "The tick is blocked. %s",
+                held_up,
+                extra={"job": name, "instance": held_up.result.instance_id},
             )
+            if self.resumer.is_stopping:
+                firing.cut_short = Unavailable("The process is stopping.")
 
     # A trigger's data
 
     def _check(self, watch: Watch) -> None:
         _, reading = split_login(dict(watch.options))
-        if self._plan.input:
+        if self._job.has_input and self._plan.input:
             self._plan.input({**watch.params, self._job.file_param(watch): "file"})
             if reading:
                 raise UsageError(
@@ -116,9 +108,13 @@ class ServedJob:
         file, plan = firing.data, self._plan
         # Only a File carries the login.
         params = {**watch.params, self._job.file_param(watch): file if file.server else file.path}
-        if plan.input is None:
-            plan = replace(plan, input=lambda _: partial(_read, file, split_login(dict(watch.options))[1]))
-        firing.submit(plan, Request(params=params))
+        if not self._job.has_input:
+            plan = replace(plan, input=lambda _: partial(self._job.read_watched, watch, file))
+        # Where the file stands for the whole of what a sink replaces, its start is needed again.
+        replaces = any(step.sink and step.sink.replaces(SinkContext()) for step in plan.steps)
+        skip = 0 if replaces and not any(step.adds for step in plan.steps) else firing.loaded_before
+        if firing.submit(plan, Request(params=params, skip=skip)).is_loaded:
+            self.resumer.hurry()
 
     def _load_messages(self, subscription: Subscription, firing: Firing[list[Message]]) -> None:
         name = f"the message from {subscription.queue}"
@@ -144,21 +140,6 @@ class ServedJob:
         if not started.is_loaded:
             raise Unavailable(f"{started.id} was not loaded.")
         return Reply.json(202, {"instance_id": started.id, "job": self._plan.name})
-
-
-def _is_not_ours_to_continue(summary: Summary) -> bool:
-    if summary.status == Status.STOPPED and summary.reason == STOPPED_BY_OPERATOR:
-        return True
-    # One that is interrupted has only just been tried.
-    return summary.has_watermark and (summary.status == Status.INTERRUPTED or ran_elsewhere(summary))
-
-
-def _read(file: files.File, options: dict[str, Any]) -> Any:
-    try:
-        return files.read(file, **options)
-    except UsageError as error:
-        # Such as a PDF among the CSV files. The fault is the file's, not the job's.
-        raise InputError(str(error)) from None
 
 
 def _check_reading(path: str, options: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from hashlib import sha256
 from logging import INFO, WARNING
 
 from hinny.connectors.queue import Broker, Consumer, Message
-from hinny.engine.launch import Settings
+from hinny.engine import Settings
 from hinny.front.triggers import Subscription
 from hinny.model.errors import InputError, UsageError
 from hinny.triggers.base import Trigger

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import json
+import random
 import threading
+import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from logging import INFO, WARNING
 
-from hinny.engine import params as stored_params
-from hinny.engine.launch import Settings
+from hinny.engine import Settings, shown_params
 from hinny.front.triggers import Schedule
 from hinny.model.durations import seconds
-from hinny.store.home import params_key
+from hinny.model.result import StartedBy
 from hinny.triggers.base import Trigger, short_hash
 from hinny.triggers.firing import Firing
 
@@ -30,6 +32,8 @@ class ScheduleTrigger(Trigger):
     `jobs` names the jobs that it starts, whose next run the console then shows.
     """
 
+    started_by = StartedBy.SCHEDULE
+
     def __init__(
         self,
         owner: str,
@@ -42,8 +46,11 @@ class ScheduleTrigger(Trigger):
         busy: Callable[[], str | None] = lambda: None,
     ) -> None:
         super().__init__(owner, str(schedule), settings)
-        self.key = short_hash(self.what, params_key(stored_params.shown(schedule.params)))
+        self.key = short_hash(self.what, json.dumps(shown_params(schedule.params), sort_keys=True))
         self.jobs, self._schedule, self._fire, self._overlap, self._busy = jobs, schedule, fire, overlap, busy
+        self.clock = time.time
+        #: Once the clock has been set back, this tells a tick from the earlier one of the same time.
+        self._shift = 0.0
         self._not_before: float | None = None
         self._due: float | None = None
         #: The times of the runs that are to be made, or are being made and are not over.
@@ -57,6 +64,7 @@ class ScheduleTrigger(Trigger):
             if self._not_before is None:
                 self._begin(now)
             assert self._not_before is not None
+            self._follow_the_clock_back(now)
             waiting = [each for each in self._owed if each not in self._running]
             if now >= self._not_before:
                 if self._due is not None and self._due <= now:
@@ -69,7 +77,7 @@ class ScheduleTrigger(Trigger):
 
     def _begin(self, now: float) -> None:
         not_before = now + seconds(self._schedule.start_delay, "start_delay")
-        due, self._owed = self.home.state_value(self.owner, f"schedule {self.key}", (None, []))
+        due, self._owed = self.notes.get(f"schedule {self.key}", (None, []))
         upcoming = self._schedule.after(not_before, not_before)
         if due is not None and due <= not_before:
             self.say(INFO, f"The run of {_spelled(due)} was missed, and is made once.")
@@ -84,9 +92,23 @@ class ScheduleTrigger(Trigger):
         self._not_before = not_before
         self.say(INFO, "No further run is due." if due is None else f"The next run is at {_spelled(due)}.")
 
+    def _follow_the_clock_back(self, now: float) -> None:
+        """Unless it went back over one tick only, which has been made and is not repeated."""
+        self._not_before = min(
+            self._not_before or now, now + seconds(self._schedule.start_delay, "start_delay")
+        )
+        coming = self._due and self._schedule.after(max(now, self._not_before), self._due)
+        if self._due and coming and (self._schedule.after(coming, coming) or self._due) < self._due - 1e-3:
+            self.say(WARNING, f"The clock was set back, so the next run is at {_spelled(coming)}.")
+            self._due, self._shift = coming, random.uniform(1e-5, 1e-3)
+            self._save()
+
+    def forget(self) -> None:
+        self._not_before = None
+
     def _tick(self, due: float, now: float, waiting: list[float]) -> None:
         obstacle = self._obstacle()
-        self._due = self._schedule.after(now, due)
+        self._due, due = self._schedule.after(now, due), due + self._shift
         if not obstacle and not waiting:
             self._owed.append(due)
         self._save()
@@ -108,14 +130,14 @@ class ScheduleTrigger(Trigger):
         return None if self.has_room else f"{len(self.underway)} earlier instances are still running"
 
     def _save(self) -> None:
-        self.home.change_state(self.owner, {f"schedule {self.key}": (self._due, self._owed)})
+        self.notes.change({f"schedule {self.key}": (self._due, self._owed)}, self.lease)
 
     def _start(self, due: float) -> None:
         self._running[due] = threading.Thread(target=self._run, args=(due,), name="hinny-tick")
         self._running[due].start()
 
     def _run(self, due: float) -> None:
-        firing, is_over = self.firing(due, repr(due), is_delta=False), True
+        firing, is_over = self.firing(due, repr(due)), True
         try:
             self._fire(firing)
         except BaseException as error:

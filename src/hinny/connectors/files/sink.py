@@ -9,17 +9,19 @@ from __future__ import annotations
 import glob
 import hashlib
 import os
+import posixpath
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote
 
 from hinny import formats
 from hinny.connectors.files import appending
-from hinny.connectors.files.location import Location
+from hinny.connectors.files.location import Location, locate
 from hinny.connectors.files.packing import packed, unpacked
 from hinny.connectors.files.system import FileSystem, whose_fault
 from hinny.formats.writer import TextWriter
@@ -42,6 +44,7 @@ class FileSink(Sink):
         self.format = formats.format_of(str(location), format)
         if if_exists not in (None, "replace", "append", "error"):
             raise UsageError(f'if_exists={if_exists!r} must be "replace", "append" or "error".')
+        self.adds = if_exists == "append"
         writer = formats.writer(self.format, **options)
         if if_exists == "append":
             if not writer.appendable:
@@ -51,6 +54,22 @@ class FileSink(Sink):
 
     def __repr__(self) -> str:
         return f"files.write({str(self.location)!r})"
+
+    @property
+    def target(self) -> str:  # type: ignore[override]
+        location = self.location
+        return str(location if location.server else location.at(os.path.realpath(location.path)))
+
+    def replaces(self, context: SinkContext) -> str | None:
+        return None if self.adds or _INSTANCE in self.location.path else self.target
+
+    def for_trial(self, folder: Callable[[], str]) -> Sink:
+        name = posixpath.basename(self.location.path)
+        own = tempfile.mkdtemp(dir=folder()) if name in os.listdir(folder()) else folder()
+        Path(own, name.replace(_INSTANCE, "trial")).touch()
+        return FileSink(
+            locate(os.path.join(own, name.replace(_INSTANCE, "trial"))), self.format, "replace", self.options
+        )
 
     def check(self, context: SinkContext) -> None:
         if context.incremental and self.if_exists is None and _INSTANCE not in self.location.path:
@@ -175,6 +194,8 @@ class _OpenFile(Sink):
             packed(stream, self._path) as target,
         ):
             yield target
+            # Setting a note fails in a process that has lost its instance to another, which then publishes nothing.
+            self._notes["commits"] = self._notes.get("commits", 0) + 1
 
     def _publish(self, system: FileSystem) -> None:
         overwrite = True

@@ -36,7 +36,7 @@ from hinny.mule.runtime.documents import (
 )
 from hinny.mule.runtime.errors import lineage, qualified
 from hinny.mule.runtime.event import Event, Expression, all_opened
-from hinny.store.values import IMMUTABLE
+from hinny.pickling import IMMUTABLE
 
 if TYPE_CHECKING:
     from hinny.mule.compiler.compiler import Compiler

@@ -6,9 +6,7 @@ import os
 import re
 from datetime import UTC, datetime
 
-from hinny.engine import signals
-from hinny.engine.calls import Halt
-from hinny.engine.launch import Request
+from hinny.engine import Halted, Request, signals
 from hinny.job import MOST_STEPS
 from hinny.model.call import current_call
 from hinny.model.errors import Unavailable
@@ -98,8 +96,7 @@ def job(compiler: Compiler, node: Node, name: str, *, concurrency: int, keep: fl
         # An id often holds a date, and names a file here.
         given = (wanted := instance_id(event)) and re.sub(r"[/\\]", "-", wanted)
         request = Request(records=source, params=params, instance_id=given)
-        # The engine knows an instance with a watermark by its having no labels.
-        started = visit.start(compiler.jobs[name][0], request, labelled=state is None)
+        started = visit.start(compiler.jobs[name][0], request)
         if not started.is_loaded:
             _check_loading(started.result())
         event.payload = {
@@ -118,7 +115,7 @@ def job(compiler: Compiler, node: Node, name: str, *, concurrency: int, keep: fl
 
 def _check_loading(result: Result) -> None:
     if signals.received():
-        raise Halt
+        raise Halted
     if not result.status.is_completed:
         fault = Unavailable(result.reason) if result.status == Status.INTERRUPTED else None
         raise failure("MULE:UNKNOWN", f"{result.instance_id}: {result.reason}", fault)

@@ -23,7 +23,7 @@ from hinny.mule.runtime.outcomes import AGGREGATOR
 from hinny.mule.runtime.records import storable
 from hinny.mule.runtime.spools import hold_items
 from hinny.mule.runtime.variables import ACCEPTED, RecordVariables
-from hinny.store.values import IMMUTABLE
+from hinny.pickling import IMMUTABLE
 
 _POLICIES: dict[str, AcceptPolicy] = {
     "NO_FAILURES": "no_failures",

@@ -10,7 +10,7 @@ from typing import Any
 
 from hinny.connectors import sql
 from hinny.connectors.sql.statement import parse
-from hinny.engine.state import JobState
+from hinny.engine import JobState
 from hinny.front.triggers import Schedule
 from hinny.model.result import Result
 from hinny.model.source import Loading
@@ -194,7 +194,7 @@ class _OnTableRow(Scheduled):
     def once(self, flow: Launch, payload: Document | None) -> list[Result]:
         if payload is not None:
             return super().once(flow, payload)
-        with JobState(flow.keys.home, flow.owner) as state:
+        with JobState(flow.keys.notes.home, flow.owner) as state:
             try:
                 rows = self._new_rows(state)
             except Exception as error:

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hinny.connectors import files
-from hinny.engine import signals
-from hinny.engine.calls import Halt
+from hinny.engine import Halted, signals
 from hinny.front.triggers import Schedule, Watch
 from hinny.model.durations import seconds
 from hinny.model.errors import HinnyError
@@ -143,24 +142,21 @@ class FileListener(Starter):
             raise located(error, self.node) from None
         finally:
             trigger.close()
-            trigger.home.close()
         return visits
 
     def once(self, flow: Launch, payload: Document | None) -> list[Result]:
         if payload is not None:
             flow.run(self._event(*places.read(files.Location(payload.name))))
             return []
-        results, home = flow.finish_all(), flow.keys.home
+        results = flow.finish_all()
         if not self.remembers:
             left = [
-                key
-                for key, note in home.state(flow.owner).items()
-                if key.startswith("file ") and note["stays"]
+                key for key, note in flow.keys.under("").items() if key.startswith("file ") and note["stays"]
             ]
-            home.change_state(flow.owner, dict.fromkeys(left))
+            flow.keys.change(dict.fromkeys(left))
         visits = self._poll(flow, self.settle)
         if signals.received() and not visits:
-            raise Halt
+            raise Halted
         if not visits and not results:
             log.info("There is no new file in %s.", self.place.locate(self.folder))
         Visit.current().errors += [error for visit in visits for error in visit.errors]

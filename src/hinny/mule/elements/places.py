@@ -12,6 +12,7 @@ from typing import Any
 
 from hinny.connectors import files
 from hinny.connectors.files.location import Server
+from hinny.engine import current_context
 from hinny.model.call import current_call
 from hinny.model.errors import HinnyError
 from hinny.mule.compiler.compiler import Compiler
@@ -25,7 +26,7 @@ from hinny.mule.runtime.documents import (
 )
 from hinny.mule.runtime.paths import PathMap
 from hinny.mule.runtime.spools import hold_bytes
-from hinny.mule.runtime.visit import Visit, workshop
+from hinny.mule.runtime.visit import Visit
 
 _APPENDS_NOTED = 200
 _appending = threading.Lock()
@@ -146,10 +147,15 @@ def write(system: files.FileSystem, path: str, content: Any, mode: str, encoding
 
 def _append(system: files.FileSystem, path: str, document: Document) -> None:
     """An aggregator notes where each of its appends begins, so that a repeat adds only what is missing."""
-    stream, call, shop = document.open(), current_call.get(), workshop()
+    stream, call, context = document.open(), current_call.get(), current_context()
     with _appending:
-        if call and call.group and shop:
-            notes, key = shop.sink_context(shop.names.index(call.step)).notes, call.group.next_call()
+        if call and call.group and context:
+            notes, key = (
+                context.sink_context(
+                    next(n for n, step in context.steps.items() if step.name == call.step)
+                ).notes,
+                call.group.next_call(),
+            )
             size, begun = (entry.size if (entry := system.stat(path)) else 0), notes.get("appends", {})
             if (earlier := begun.get(key)) and earlier[0] == path:
                 later = [start for at, start in begun.values() if at == path and start > earlier[1]]

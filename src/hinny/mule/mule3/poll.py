@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, MutableMapping
-from contextlib import contextmanager
+from collections.abc import MutableMapping
 from typing import Any
 
-from hinny import watermarks
-from hinny.engine import launch
-from hinny.engine.control import POLL
-from hinny.engine.state import JobState
+from hinny import engine, watermarks
+from hinny.engine import POLL, JobState, Notes, Request
 from hinny.front.triggers import Schedule
 from hinny.model.result import Result
 from hinny.model.source import Loading
@@ -23,7 +20,7 @@ from hinny.mule.runtime.documents import Document, opened
 from hinny.mule.runtime.event import Event
 from hinny.mule.runtime.records import split
 from hinny.mule.runtime.spools import hold_items
-from hinny.mule.runtime.visit import Visit, discard_if_unloaded, log, pause
+from hinny.mule.runtime.visit import Visit, home_path, log, pause
 
 _KEY = "watermark"
 
@@ -86,8 +83,12 @@ class _Poll(Scheduled):
                 flow.run(event)
             return []
         owner = flow.jobs[0] if flow.jobs else flow.owner
-        with _turn(flow, owner):
-            results = _continue(flow, owner)
+        # No two polls may start from one value, and the next begins where the open instance ends.
+        with Notes(home_path(), owner).lease("poll") as lease:
+            while not lease.acquire(POLL):
+                pause()
+            plan = flow.plans.get(owner)
+            results = engine.finish_open(plan, Request(incremental=True), flow.settings) if plan else []
             if any(each.open for each in results):
                 log.warning("%s is not polled, since %s is still open.", owner, results[-1].instance_id)
             else:
@@ -96,7 +97,7 @@ class _Poll(Scheduled):
 
     def _poll(self, flow: Launch, owner: str, mark: _Watermark) -> None:
         event, visit, changes = Event(), Visit.current(), dict[str, Any]()
-        with JobState(flow.keys.home, owner) as stored:
+        with JobState(home_path(), owner) as stored:
             state = ChainMap(changes, {key: stored[key] for key in stored if _KEY in key})
         try:
             event.set_variable(mark.variable, state[_KEY] if _KEY in state else mark.default(event))
@@ -113,36 +114,7 @@ class _Poll(Scheduled):
         except Exception as error:
             raise located(error, mark.node) from None
         if changes and (visit.watermark or not mark.selector):
-            flow.keys.home.change_state(owner, changes)
-
-
-@contextmanager
-def _turn(flow: Launch, owner: str) -> Iterator[None]:
-    """No two polls may start from one value."""
-    lock = flow.keys.home.job_lock(owner, "poll")
-    while not lock.acquire():
-        pause(POLL)
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def _continue(flow: Launch, job: str) -> list[Result]:
-    """The next poll begins where the open instance ends, so that comes first."""
-    home, results = flow.keys.home, []
-    for instance in home.open_instances(job):
-        if discard_if_unloaded(home, instance) or not home.summary(instance).has_watermark:
-            continue
-        while home.lock(instance).is_held():
-            pause(POLL)
-        if (now := home.numbered(instance.number)) and now.is_open:
-            log.info("Continuing %s.", instance.id)
-            if home.summary(now).limit_exceeded:
-                results.append(launch.retry(flow.plans[job], now, flow.settings, launch.Rewind()))
-            else:
-                results.append(launch.resume(flow.plans[job], now, flow.settings))
-    return results
+            Notes(home_path(), owner).change(changes)
 
 
 mule3.source("poll")(_Poll)

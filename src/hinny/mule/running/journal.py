@@ -14,16 +14,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from hinny.engine import launch
-from hinny.engine.launch import Request
-from hinny.engine.loading import is_same_input
-from hinny.model.errors import InputNotProcessed
-from hinny.model.result import Result, Status
+from hinny import engine
+from hinny.engine import Handle, Request
+from hinny.model.result import InputNotProcessed, Result, Status
 from hinny.model.step import Plan
-from hinny.mule.running.starter import Launch, label
-from hinny.mule.runtime.visit import Earlier, Visit, discard_if_unloaded, log
-from hinny.store.home import Instance
-from hinny.triggers import Started
+from hinny.mule.running.starter import Launch
+from hinny.mule.runtime.visit import Visit, log
 
 Stamps = dict[tuple[str, str], tuple[int, float]]
 
@@ -45,8 +41,9 @@ class Journal:
     def __init__(self, flow: Launch, command: str, last_job: str | None) -> None:
         self._flow, self._keys, self._command, self._last_job = flow, flow.keys, command, last_job
         self._key, self._note = "", _Note()
-        self._earlier: dict[tuple[str, int], Instance] = {}
         self._starts = Counter[str]()
+        #: The flow runs again after it was cut short, so its instances may be there already.
+        self._is_repeated = False
         self.visit = Visit(flow.settings, self._submit)
         #: Of the instances that were continued.
         self.results: list[Result] = []
@@ -56,13 +53,10 @@ class Journal:
         """Runs of one command at the same time each have a note of their own."""
         for number in itertools.count():
             self._key = f"run {self._command} {number}"
-            lock = self._keys.home.job_lock(self._keys.owner, f"run-{self._command}-{number}")
-            if lock.acquire():
-                break
-        try:
-            yield
-        finally:
-            lock.release()
+            with self._keys.notes.lease(f"run {self._command} {number}") as lease:
+                if lease.acquire():
+                    yield
+                    return
 
     def _save(self) -> None:
         self._keys.change({self._key: vars(self._note)})
@@ -70,33 +64,19 @@ class Journal:
     def _adopt(self, note: _Note) -> None:
         self._note, self.visit.labels = note, {"flow": self._flow.owner, "run": note.token}
 
-    def _instances(self) -> list[Instance]:
-        """Those of this run that have their records, oldest first."""
-        home = self._keys.home
-        recent = itertools.takewhile(lambda each: each.created_at >= self._note.began - 60, home.instances())
-        ours = [
-            each
-            for each in recent
-            if each.job in self._flow.plans and label(home, each, "run") == self._note.token
-        ]
-        loaded = [
-            each for each in ours if not discard_if_unloaded(home, each) and home.summary(each).is_loaded
-        ]
-        return loaded[::-1]
-
     def finish_earlier(self, has_changed: Callable[[Stamps], str | None]) -> bool:
         """Whether that was all that there is to do. `has_changed` names a file that is not as it was."""
         if (stored := self._keys.get(self._key)) is None:
             return False
         self._adopt(note := _Note(**stored))
-        instances, home = self._instances(), self._keys.home
-        own = [each for each in instances if "start" in home.summary(each).labels]
-        has_ended = note.has_ended or any(each.job == self._last_job for each in own)
+        labels = {job: self._keys.notes.labels_since(job, note.began) for job in self._flow.plans}
+        ours = [(job, each) for job in labels for each in labels[job] if each.get("run") == note.token]
+        has_ended = note.has_ended or any(job == self._last_job and "start" in each for job, each in ours)
         changed = has_changed(note.files) if has_ended else None
-        self.results = self._flow.finish(home, instances)
+        self.results = self._flow.finish_all(run=note.token)
         if not has_ended:
-            self._earlier = {(each.job, home.summary(each).labels["start"]): each for each in own}
-            if note.stored and not instances:
+            self._is_repeated = True
+            if note.stored and not ours:
                 self._keys.change(note.stored)
             return any(each.status == Status.INTERRUPTED for each in self.results)
         if not self.results:
@@ -124,21 +104,16 @@ class Journal:
             self._note.stored[key] = value
             self._save()
 
-    def _submit(self, plan: Plan, request: Request) -> Started:
+    def _submit(self, plan: Plan, request: Request) -> Handle:
         with self._keys.lock:
             self._starts[plan.name] += 1
             number = self._starts[plan.name]
             if self._note.files != self.visit.files:
                 self._note.files = dict(self.visit.files)
                 self._save()
-        if earlier := self._earlier.get((plan.name, number)):
-            home = self._keys.home
-            with home.open_file(earlier) as file:
-                if is_same_input(file, lambda: request.records):
-                    return Earlier(home, earlier)
-        if request.labels:
-            request = replace(request, labels={**request.labels, "start": number})
-        return launch.submit(plan, request, self._flow.settings)
+        labels, since = {**request.labels, "start": number}, self._note.began
+        request = replace(request, labels=labels, since=since, is_repeatable=self._is_repeated)
+        return engine.submit(plan, request, self._flow.settings)
 
     def end(self) -> None:
         self._note.has_ended, self._note.stored = True, {}

@@ -7,29 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from hinny.engine import launch
-from hinny.engine.calls import Halt
-from hinny.engine.launch import Settings
+from hinny import engine
+from hinny.engine import Halted, Request, Settings
 from hinny.front.triggers import Schedule
-from hinny.model.errors import StoreError, Unavailable
-from hinny.model.result import Result, Status
+from hinny.model.errors import Unavailable
+from hinny.model.result import Result
 from hinny.model.step import Plan
 from hinny.mule.runtime.documents import Document
 from hinny.mule.runtime.errors import MuleError
 from hinny.mule.runtime.event import Event, Processor
 from hinny.mule.runtime.keys import Keys
-from hinny.mule.runtime.visit import Visit, discard_if_unloaded, log
-from hinny.store.home import Home, Instance
+from hinny.mule.runtime.visit import Visit, log
 from hinny.triggers import Firing, ScheduleTrigger, Trigger
-
-
-def label(home: Home, instance: Instance, name: str) -> object:
-    """A damaged instance has none, so that it holds up no later run."""
-    try:
-        return home.summary(instance).labels.get(name)
-    except StoreError as error:
-        log.warning("%s", error)
-        return None
 
 
 @dataclass(frozen=True)
@@ -54,28 +43,18 @@ class Launch:
         try:
             with visit.entered():
                 yield visit
-        except Halt:
+        except Halted:
             raise Unavailable("The flow was interrupted.") from None
         except Exception as error:
             visit.errors.append(error)
             raise error.for_engine() if isinstance(error, MuleError) else error from None
 
-    def finish_all(self) -> list[Result]:
-        """Continues every interrupted instance of this flow."""
-        home = self.keys.home
-        ours = [each for each in home.open_instances() if each.job in self.plans]
-        return self.finish(home, [each for each in ours if label(home, each, "flow") == self.owner])
-
-    def finish(self, home: Home, instances: list[Instance]) -> list[Result]:
-        """Continues those that a crash, a signal or an outage interrupted."""
-        results = []
-        for instance in instances:
-            if discard_if_unloaded(home, instance) or instance.job not in self.plans:
-                continue
-            if home.summary(instance).status == Status.INTERRUPTED:
-                log.info("Continuing %s.", instance.id)
-                results.append(launch.resume(self.plans[instance.job], instance, self.settings))
-        return results
+    def finish_all(self, **labels: str) -> list[Result]:
+        """Continues the interrupted instances of this flow, or those of them that have these labels."""
+        request = Request(labels={"flow": self.owner, **labels})
+        return [
+            each for plan in self.plans.values() for each in engine.finish_open(plan, request, self.settings)
+        ]
 
 
 class Starter:

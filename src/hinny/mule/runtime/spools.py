@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import pickle
 import tempfile
 import threading
@@ -11,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import IO, Any
 
-from hinny.store.home import default_path
+from hinny.engine import locate_home
 
 PIECE = 2**20
 _ITEMS_IN_MEMORY = 2000
@@ -20,8 +21,8 @@ _ITEMS_IN_MEMORY = 2000
 class Spool:
     def __init__(self) -> None:
         # The home is private, and is on a disk also where the usual temporary folder is in memory.
-        home = default_path()
-        self._file = tempfile.TemporaryFile(dir=home if home.is_dir() else None)  # noqa: SIM115
+        home = locate_home()
+        self._file = tempfile.TemporaryFile(dir=home if os.path.isdir(home) else None)  # noqa: SIM115
         self._lock = threading.Lock()
         self.size = 0
         weakref.finalize(self, self._file.close)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
-from hinny.engine.workshop import Workshop
+from hinny.engine import WorkerContext, current_context
 from hinny.masking import secrets
 from hinny.model.errors import Misconfigured
 from hinny.model.record import Record
@@ -14,8 +14,7 @@ from hinny.mule.reading.problems import Unresolved
 from hinny.mule.reading.properties import Properties
 from hinny.mule.runtime.documents import PLAIN, Document
 from hinny.mule.runtime.event import AnyCase, Event
-from hinny.mule.runtime.visit import workshop
-from hinny.store.values import IMMUTABLE
+from hinny.pickling import IMMUTABLE
 
 #: The record's variable that names the last step to accept it, for the sake of that step's aggregator.
 ACCEPTED = "(accepted by)"
@@ -100,8 +99,8 @@ def as_params(variables: Mapping[str, Any], read: set[str] | None, properties: P
     return {**params, _OTHERS: Held(others)} if others else params
 
 
-def of_instance(shop: Workshop, properties: Properties) -> dict[str, Any]:
-    params, variables = shop.identity.params, {}
+def of_instance(context: WorkerContext, properties: Properties) -> dict[str, Any]:
+    params, variables = context.identity.params, {}
     for name in params:
         try:
             variables[name] = params[name]
@@ -109,7 +108,7 @@ def of_instance(shop: Workshop, properties: Properties) -> dict[str, Any]:
             # Asking again raises again, but only for a script that needs this one.
             variables[name] = Document(PLAIN, data=lambda name=name: params[name])  # type: ignore[misc]
     others = variables.pop(_OTHERS, Held({})).values
-    return {**variables, **reveal(others, properties), "batchJobInstanceId": shop.identity.id}
+    return {**variables, **reveal(others, properties), "batchJobInstanceId": context.port.summary.id}
 
 
 class RecordVariables:
@@ -121,9 +120,11 @@ class RecordVariables:
         self.kept: set[str] | None = set()
 
     def of_flow(self) -> dict[str, Any]:
-        shop = workshop()
-        assert shop
-        variables: dict[str, Any] = shop.shared("mule variables", lambda: of_instance(shop, self._properties))
+        context = current_context()
+        assert context
+        variables: dict[str, Any] = context.shared(
+            "mule variables", lambda: of_instance(context, self._properties)
+        )
         return deepcopy(variables) if self._copies else variables
 
     def load(self, event: Event, record: Record, carried: Mapping[str, Any] = {}) -> None:

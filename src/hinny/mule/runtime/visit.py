@@ -8,26 +8,21 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import replace
 from hashlib import blake2b
-from pathlib import Path
 from typing import Any
 
-from hinny.engine import launch, signals
-from hinny.engine.calls import Halt
-from hinny.engine.launch import Handle, Request, Settings
-from hinny.engine.workshop import Phase, Workshop
+from hinny import engine
+from hinny.engine import Halted, Handle, Request, Settings, signals
 from hinny.model.call import current_call
-from hinny.model.result import Result, Status
+from hinny.model.result import Result, StartedBy
 from hinny.model.step import Plan
-from hinny.store.home import Home, Instance, default_path
-from hinny.triggers.firing import Started, find
 
 log = logging.getLogger("hinny.mule")
 
-Submit = Callable[[Plan, Request], Started]
+Submit = Callable[[Plan, Request], Handle]
 #: How many instances one flow or job may have unfinished before it waits, since each holds files open.
 _MOST_UNDERWAY = 16
 _SIDE_THREADS = 16
@@ -36,16 +31,9 @@ _current: ContextVar[Visit | None] = ContextVar("hinny.mule.visit", default=None
 _backlog: ContextVar[deque[Callable[[], None]] | None] = ContextVar("hinny.mule.backlog", default=None)
 
 
-def workshop() -> Workshop | None:
-    """That of the instance whose step or on-complete is running."""
-    call = current_call.get()
-    return call.shop if isinstance(call, Phase) else None
-
-
-def home_path() -> Path:
-    if shop := workshop():
-        return Path(shop.identity.home)
-    return Visit.current().settings.home or default_path()
+def home_path() -> str:
+    context = engine.current_context()
+    return context.identity.home if context else engine.locate_home(Visit.current().settings.home)
 
 
 def pause(seconds: float = 0) -> None:
@@ -55,32 +43,7 @@ def pause(seconds: float = 0) -> None:
         if (left := deadline - time.monotonic()) <= 0:
             return
         time.sleep(min(left, 0.1))
-    raise Halt
-
-
-def discard_if_unloaded(home: Home, instance: Instance) -> bool:
-    """Clears away an instance whose loading a crash cut short."""
-    lock = home.lock(instance)
-    if not instance.is_open or not lock.acquire():
-        return False
-    try:
-        if is_unloaded := not home.summary(instance).is_loaded:
-            home.discard(instance)
-        return is_unloaded
-    finally:
-        lock.release()
-
-
-class Earlier:
-    """An instance that was started before a crash."""
-
-    is_loaded = True
-
-    def __init__(self, home: Home, instance: Instance) -> None:
-        self.id, self._result = instance.id, home.result(instance)
-
-    def result(self) -> Result:
-        return self._result
+    raise Halted
 
 
 class Visit:
@@ -88,7 +51,7 @@ class Visit:
         self, settings: Settings, submit: Submit | None = None, labels: Mapping[str, Any] | None = None
     ) -> None:
         self.settings, self.labels = settings, dict(labels or {})
-        self._submit = submit or (lambda plan, request: launch.submit(plan, request, settings))
+        self._submit = submit or (lambda plan, request: engine.submit(plan, request, settings))
         #: The size and time of each file that the flow has read, by its server's URL and its path.
         self.files: dict[tuple[str, str], tuple[int, float]] = {}
         #: What the flow has read, for its instances to name as their sources.
@@ -99,7 +62,7 @@ class Visit:
         self.before_storing: Callable[[str, Any], None] | None = None
         #: Errors of work that was set aside, and of rows and files that the flow was run for.
         self.errors: list[Exception] = []
-        self._started: list[Started | Result] = []
+        self._started: list[Handle | Result] = []
         self._underway: dict[str, deque[int]] = {}
         self._lanes: dict[str, ThreadPoolExecutor] = {}
         self._aside: set[Future[None]] = set()
@@ -120,8 +83,8 @@ class Visit:
 
     # Instances
 
-    def start(self, plan: Plan, request: Request, *, labelled: bool = True) -> Started:
-        request = replace(request, labels=self.labels if labelled else {})
+    def start(self, plan: Plan, request: Request) -> Handle:
+        request = replace(request, labels=self.labels, started_by=StartedBy.FLOW)
         call = current_call.get()
         with self._lock:
             underway = self._underway.setdefault(call.instance_id if call else "", deque())
@@ -185,26 +148,19 @@ class Visit:
         self._lanes.clear()
 
 
-def _start_from_job(plan: Plan, request: Request) -> Started:
+def _start_from_job(plan: Plan, request: Request) -> Handle:
     """A record that is run again after a crash finds the instance that it had started."""
     call, settings = current_call.get(), Settings(home=home_path())
     assert call
     if request.instance_id is None and (key := _key_of_call(call)):
         name = plan.name.replace("/", "_").replace("\\", "_")[:60]
-        request = replace(request, instance_id=f"{name}-{blake2b(key.encode(), digest_size=8).hexdigest()}")
-        with Home(settings.home) as home:
-            earlier = find(home, plan.name, str(request.instance_id))
-            if earlier and not discard_if_unloaded(home, earlier):
-                if home.summary(earlier).status == Status.INTERRUPTED:
-                    with suppress(launch.Busy):
-                        launch.resume(plan, earlier, settings)
-                if home.summary(earlier).is_loaded:
-                    return Earlier(home, earlier)
-                request = replace(request, instance_id=None)
+        instance_id = f"{name}-{blake2b(key.encode(), digest_size=8).hexdigest()}"
+        request = replace(request, instance_id=instance_id, is_repeatable=True)
+    request = replace(request, labels={})
     # An instance begins with a copy of this context, but not in the middle of this thread's backlog.
     context = copy_context()
     context.run(_backlog.set, None)
-    handle: Handle = context.run(launch.submit, plan, request, settings)
+    handle: Handle = context.run(engine.submit, plan, request, settings)
     return handle
 
 

@@ -1,0 +1,443 @@
+"""Decides whether to start, continue or refuse, from plain facts and with no I/O. docs/guarantees.md has the rules.
+
+`decide` names one thing to do. `starting` does it, gathers the facts anew, and asks again.
+"""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from hinny.model.result import StartedBy, Status
+
+
+class Mode(Enum):
+    #: Continues what the same command left, or else starts an instance.
+    RUN = auto()
+    #: Starts an instance of its own.
+    SUBMIT = auto()
+    #: Has no input, and finishes what is open.
+    FINISH = auto()
+    #: Goes on with one that exists.
+    RESUME = auto()
+
+
+class Input(Enum):
+    UNREAD = auto()
+    UNREADABLE = auto()
+    LOADED = auto()
+
+
+class Action(Enum):
+    READ = auto()
+    WAIT = auto()  # for the other's process
+    TAKE_TURN = auto()
+    ASK_TARGETS = auto()
+    DROP = auto()  # the other, which holds nothing
+    CANCEL = auto()  # the other
+    FINISH = auto()  # the other, and then decide again
+    # The rest end the deciding.
+    START = auto()
+    CONTINUE = auto()  # the other, in place of the new one
+    JOIN = auto()  # the other has this very request
+    DONE = auto()  # the other has this id, and has completed
+    HOLD = auto()  # the other went on, and the new input must not run now
+    REFUSE = auto()
+    FAIL = auto()  # since the input cannot be read
+    NOTHING = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """The run that is asked for."""
+
+    mode: Mode = Mode.RUN
+    started_by: StartedBy = StartedBy.CALL
+    #: Its instance's, once it has one, and the one that was asked for.
+    id: str = ""
+    wanted_id: str | None = None
+    fresh: bool = False
+    force: bool = False
+    trial: bool = False
+    is_repeatable: bool = False
+    input: Input = Input.UNREAD
+    loaded: int = 0
+    #: Its records are a poll's, or in FINISH mode, a poll is to follow.
+    polls: bool = False
+    #: One of the files that it read, and whether they gave all its records and are still there.
+    file: str | None = None
+    from_files: bool = False
+    #: The job has a write that adds, and does not mean to add the same rows each time.
+    adds: bool = False
+    checks_files: bool = True
+    has_begun: bool = False
+    has_turn: bool = False
+    has_asked_targets: bool = False
+    #: In RESUME mode: how the job, and the params that were given, differ from the instance's.
+    other_target: str = ""
+    other_param: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Other:
+    """Another instance of the job. The differences are phrases, and empty where there is none."""
+
+    id: str
+    #: 0 for one in another home, which only a target knows of.
+    number: int = 1
+    status: Status = Status.INTERRUPTED
+    started_by: StartedBy = StartedBy.CALL
+    is_open: bool = True
+    is_loaded: bool = True
+    is_later: bool = False
+    #: Its own code is what asks for this run.
+    is_ancestor: bool = False
+    #: It has the id that was asked for, or has loaded the request's keys.
+    is_named: bool = False
+    has_labels: bool = True
+    #: This run has already had it go on.
+    was_tried: bool = False
+    damage: str = ""
+    trial: bool = False
+    polls: bool = False
+    set_aside: bool = False
+    from_input: bool = True
+    stopped_by_operator: bool = False
+    over_the_limit: bool = False
+    reason: str = ""
+    loaded: int = 0
+    failed: int = 0
+    pending: int = 0
+    #: Its records that made a write which adds, and whether the target still has any.
+    added: int = 0
+    rows_remain: bool = True
+    other_target: str = ""
+    other_param: str = ""
+    other_param_but_path: str = ""
+    same_records: bool = False
+    same_file: bool = False
+    #: How many of its records the new input has too, where that may matter.
+    shared: int = 0
+
+    @property
+    def name(self) -> str:
+        return shlex.quote(self.id)
+
+    @property
+    def is_at_rest(self) -> bool:
+        return self.is_open and not self.status.is_live and not self.is_ancestor
+
+    @property
+    def is_by_command(self) -> bool:
+        return self.started_by in (StartedBy.CALL, StartedBy.SCHEDULE)
+
+
+class Decision(NamedTuple):
+    action: Action
+    other: Other | None = None
+    message: str = ""
+    #: The other's failed records are tried again.
+    retries: bool = False
+
+
+def decide(new: Candidate, others: Sequence[Other]) -> Decision:
+    """`others` are oldest first. The first rule that has something to say decides."""
+    before_reading = (_its_id, _leftovers, _fresh, _polls, _interrupted_first)
+    rules = before_reading if new.input is Input.UNREAD else (_changes, _same_request, _open_instances)
+    for rule in (_its_id,) * (new.input is Input.UNREAD) if new.trial else rules:
+        if decision := rule(new, others):
+            return decision
+    if new.input is not Input.LOADED:
+        is_unread = new.input is Input.UNREAD
+        return Decision(
+            Action.NOTHING if new.mode is Mode.FINISH else Action.READ if is_unread else Action.FAIL
+        )
+    if not new.has_turn:
+        return Decision(Action.TAKE_TURN)
+    if not new.has_asked_targets and not new.trial:
+        return Decision(Action.ASK_TARGETS)
+    return _files(new, others) or Decision(Action.START, message=_left_alone(new, others))
+
+
+def _records(count: int) -> str:
+    return f"{count:,} record{'' if count == 1 else 's'}"
+
+
+def _standing(other: Other) -> str:
+    counts = f"{other.loaded - other.failed - other.pending:,} successful, {other.failed:,} failed"
+    return f"{other.id} is {other.status} ({counts}, {other.pending:,} pending)"
+
+
+def _again(other: Other) -> str:
+    return f", which writes up to {_records(other.added)} a second time" if other.added else ""
+
+
+# Before the input is read
+
+
+def _its_id(new: Candidate, others: Sequence[Other]) -> Decision | None:
+    for other in (each for each in others if each.is_named):
+        may_wait = new.mode is Mode.RUN and not (other.is_ancestor or new.fresh or new.trial)
+        if other.status.is_live and not other.is_loaded and (may_wait or new.is_repeatable):
+            return Decision(Action.WAIT, other)
+        if (other.trial or not other.is_loaded) and not (other.status.is_live or other.damage):
+            return Decision(Action.DROP, other)
+        if new.is_repeatable:
+            return Decision(Action.JOIN, other)
+        if other.status.is_live and may_wait:
+            return Decision(Action.WAIT, other)
+        if (
+            not other.is_open
+            and other.status.is_completed
+            and not (other.other_param or new.fresh or new.trial)
+        ):
+            return Decision(Action.DONE, other, f"{other.id} has already {other.status}, so nothing was run.")
+        if not (other.is_at_rest and may_wait):
+            why = f" It is {other.status}" + (f", and had {other.other_param}." if other.other_param else ".")
+            return Decision(
+                Action.REFUSE, other, f"The job already has an instance {other.id}, so nothing was run.{why}"
+            )
+    return None
+
+
+def _leftovers(new: Candidate, others: Sequence[Other]) -> Decision | None:
+    """A crash left them with no records, or in the middle of a trial."""
+    for other in others:
+        if not other.is_at_rest or other.damage or (other.is_loaded and not other.trial):
+            continue
+        if new.mode is not Mode.FINISH:
+            if other.is_by_command and new.mode is Mode.RUN and (other.trial or not other.other_param):
+                return Decision(Action.DROP, other)
+        elif other.trial or (
+            other.status == Status.INTERRUPTED and not (other.is_by_command and other.from_input)
+        ):
+            return Decision(Action.DROP, other)
+    return None
+
+
+def _fresh(new: Candidate, others: Sequence[Other]) -> Decision | None:
+    for other in others if new.fresh else ():
+        is_the_same = not (other.other_param or other.other_target or other.set_aside) and other.is_by_command
+        if other.is_at_rest and (other.polls or is_the_same):
+            return Decision(Action.CANCEL, other, "A new run took its place.")
+    return None
+
+
+def _polls(new: Candidate, others: Sequence[Other]) -> Decision | None:
+    """The next poll begins where the open one ends, so that comes first, whatever its params."""
+    for other in others if new.mode is Mode.RUN or new.polls else ():
+        if not (other.polls and other.is_open) or other.is_ancestor:
+            continue
+        if other.status.is_live:
+            return Decision(
+                Action.WAIT, other, f"Waiting for {other.id}, since the next poll begins where it ends."
+            )
+        if other.was_tried or (other.stopped_by_operator and new.started_by is StartedBy.SCHEDULE):
+            return _held_up_by(other, "the next poll begins where it ends")
+        if other.other_target and new.started_by is StartedBy.CALL and not new.force:
+            message = (
+                f"{_standing(other)}, and the next poll begins where it ends, but it has {other.other_target}. "
+                f"Finish it there with `hinny resume {other.name}`, or here with --force. "
+                f"To give it up and poll its rows again, pass --fresh{_again(other)}."
+            )
+            return Decision(Action.REFUSE, other, message)
+        return Decision(
+            Action.CONTINUE if other.is_named else Action.FINISH, other, retries=other.over_the_limit
+        )
+    return None
+
+
+def _interrupted_first(new: Candidate, others: Sequence[Other]) -> Decision | None:
+    """With nobody attending, interrupted instances go on in their order, and no tick adds to them."""
+    is_tick = new.mode is Mode.RUN and new.started_by is StartedBy.SCHEDULE
+    for other in others if new.mode is Mode.FINISH or is_tick else ():
+        if other.is_at_rest and other.status == Status.INTERRUPTED and other.has_labels:
+            if other.set_aside or other.damage or (other.was_tried and other.other_target):
+                continue
+            return (
+                _held_up_by(other, "it must be finished first")
+                if other.was_tried
+                else Decision(Action.FINISH, other)
+            )
+    return None
+
+
+def _held_up_by(other: Other, why: str) -> Decision:
+    message = (
+        f"Nothing new was run, since {other.id} is {other.status} and {why}. {other.reason} Finish it with "
+        f"`hinny resume {other.name}`, or give it up with `hinny cancel {other.name}`."
+    )
+    return Decision(Action.HOLD, other, message)
+
+
+# With the records stored
+
+
+def _changes(new: Candidate, others: Sequence[Other]) -> Decision | None:
+    if (change := new.other_target or new.other_param) and not new.force:
+        message = (
+            f"{new.id} began with {change}. Give it the same as then, or its records could end up in two places. "
+            "If the change is meant, pass --force."
+        )
+        return Decision(Action.REFUSE, message=message)
+    return None
+
+
+def _same_request(new: Candidate, others: Sequence[Other]) -> Decision | None:
+    """A flow that is run again after a crash finds the instance that it had started with these records."""
+    for other in others if new.is_repeatable and not new.has_turn else ():
+        if other.has_labels and other.same_records:
+            return Decision(Action.JOIN, other)
+    return None
+
+
+def _open_instances(new: Candidate, others: Sequence[Other]) -> Decision | None:
+    if new.mode is not Mode.RUN or new.started_by is not StartedBy.CALL or new.polls:
+        return None
+    named = [each for each in others if each.is_named]
+    for other in named or others:
+        if other.was_tried and (decision := _after_finishing(new, other)):
+            return decision
+        if other.is_at_rest and other.is_loaded and other.is_by_command and not (other.trial or other.polls):
+            is_a_copy = other.set_aside and any(
+                it.same_records and not it.set_aside and it.is_open for it in others
+            )
+            if other.same_records and is_a_copy:
+                return Decision(Action.DROP, other)
+            if decision := _open_instance(new, other):
+                return decision
+    for other in named:
+        return Decision(
+            Action.REFUSE, other, f"The job already has an instance {other.id}, so nothing was run."
+        )
+    return None
+
+
+def _open_instance(new: Candidate, other: Other) -> Decision | None:
+    difference = other.other_target or other.other_param
+    if other.damage:
+        advice = "To give that instance up and start anew, pass --fresh."
+        return None if other.other_param else Decision(Action.REFUSE, other, f"{other.damage} {advice}")
+    if new.fresh:
+        is_replaced = other.same_records and not other.other_target
+        return Decision(Action.CANCEL, other, "A new run took its place.") if is_replaced else None
+    if other.same_records and (not difference or new.force):
+        return Decision(Action.CONTINUE, other, retries=other.status != Status.INTERRUPTED)
+    if other.same_records and not other.set_aside:
+        message = (
+            f"{_standing(other)}. It has these same records, but {difference}. To finish it as it began, run "
+            f"`hinny resume {other.name}`; to finish it as this command has it, pass --force; to start anew beside "
+            f"it or in its place, pass --fresh{'' if other.other_target else _again(other)}."
+        )
+        return Decision(Action.REFUSE, other, message)
+    if difference or other.set_aside:
+        return None
+    if other.status == Status.INTERRUPTED:
+        if new.input is Input.UNREADABLE:
+            return Decision(
+                Action.CONTINUE, other, f"The input cannot be read, so {other.id} goes on with its own."
+            )
+        return Decision(Action.FINISH, other)
+    message = (
+        f"{_standing(other)}, and the input has changed since. To finish it on its stored input, run `hinny resume "
+        f"{other.name}`; if you have mended its file, `hinny retry {other.name} --with {_file(new)}`. To give it up "
+        f"and load the new input, pass --fresh (in Python, fresh=True){_again(other)}."
+    )
+    return Decision(Action.REFUSE, other, message)
+
+
+def _after_finishing(new: Candidate, other: Other) -> Decision | None:
+    if other.polls or other.set_aside:
+        return None
+    if other.is_open:
+        return _held_up_by(other, "it must be finished first")
+    if other.is_named or (new.loaded and not new.from_files and (new.adds or other.added)):
+        message = (
+            f"The input has changed since {other.id} began. That instance was finished on its stored input, and the "
+            f"new input was not processed, since it may be the same data again, which would write up to "
+            f"{_records(min(new.loaded, other.loaded))} a second time."
+        )
+        return Decision(Action.HOLD, other, message)
+    return None
+
+
+def _left_alone(new: Candidate, others: Sequence[Other]) -> str:
+    is_told = new.mode is Mode.RUN and new.started_by is StartedBy.CALL and not new.trial
+    left = [each for each in others if is_told and each.is_at_rest and each.is_by_command and each.is_loaded]
+    return " ".join(
+        f"{each.id} {f'has {difference}' if (difference := each.other_target or each.other_param) else 'was set aside'}"
+        f", and stays {each.status} until it is resumed."
+        for each in left[-3:]
+    )
+
+
+# A file is written once
+
+
+def _file(new: Candidate) -> str:
+    return shlex.quote(new.file) if new.file else "FILE"
+
+
+def _files(new: Candidate, others: Sequence[Other]) -> Decision | None:
+    if (
+        not (new.file and new.checks_files)
+        or new.force
+        or new.trial
+        or new.polls
+        or new.started_by is StartedBy.FLOW
+    ):
+        return None
+    for other in reversed(others):
+        # What came before it was weighed when it began, or was waved aside.
+        if (
+            other.other_target
+            or other.other_param_but_path
+            or (not other.is_later and (new.has_begun or new.fresh))
+        ):
+            continue
+        if (
+            other.same_file
+            and other.status.is_live
+            and not other.is_ancestor
+            and new.adds
+            and not new.has_begun
+        ):
+            if other.status == Status.RUNNING or not other.is_later:
+                return Decision(Action.WAIT, other, f"Waiting for {other.id}, which has the same file.")
+        elif other.added and other.rows_remain and (message := _repeat(new, other)):
+            return Decision(Action.REFUSE, other, message)
+    return None
+
+
+def _repeat(new: Candidate, other: Other) -> str:
+    anyway = "--force" if new.mode is Mode.RESUME else "--fresh"
+    if not other.number:
+        return (
+            f"The target remembers that {new.file} was loaded into it by {other.id}, which this home does not have. "
+            f"If that instance did not end, resume it in its own home. To load the file here too, pass {anyway}, "
+            f"which writes up to {_records(new.loaded)} a second time."
+        )
+    left = f"{other.failed:,} failed and {other.pending:,} pending"
+    force = " --force" if other.status == Status.CANCELLED else ""
+    if other.same_file or other.shared == other.loaded == new.loaded:
+        command = f"{'retry' if other.failed else 'resume'} {other.name}{force}"
+        rest = f" For its {left}, run `hinny {command}`." if other.failed or other.pending else ""
+        return (
+            f"{other.id} has loaded a file with the same content as {new.file}, and wrote {_records(other.added)}."
+            f"{rest} To load it again, pass {anyway}, which writes those {other.added:,} a second time."
+        )
+    again = f"pass {anyway}, which writes {_records(min(other.shared, other.added))} a second time"
+    if (other.failed or other.pending) and 2 * other.shared > min(other.loaded, new.loaded):
+        return (
+            f"{new.file} has {other.shared:,} of the {_records(other.loaded)} of {other.id}, which has {left}. If it "
+            f"is that file mended, run `hinny retry {other.name} --with {_file(new)}{force}`. To load all of it, {again}."
+        )
+    if other.shared == other.loaded:
+        return (
+            f"{new.file} holds all {_records(other.loaded)} that {other.id} loaded, and {new.loaded - other.loaded:,} "
+            f"more. For a file that grows, write with an upsert, such as sql.upsert. To load all of it as it is, {again}."
+        )
+    return ""

@@ -1,0 +1,212 @@
+"""Gathers the facts from which `admission.decide` decides."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from hinny.engine.lifecycle import closing, comparing, ordering, params, targets
+from hinny.engine.lifecycle.admission import Mode, Other
+from hinny.engine.lifecycle.owning import defaults_for
+from hinny.engine.lifecycle.request import Request
+from hinny.engine.lifecycle.run import Run
+from hinny.engine.lifecycle.state import JobState
+from hinny.engine.lifecycle.statuses import STOPPED_BY_OPERATOR
+from hinny.model.errors import HinnyError, StoreError
+from hinny.model.result import StartedBy, Status
+from hinny.model.step import Plan
+from hinny.store.home import Home, Instance
+from hinny.store.summary import Summary
+
+#: A new file is compared, row by row, with those of so many instances.
+_RECENT = 10
+
+
+class Survey:
+    """What one start has found out about the job's other instances. It belongs to that start's thread."""
+
+    def __init__(self, home: Home, plan: Plan, request: Request, mode: Mode) -> None:
+        self._home, self._plan, self._request, self._mode = home, plan, request, mode
+        self.defaults = defaults_for(plan, request)
+        self.params = {**request.params, **self.defaults}
+        self._above = ordering.ancestors(home, ordering.parent(home))
+        #: The new instance, once it is loaded.
+        self.run: Run | None = None
+        #: The instances that this start has had go on, by number.
+        self.tried: set[int] = set()
+        self.samples = comparing.Samples()
+        self._same_records: dict[int, bool] = {}
+        #: Those that may have written the same file, once the targets have been asked.
+        self.earlier: list[Other] = []
+
+    def others(self) -> list[Other]:
+        home, request, job = self._home, self._request, self._plan.name
+        named = self._named()
+        instances = [named, *map(home.numbered, self.tried)]
+        if request.fresh or self._mode in (Mode.RUN, Mode.FINISH):
+            instances += home.open_instances(job)
+        if request.is_repeatable and request.labels and self.run:
+            instances += self._of_this_flow()
+        found = {each.number: each for each in instances if each and not self._is_own(each)}
+        described = (
+            self._describe(found[number], is_named=found[number] == named) for number in sorted(found)
+        )
+        return [*filter(None, described), *self.earlier]
+
+    def _is_own(self, instance: Instance) -> bool:
+        return self.run is not None and instance.number == self.run.instance.number
+
+    def _named(self) -> Instance | None:
+        wanted, keys = self._request.instance_id, self._request.keys
+        if keys and all(keys) and not self.run:
+            with JobState(self._home.location, self._plan.name) as state:
+                taken = state.taken_by(keys)
+            wanted = taken[0] if all(taken) else wanted
+        return self._home.find(self._plan.name, wanted) if wanted and self._mode is not Mode.RESUME else None
+
+    def _of_this_flow(self) -> Iterator[Instance]:
+        for instance in self._home.instances(self._plan.name):
+            if instance.created_at < self._request.since - 60:
+                return
+            yield instance
+
+    def _describe(self, instance: Instance, **more: Any) -> Other | None:
+        home, request = self._home, self._request
+        if instance.request:
+            closing.obey(home, instance)
+        more |= {"id": instance.id, "number": instance.number, "is_ancestor": instance.number in self._above}
+        more |= {"was_tried": instance.number in self.tried}
+        try:
+            instance, summary = home.standing(instance)
+        except HinnyError as error:
+            if home.numbered(instance.number) is None:
+                return None
+            summary = Summary(job=instance.job, id=instance.id, params=json.loads(instance.params))
+            return Other(damage=str(error), other_param=self._other_param(summary), **more)
+        has_labels = all(summary.labels.get(name) == value for name, value in request.labels.items())
+        other = Other(
+            status=summary.status,
+            started_by=summary.started_by,
+            is_open=instance.is_open,
+            is_loaded=summary.is_loaded,
+            is_later=self.run is not None and instance.number > self.run.instance.number,
+            has_labels=has_labels,
+            trial=summary.trial,
+            polls=summary.polls,
+            set_aside=summary.set_aside,
+            from_input=summary.from_input,
+            stopped_by_operator=summary.reason == STOPPED_BY_OPERATOR,
+            over_the_limit=summary.limit_exceeded,
+            reason=summary.reason or "",
+            loaded=summary.loaded,
+            failed=summary.failed,
+            pending=summary.pending,
+            added=self._added(summary),
+            other_target=self.other_target(summary),
+            other_param=self._other_param(summary),
+            **more,
+        )
+        compares = (other.is_at_rest and self._mode is Mode.RUN and request.started_by is StartedBy.CALL) or (
+            request.is_repeatable and bool(request.labels) and has_labels
+        )
+        return (
+            other if not compares else replace(other, same_records=self._has_same_records(instance, summary))
+        )
+
+    def _added(self, summary: Summary) -> int:
+        """Format 1 did not note which steps add, so the job's present ones tell."""
+        adding = {step.name for step in self._plan.steps if step.adds and summary.targets_unknown}
+        return max(
+            [summary.added, *(state.successful for state in summary.steps[1:] if state.name in adding)]
+        )
+
+    def other_target(self, summary: Summary) -> str:
+        return targets.difference(summary, self._plan, by_folder=not self._home.is_shared)
+
+    def _other_param(self, summary: Summary, ignoring: list[str] | None = None) -> str:
+        return params.difference(summary, self.params, self.defaults, ignoring or ())
+
+    def _has_same_records(self, instance: Instance, summary: Summary) -> bool:
+        if self.run is None or not (self.run.summary.is_loaded and summary.is_loaded) or instance.purged:
+            return False
+        if instance.number not in self._same_records:
+            with self._home.open_log(instance) as log:
+                self._same_records[instance.number] = comparing.same_records(self.run.log, log)
+        return self._same_records[instance.number]
+
+    # Files that were written before
+
+    def _recent(self) -> Iterator[tuple[Instance, Summary]]:
+        """Those that added the rows of a file, and still have their records."""
+        for instance in islice(
+            (it for it in self._home.instances(self._plan.name) if not self._is_own(it)), _RECENT
+        ):
+            with suppress(StoreError):
+                summary = self._home.summary(instance)
+                has_files = summary.files or (
+                    summary.targets_unknown and summary.sources and not summary.polls
+                )
+                if has_files and self._added(summary) and not (instance.purged or summary.trial):
+                    yield instance, summary
+
+    def take_samples(self) -> None:
+        """Before the input is read."""
+        request = self._request
+        if self._plan.same_input == "refuse" and not (
+            request.fresh or request.is_trial or request.started_by is StartedBy.FLOW
+        ):
+            for instance, _ in self._recent():
+                with suppress(HinnyError), self._home.open_log(instance) as log:
+                    self.samples.add(instance.number, log)
+
+    def ask_targets(self, run: Run) -> targets.FileClaims:
+        own, self.earlier = run.summary, []
+        claims = targets.FileClaims(run)
+        if not own.files or self._plan.same_input != "refuse" or own.started_by is StartedBy.FLOW:
+            return claims
+        self._home.note_files(run.instance, own.files)
+        same = {
+            each.number: each for each in self._home.with_files(own.job, own.files) if not self._is_own(each)
+        }
+        recent = {} if own.has_begun or own.fresh else {each.number: each for each, _ in self._recent()}
+        known = set()
+        for number, instance in sorted((dict(islice(same.items(), _RECENT)) | recent).items()):
+            with suppress(StoreError):
+                summary = self._home.summary(instance)
+                known.add(summary.uid)
+                if other := self._describe(instance, same_file=number in same):
+                    self.earlier.append(self._with_overlap(run, instance, summary, other))
+        for claim in claims.of_others:
+            if claim.holder not in known:
+                self.earlier.append(
+                    Other(
+                        id=claim.instance_id,
+                        number=0,
+                        status=Status.COMPLETED,
+                        is_open=False,
+                        is_later=own.has_begun,
+                        added=own.loaded,
+                    )
+                )
+        return claims
+
+    def _with_overlap(self, run: Run, instance: Instance, summary: Summary, other: Other) -> Other:
+        found: dict[str, Any] = {
+            "other_param_but_path": self._other_param(
+                summary, [*summary.path_params, *run.summary.path_params]
+            )
+        }
+        if other.added and not (other.other_target or found["other_param_but_path"]):
+            share = self.samples.share(instance.number)
+            if not other.same_file and (share == 1 or (share >= 0.25 and (other.failed or other.pending))):
+                with suppress(HinnyError), self._home.open_log(instance) as log:
+                    rows = comparing.unmatched(comparing.rows_of(log), comparing.rows_of(run.log))
+                    found["shared"] = other.loaded - sum(not is_new for is_new, _ in rows)
+            if other.same_file or found.get("shared"):
+                found["rows_remain"] = summary.targets_unknown or targets.rows_remain(run, summary)
+        # It is described for its files alone, so the rules for open instances pass it over.
+        return replace(other, **found, is_open=False, was_tried=False, same_records=False)

@@ -1,0 +1,150 @@
+"""Reads a new instance's input into its log."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Callable, Generator
+from contextlib import closing
+
+from hinny import pickling
+from hinny.engine.execution.failures import user_traceback
+from hinny.engine.execution.pools import drive
+from hinny.engine.lifecycle import blocks, params
+from hinny.engine.lifecycle.request import Opener, Request
+from hinny.engine.lifecycle.run import Run
+from hinny.engine.lifecycle.state import JobState
+from hinny.engine.lifecycle.tracing import Tracer
+from hinny.masking.errors import as_sentence
+from hinny.masking.secrets import scrub
+from hinny.model.errors import BadRecord, StoreError, UsageError
+from hinny.model.result import Status
+from hinny.model.source import Chunk, Loading
+from hinny.model.step import LOAD
+from hinny.store.block import Block
+
+log = logging.getLogger("hinny")
+_MOST_FILES = 1000
+
+
+class Reader:
+    """Reads an input once, and tells afterwards which files it came from. It belongs to the thread that loads."""
+
+    def __init__(self, run: Run, loading: Loading) -> None:
+        self._run, self.loading, self._tracer = run, loading, Tracer()
+        #: The files that records came from, in order.
+        self.files: dict[str, None] = {}
+        #: Of the records that cannot be traced to a file, if any.
+        self._others: hashlib._Hash | None = None
+
+    def blocks(
+        self, opener: Opener, limit: int | None = None, see: Callable[[Chunk], Chunk] = lambda it: it
+    ) -> Generator[tuple[Chunk, bytes], None, None]:
+        run, loading = self._run, self.loading
+        size, skip = run.summary.block_size, run.summary.skipped
+        with (
+            run.phase(LOAD) as call,
+            closing(blocks.chunks_of(opener, loading, self._tracer, size, skip, limit)) as chunks,
+        ):
+            went_well = False
+            try:
+                for chunk, encoded in blocks.cut(map(see, chunks), size):
+                    if chunk.file and len(self.files) < _MOST_FILES:
+                        self.files[chunk.file] = None
+                    if chunk.file not in loading.files:
+                        self._others = self._others or hashlib.sha256()
+                        self._others.update(encoded if loading.files else b"")
+                    yield chunk, encoded
+                    run.tick()
+                went_well = True
+            finally:
+                chunks.close()
+                drive(call.end_transactions(commit=went_well))
+                run.context.resources.close()
+
+    @property
+    def reshaped(self) -> bool:
+        return self._tracer.has_followed or self.loading.reshaped
+
+    def hashes(self) -> dict[str, str]:
+        """File names by the hash of their content. Records that only may come from files count together."""
+        read = self.loading.files
+        found = {read[name].hash: scrub(name) for name in self.files if name in read}
+        if self._others and read and not found:
+            self._others.update(" ".join(each.hash for each in read.values()).encode())
+            found[self._others.hexdigest()] = scrub(next(reversed(read)))
+        return found
+
+    def can_be_read_again(self) -> bool:
+        read = self.loading.files
+        return bool(read) and not self._others and all(read[name].is_there() for name in self.files)
+
+
+def store_block(run: Run, chunk: Chunk, encoded: bytes) -> None:
+    stored = run.log.add_block(len(chunk.values), encoded)
+    if chunk.errors:
+        block, describe = Block(stored), run.context.describer.describe
+        failures = {
+            position: describe(
+                BadRecord(message), 0, LOAD, block.first + position, [chunk.values[position]].copy
+            )
+            for position, message in chunk.errors.items()
+        }
+        block.fail(0, failures)
+        run.log.add_entry(block.entry())
+
+
+def load(
+    run: Run, request: Request, opener: Opener, see: Callable[[Chunk], Chunk], *, is_contested: bool
+) -> Exception | None:
+    """Returns the input's error, if it had one. Raises `Halted`, and `UsageError` for a mistake in the job.
+
+    If other instances may keep it from running, it is stored as set aside, which is how a crash should leave it.
+    """
+    summary = run.summary
+    with JobState(run.home.location, summary.job, run.tick) as state:
+        reader = Reader(run, loading := Loading(state, params=run.params))
+        try:
+            with closing(reader.blocks(opener, request.limit, see)) as each_block:
+                for chunk, encoded in each_block:
+                    store_block(run, chunk, encoded)
+            summary.sources = list(dict.fromkeys(map(scrub, [*loading.sources, *reader.files])))
+            summary.polls = loading.incremental and not request.incremental
+            summary.incremental |= loading.incremental
+            if summary.loaded or not summary.polls:
+                for number, step in run.context.steps.items():
+                    if step.sink:
+                        step.sink.check(run.context.sink_context(number))
+        except (StoreError, UsageError):
+            raise
+        except Exception as error:
+            run.log.forget_records()
+            return error
+        summary.passed_over, summary.reshaped, summary.files = (
+            loading.passed_over,
+            reader.reshaped,
+            reader.hashes(),
+        )
+        summary.path_params = params.naming(summary, loading.files)
+        if summary.trial:
+            state.changes = {}
+        summary.from_files = reader.can_be_read_again() and not state.changes
+        if summary.polls and not summary.loaded:
+            state.save()
+            return None
+        state.take(request.keys, run.instance)
+        if state.changes:
+            run.log.set_note("state", pickling.dump(state.changes))
+        summary.is_loaded, summary.set_aside = True, is_contested
+        run.set_status(*(Status.STOPPED, "It was set aside.") if is_contested else (Status.QUEUED, None))
+        if state.changes:
+            state.copy_from(run.instance, run.log)
+    return None
+
+
+def explain(run: Run, error: Exception) -> str:
+    """Notes why loading failed, and returns the instance's reason."""
+    run.summary.load_error = as_sentence(error)
+    if trace := user_traceback(error):
+        log.error("Loading failed:\n%s%s", trace, run.summary.load_error)
+    return f"Loading failed, so no step ran. {run.summary.load_error}"

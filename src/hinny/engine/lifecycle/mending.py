@@ -1,0 +1,115 @@
+"""Takes a mended source file: finds which of an instance's records it changes, removes and adds."""
+
+from __future__ import annotations
+
+import pickle
+import shlex
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import islice
+from typing import Any
+
+from hinny.engine.lifecycle import blocks, comparing, loading, retry
+from hinny.engine.lifecycle.comparing import Row
+from hinny.engine.lifecycle.request import REMOVED, Opener
+from hinny.engine.lifecycle.run import Run
+from hinny.masking.errors import as_sentence
+from hinny.model.errors import HinnyError, RunRefused, UsageError
+from hinny.model.source import Chunk, Loading
+from hinny.store.entries import WRITTEN
+
+
+class _Spool:
+    """A list on disk, since every record may have changed."""
+
+    def __init__(self, run: Run, stack: ExitStack) -> None:
+        self._file = stack.enter_context(tempfile.TemporaryFile(dir=run.home.scratch))  # noqa: SIM115
+        self.count = 0
+
+    def add(self, item: Any) -> None:
+        pickle.dump(item, self._file, 5)
+        self.count += 1
+
+    def __iter__(self) -> Iterator[Any]:
+        self._file.seek(0)
+        return (pickle.load(self._file) for _ in range(self.count))
+
+
+class MendedSource:
+    """It belongs to the coordinator. Making it reads the whole file, and may refuse it; nothing is changed yet."""
+
+    def __init__(self, run: Run, opener: Opener, stack: ExitStack) -> None:
+        self._run, self._reader = run, loading.Reader(run, Loading(params=run.params))
+        self._old, self._new = _Spool(run, stack), _Spool(run, stack)
+        self._unparsed: dict[int, str] = {}
+        done, example = 0, 0
+        try:
+            for is_new, row in comparing.unmatched(comparing.rows_of(run.log), self._rows(opener)):
+                if is_new and row.number in self._unparsed:
+                    raise UsageError(
+                        f"The mended file has a row that cannot be parsed. {self._unparsed[row.number]}"
+                    )
+                if is_new or row.is_open:
+                    (self._new if is_new else self._old).add(row)
+                else:
+                    done, example = done + 1, example or row.number
+        except (HinnyError, OSError) as error:
+            raise error if isinstance(error, UsageError) else UsageError(as_sentence(error)) from None
+        if done:
+            self._refuse(
+                f"it has changed or lost {done:,} of the records that are done, such as record {example}"
+            )
+        self._is_paired = self._old.count == self._new.count
+        self._check_partly_written()
+        later = (run.home.summary(each) for each in run.home.after(run.instance))
+        if (
+            self._new.count
+            and not self._is_paired
+            and (other := next((it for it in later if it.added), None))
+        ):
+            self._refuse(f"it has {self._new.count:,} new records, which {other.id} may have written since")
+
+    def _rows(self, opener: Opener) -> Iterator[Row]:
+        number = 1
+        for chunk, _ in self._reader.blocks(opener):
+            self._unparsed |= {number + position: why for position, why in chunk.errors.items()}
+            yield from map(Row, range(number, number + len(chunk.values)), chunk.payloads())
+            number += len(chunk.values)
+
+    def _refuse(self, why: str) -> None:
+        summary = self._run.summary
+        raise RunRefused(
+            f"The file cannot be taken for the input of {summary.id}, mended: {why}. Change only the failed and "
+            f"pending records, or mend them in the file from `hinny failures {shlex.quote(summary.id)} --output FILE`. "
+            f"To load this one whole, run the job with --fresh, which writes up to {summary.added:,} records a second time."
+        )
+
+    def _check_partly_written(self) -> None:
+        """A record that one step has added must stay the same record, or its new self would be added too."""
+        log, partners = self._run.log, iter(self._new if self._is_paired else ())
+        adding = [number for number in retry.unrepeatable(self._run) if self._run.summary.steps[number].adds]
+        for row in self._old if adding and self._new.count else ():
+            partner, block = next(partners, None), log.block(log.block_of(row.number))
+            is_added = any(WRITTEN[block.outcomes[step][row.number - block.first]] for step in adding)
+            if is_added and (partner is None or partner.number != row.number):
+                self._refuse(f"record {row.number} is partly written, and has both changed and moved")
+
+    def changes(self) -> Iterator[tuple[int, Any]]:
+        """(number, new input) for each record that is to start again."""
+        partners = iter(self._new if self._is_paired else ())
+        for row in self._old:
+            partner = next(partners, None)
+            yield row.number, partner.input if partner else REMOVED
+
+    def add_new_records(self) -> int:
+        """Those that take no old record's place go to the end of the instance. The file counts as loaded."""
+        run, rows = self._run, iter(() if self._is_paired else self._new)
+        chunks = iter(lambda: Chunk([row.input for row in islice(rows, run.summary.block_size)]), Chunk([]))
+        before = run.summary.loaded
+        for chunk, encoded in blocks.cut(chunks, run.summary.block_size):
+            run.reopen()
+            loading.store_block(run, chunk, encoded)
+        run.summary.files |= self._reader.hashes()
+        run.home.note_files(run.instance, run.summary.files)
+        return run.summary.loaded - before

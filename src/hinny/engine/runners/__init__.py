@@ -1,0 +1,1 @@
+"""Who calls the stage routine: this process's threads, worker processes, or a Dask cluster."""

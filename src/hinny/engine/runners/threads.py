@@ -1,0 +1,85 @@
+"""Runs tasks on this process's threads."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+
+from hinny.engine.execution.context import WorkerContext
+from hinny.engine.execution.stage import StageRun, Task, lane, lane_width
+from hinny.engine.runners.runner import Finished, Post
+from hinny.store.block import Block
+
+_JUDGE_EVERY = 0.05
+_QUICK_BLOCKS_A_SECOND = 200
+_BUSY_SHARE = 0.6
+
+
+class Threads:
+    """While blocks are quick and keep the processor busy it uses one, since more only fight over the GIL."""
+
+    def __init__(self, context: WorkerContext) -> None:
+        self._context = context
+        self._lanes: dict[int, _Lane] = {}
+        self._judged_at, self._cpu = time.monotonic(), time.process_time()
+
+    def width(self, task: Task) -> int:
+        return lane_width(self._context, task, self._context.workers)
+
+    def submit(self, blocks: list[Block], task: Task, post: Post) -> None:
+        if (number := lane(self._context, task)) not in self._lanes:
+            self._lanes[number] = _Lane(self._context, number, self.width(task))
+        self._lanes[number].queue.extend([(block, task, post) for block in blocks])
+        self._lanes[number].staff()
+
+    def attend(self) -> None:
+        now = time.monotonic()
+        if (elapsed := now - self._judged_at) < _JUDGE_EVERY:
+            return
+        cpu = time.process_time()
+        is_busy = cpu - self._cpu > _BUSY_SHARE * elapsed
+        self._judged_at, self._cpu = now, cpu
+        if shared := self._lanes.get(0):
+            shared.one_is_enough = is_busy and shared.finished > _QUICK_BLOCKS_A_SECOND * elapsed
+            shared.finished = 0
+            shared.staff()
+
+    def close(self) -> None:
+        pass
+
+
+class _Lane:
+    """A queue of blocks, which the coordinator fills and up to `width` threads empty."""
+
+    def __init__(self, context: WorkerContext, number: int, width: int) -> None:
+        self.queue: deque[tuple[Block, Task, Post]] = deque()
+        self.one_is_enough = False
+        self.finished = 0
+        self._context, self._key, self._width = context, ("lane", number), width
+        self._serving = 0
+        self._lock = threading.Lock()
+
+    def staff(self) -> None:
+        with self._lock:
+            for _ in range(min(len(self.queue), (1 if self.one_is_enough else self._width) - self._serving)):
+                self._serving += 1
+                self._context.pool(self._key, self._width).submit(self._serve)
+
+    def _serve(self) -> None:
+        control = self._context.control
+        while True:
+            with self._lock:
+                if not self.queue or (self.one_is_enough and self._serving > 1):
+                    self._serving -= 1
+                    return
+                block, task, post = self.queue.popleft()
+            finished = Finished(block.number, task)
+            if not control.halted:
+                try:
+                    doubt = StageRun(self._context, block, task).run()
+                    finished = Finished(block.number, task, block, block.entry(), doubt)
+                except BaseException as error:
+                    control.interrupt(error)
+            self.finished += 1
+            post(finished, can_wait=self.one_is_enough and bool(self.queue))

@@ -1,0 +1,95 @@
+"""Payloads that are dicts with the same keys, held without a dict for each, because that costs less."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import chain, compress, repeat
+from typing import Any, Self
+
+_WIDEST_BUILDER = 60
+
+
+class Table(Sequence[Any]):
+    """A sequence of dicts, which are made only if someone asks for them. It never changes."""
+
+    columns: tuple[str, ...]
+
+    @abstractmethod
+    def cells(self) -> list[Any]:
+        """All the values in one list, row after row."""
+
+    @abstractmethod
+    def cut(self, start: int, stop: int) -> Self: ...
+
+    @abstractmethod
+    def pick(self, flags: bytes) -> Self:
+        """The rows whose flag is 1."""
+
+    @abstractmethod
+    def joined(self, others: Sequence[Any]) -> Self | None:
+        """With the rows of the others after its own, if they are tables of its kind and its columns."""
+
+    def dicts(self) -> list[Any]:
+        return as_dicts(self.columns, zip(*[iter(self.cells())] * len(self.columns), strict=True))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.dicts())
+
+    def __getitem__(self, place: Any) -> Any:
+        if isinstance(place, slice):
+            return self.dicts()[place]
+        place = range(len(self))[place]
+        return self.cut(place, place + 1).dicts()[0]
+
+
+class FlatTable(Table):
+    """Its cells are immutable values, in one list."""
+
+    def __init__(self, columns: tuple[str, ...], cells: list[Any]) -> None:
+        self.columns, self._cells = columns, cells
+
+    def __len__(self) -> int:
+        return len(self._cells) // len(self.columns)
+
+    def cells(self) -> list[Any]:
+        return self._cells
+
+    def cut(self, start: int, stop: int) -> Self:
+        width = len(self.columns)
+        return type(self)(self.columns, self._cells[start * width : stop * width])
+
+    def pick(self, flags: bytes) -> Self:
+        each_cell = flags.replace(b"\0", bytes(len(self.columns))).replace(b"\1", b"\1" * len(self.columns))
+        return type(self)(self.columns, list(compress(self._cells, each_cell)))
+
+    def joined(self, others: Sequence[Any]) -> Self | None:
+        cells = self._cells.copy()
+        for other in others:
+            if type(other) is not type(self) or other.columns != self.columns:
+                return None
+            cells += other.cells()
+        return type(self)(self.columns, cells)
+
+
+def join(pieces: Sequence[Sequence[Any]]) -> Sequence[Any]:
+    """One table if they are alike, and else a list."""
+    first = pieces[0]
+    table = first.joined(pieces[1:]) if isinstance(first, Table) else None
+    return list(chain.from_iterable(pieces)) if table is None else table
+
+
+def as_dicts(columns: tuple[str, ...], rows: Any) -> list[Any]:
+    if not 0 < len(columns) <= _WIDEST_BUILDER:
+        return list(map(dict, map(zip, repeat(columns), rows)))
+    return _dict_builder(len(columns))(rows, *columns)
+
+
+@cache
+def _dict_builder(width: int) -> Callable[..., list[Any]]:
+    """A display is twice as fast as `dict(zip(...))`. The names are arguments, so no data becomes code."""
+    keys, cells = ("".join(f"{letter}{n}, " for n in range(width)) for letter in "kc")
+    pairs = ", ".join(f"k{n}: c{n}" for n in range(width))
+    builder: Callable[..., list[Any]] = eval(f"lambda rows, {keys}: [{{{pairs}}} for ({cells}) in rows]")
+    return builder
