@@ -1,5 +1,7 @@
 import base64
 import gzip
+import json
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,13 +10,16 @@ from decimal import Decimal
 from email.utils import formatdate
 from urllib.parse import unquote
 
+import pandas as pd
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hinny.connectors import http
-from hinny.connectors.http import blame
-from hinny.connectors.http.encoding import fill_path
+from hinny.connectors.encoding import decode_json
+from hinny.connectors.http import transport
+from hinny.connectors.http.urls import fill_path
 from hinny.model.errors import BadRecord, Misconfigured, Unavailable, UsageError
 from hinny.model.record import Record
 from tests.http.calls import in_step
@@ -84,7 +89,7 @@ def test_request_gives_status_headers_and_body(web):
     [
         *[(400, http.Rejected), (404, http.NotFound), (422, http.Rejected), (409, http.StatusError)],
         *[(401, Misconfigured), (403, Misconfigured), (405, Misconfigured)],
-        *[(429, Unavailable), (500, Unavailable), (502, Unavailable), (503, Unavailable)],
+        *[(429, Unavailable), (500, http.ServerError), (502, http.ServerError), (503, Unavailable)],
     ],
 )
 def test_a_status_says_whose_fault_it_is(web, status, error):
@@ -94,19 +99,19 @@ def test_a_status_says_whose_fault_it_is(web, status, error):
     assert type(raised.value) is error
 
 
-def test_only_a_write_that_may_have_arrived_is_maybe_sent(web):
+@pytest.mark.parametrize("method", ["GET", "POST"])
+def test_an_error_says_whether_it_may_be_an_outage_and_whether_the_request_may_have_arrived(web, method):
     server = web(lambda request: server.HANG_UP if request.path == "/drop" else (int(request.path[1:]), {}))
 
-    def maybe_sent(url, method, path):
-        with pytest.raises(Unavailable) as raised:
-            http.Client(url).request(method, path)
-        return raised.value.maybe_sent
+    def facts(url, path, **options):
+        with pytest.raises((Unavailable, http.StatusError)) as raised:
+            http.Client(url, **options).request(method, path)
+        return getattr(raised.value, "maybe_outage", False), raised.value.maybe_sent
 
-    assert maybe_sent(server.url, "POST", "/drop")
-    assert maybe_sent(server.url, "POST", "/504")
-    assert not maybe_sent(server.url, "POST", "/429")
-    assert not maybe_sent(server.url, "GET", "/drop")
-    assert not maybe_sent(f"http://127.0.0.1:{free_port()}", "POST", "/")
+    assert [facts(server.url, path) for path in ("/drop", "/500", "/502", "/504")] == [(True, True)] * 4
+    assert [facts(server.url, path) for path in ("/429", "/503", "/422")] == [(False, False)] * 3
+    assert facts(server.url, "/500", fail_on=[500]) == (False, False)
+    assert facts(f"http://127.0.0.1:{free_port()}", "/") == (False, False)
 
 
 def test_a_slow_answer_times_out(web):
@@ -138,48 +143,85 @@ def test_outside_a_step_the_client_waits_by_itself(web):
     assert times[1] - times[0] >= 0.2
 
 
-def outcomes(call, times):
-    seen = []
-    for _ in range(times):
-        with pytest.raises((Unavailable, http.ServerError)) as raised:
-            call()
-        seen.append(isinstance(raised.value, http.ServerError))
-    return seen
+@pytest.mark.parametrize("status", [403, 500, 502, None])
+def test_no_request_is_sent_but_those_that_were_asked_for(web, status):
+    server = web(lambda r: {} if r.path == "/sms/1" else (status, {}) if status else server.HANG_UP)
+    client = http.Client(server.url)
+    client.get("/sms/{n}", n=1)
+    for _ in range(5):
+        with pytest.raises(http.StatusError) as raised:
+            client.get("/sms/{n}", n=2)
+        assert (raised.value.maybe_outage, raised.value.status) == (True, status)
+    assert [each.path for each in server.requests] == ["/sms/1"] + ["/sms/2"] * 5
 
 
-def test_a_500_that_one_record_provokes_is_blamed_on_it(web):
-    client = http.Client(web(lambda request: (500 if request.path == "/c/7" else 200, {})).url)
-    client.get("/c/{id}", id=1)
-    assert outcomes(lambda: client.get("/c/{id}", id=7), 5) == [False, False, False, True, True]
+def test_a_403_is_the_jobs_fault_until_the_client_has_been_served(web):
+    server = web(lambda request: (403, {}))
+    with pytest.raises(Misconfigured, match="fail_on"):
+        http.Client(server.url).get()
+    with pytest.raises(http.Rejected) as raised:
+        http.Client(server.url, fail_on=[403]).get()
+    assert not raised.value.maybe_outage
 
 
-def test_an_outage_of_one_endpoint_is_blamed_on_no_record(web, monkeypatch):
-    monkeypatch.setattr(blame, "GUESS_AFTER_SECONDS", 0)
+def test_a_proxy_that_refuses_the_login_is_no_outage(monkeypatch):
+    def refuse():
+        with proxy.accept()[0] as connection:
+            connection.recv(4096)
+            connection.sendall(b"HTTP/1.1 407 Proxy Authentication Required\r\nContent-Length: 0\r\n\r\n")
+
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        threading.Thread(target=refuse, daemon=True).start()
+        monkeypatch.setattr(transport, "is_loopback", lambda host: False)
+        monkeypatch.setattr(transport, "proxy_bypass", lambda host: False)
+        monkeypatch.setenv("https_proxy", f"http://ann:proxy-secret@127.0.0.1:{proxy.getsockname()[1]}")
+        with pytest.raises(Misconfigured, match="407") as raised:
+            http.Client(f"https://127.0.0.1:{free_port()}").get()
+    assert "proxy-secret" not in str(raised.value)
+
+
+def test_a_pydantic_model_is_sent_with_its_values_unchanged(web):
+    class Line(pydantic.BaseModel):
+        amount: Decimal
+
+    class Order(pydantic.BaseModel):
+        lines: list[Line]
+        site: pydantic.HttpUrl
+        tags: set[str]
+
     server = web(lambda request: {})
-    client = http.Client(server.url)
-    client.get("/accounts/1")
-    server.answer = lambda request: (500 if "accounts" in request.path else 200, {})
-    assert not any(outcomes(lambda: (client.get("/customers/2"), client.get("/accounts/2")), 15))
+    order = Order(lines=[Line(amount="1.10")], site="https://shop.example/a", tags={"b", "a"})
+    http.Client(server.url).post("/", order)
+    sent = b'{"lines":[{"amount":1.10}],"site":"https://shop.example/a","tags":["a","b"]}'
+    assert server.requests[0].body == sent
 
 
-def test_with_nothing_to_compare_with_only_a_few_records_are_blamed(web, monkeypatch):
-    monkeypatch.setattr(blame, "GUESS_AFTER_SECONDS", 0)
-    client = http.Client(web(lambda request: (500, {})).url)
-    blamed = [outcomes(lambda n=n: client.post("/tx", n), 3)[-1] for n in range(10)]
-    assert blamed == [True] * 3 + [False] * 7
+@pytest.mark.parametrize("nan", [float("nan"), Decimal("NaN"), pd.NaT, pd.NA], ids=repr)
+@pytest.mark.parametrize("place", ["json", "form", "params", "headers", "path_params"])
+def test_nan_is_not_sent_as_data(web, nan, place):
+    server = web(lambda request: {})
+    with pytest.raises(BadRecord, match=r"cell is .* give None"):
+        http.Client(server.url).request(
+            "POST", "/{cell}" * (place == "path_params"), **{place: {"cell": nan}}
+        )
+    assert not server.requests
 
 
-def test_a_403_fails_its_record_while_others_are_served(web):
-    server = web(lambda request: (403 if request.path == "/c/7" else 200, {}))
-    client = http.Client(server.url)
-    client.get("/c/1")
-    with pytest.raises(http.Rejected):
-        client.get("/c/7")
-    server.answer = lambda request: (403, {})
-    with pytest.raises(Misconfigured):
-        client.get("/c/8")
-    with pytest.raises(http.Rejected):
-        http.Client(server.url, fail_on=[403]).get("/c/8")
+@given(
+    st.from_regex(r"-?(0|[1-9][0-9]{0,20})\.[0-9]{1,20}(e-?[0-9]{1,3})?", fullmatch=True),
+    st.floats(-1e300, 1e300),
+)
+@settings(derandomize=True, deadline=None, database=None)
+def test_a_fraction_in_an_answer_keeps_its_digits_and_is_a_float_where_that_does(text, number):
+    got = decode_json(text.encode())
+    digits = len(Decimal(text).as_tuple().digits)
+    assert Decimal(text) in (Decimal(str(got)), *(Decimal(f"{got:.{n}e}") for n in range(digits)))
+    assert repr(decode_json(json.dumps(number).encode())) == repr(number)
+
+
+def test_an_amount_with_more_digits_than_a_float_has_is_read_exactly(web):
+    server = web(lambda request: (200, b"[99999999999999.99, 1e999, 0.10, 0.10000000000000001]"))
+    assert http.Client(server.url).get() == [Decimal("99999999999999.99"), Decimal("1e999"), 0.1, 0.1]
 
 
 def test_each_write_of_a_step_has_its_own_repeatable_key(web):
@@ -296,13 +338,3 @@ def test_a_line_break_in_a_header_is_not_sent(web):
     with pytest.raises(BadRecord, match="line break"):
         client.get(headers={"X-Name": "a\r\nX-Admin: yes"})
     assert client.get() == {} and len(server.requests) == 1
-
-
-def test_an_outage_leaves_only_a_few_writes_in_doubt(web):
-    server = web(lambda request: (502, {}))
-    client, in_doubt = http.Client(server.url), 0
-    for number in range(200):
-        with pytest.raises(Unavailable) as raised:
-            client.post("/tx", number)
-        in_doubt += raised.value.maybe_sent
-    assert 4 <= in_doubt == len(server.requests) < 12

@@ -50,13 +50,29 @@ def test_a_refused_token_interrupts_the_instance_and_fails_no_record(web, home):
     assert not any(b"a-secret-token" in path.read_bytes() for path in home.rglob("*") if path.is_file())
 
 
-def test_a_record_that_always_breaks_the_service_fails_alone(web):
-    client = http.Client(web(lambda request: (500, {}) if request.path == "/things/3" else {}).url)
-    job = Job("lookups", max_failed_records=-1)
-    job.step(lambda n: client.get("/things/{n}", n=n))
-    assert [(each.payload, each.errors[0].type) for each in job.run(range(6)).failures()] == [
-        (3, "ServerError")
+def test_an_at_most_once_step_sends_each_request_once_even_a_get(web):
+    service = web(
+        lambda r: (500, {}) if r.path == "/sms/1" else service.HANG_UP if r.path == "/sms/3" else {}
+    )
+    client, job = http.Client(service.url), Job("texts", max_failed_records=-1)
+    job.step(lambda n: client.get("/sms/{n}", n=n), at_most_once=True)
+    assert [each.payload for each in job.run(range(5)).failures()] == [1, 3]
+    assert sorted(each.path for each in service.requests) == [f"/sms/{n}" for n in range(5)]
+
+
+def test_an_at_most_once_step_does_not_repeat_its_write_when_a_later_call_meets_an_outage(web):
+    service = web(lambda request: (503, {}) if len(service.requests) in (2, 3) else {})
+    client, job = http.Client(service.url), Job("payments", max_failed_records=-1)
+
+    @job.step(at_most_once=True, concurrency=1)
+    def pay(n):
+        client.put("/payments/{n}", {}, n=n)
+        client.get("/balance")
+
+    assert [(each.payload, each.errors[0].type) for each in job.run([1, 2]).failures()] == [
+        (1, "OutcomeUnknown")
     ]
+    assert [each.path[-1] for each in service.requests] == ["1", "e", "2", "2", "e"]
 
 
 def test_pages_flow_into_a_bulk_endpoint_that_refuses_one_record_and_has_an_outage(web):

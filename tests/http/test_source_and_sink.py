@@ -1,7 +1,6 @@
 import pytest
 
 from hinny.connectors import http
-from hinny.connectors.http import blame
 from hinny.model.call import Group
 from hinny.model.errors import BadRecord, InputError, Misconfigured, OutcomeUnknown, Unavailable
 from tests.http.calls import in_step
@@ -71,14 +70,125 @@ def test_a_partial_or_endless_read_is_an_error(web, answer, options, message):
         list(http.read(web(answer).url, "/", **options))
 
 
+def with_field(name):
+    def answer(request):
+        rows, more = page(request, "cursor")
+        return {"data": rows, "meta": {name: str(more)} if more else {}}
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("name", "paging"),
+    [
+        ("after", http.Cursor("meta.afer")),
+        ("after", http.Cursor("after")),
+        ("after", http.Cursor("mta.after")),
+        ("after", http.Cursor("next")),
+        ("after", None),
+        ("resume_from", http.Cursor("meta.resumeFrom")),
+        ("forward", http.NextLink("meta.foward")),
+    ],
+)
+def test_a_misspelt_cursor_is_an_error_that_names_the_likely_one(web, name, paging):
+    server = web(with_field(name))
+    with pytest.raises(InputError, match=f"more pages, to judge by its 'meta.{name}'"):
+        list(http.read(server.url, paging=paging))
+    assert list(http.read(server.url, paging=http.Cursor(f"meta.{name}"))) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("rest", "paging"),
+    [
+        ({"kind": "list", "request_id": "a1"}, http.Cursor("nextPageToken")),
+        ({"paging": {"cursors": {"after": "x"}}}, http.NextLink("paging.next")),
+        ({"pageInfo": {"endCursor": "x", "hasNextPage": False}}, None),
+    ],
+)
+def test_an_only_page_may_leave_its_cursor_out(web, rest, paging):
+    assert list(http.read(web(lambda request: {"data": ROWS, **rest}).url, paging=paging)) == ROWS
+
+
+def test_a_later_page_that_has_more_but_no_cursor_is_an_error(web):
+    server = web(lambda r: {"data": [r.query], "has_more": True, **({} if r.query else {"after": "x"})})
+    with pytest.raises(InputError, match="has_more"):
+        list(http.read(server.url, paging=http.Cursor("after")))
+
+
+@pytest.mark.parametrize("field", ["id", "data.-1.id"])
+@pytest.mark.parametrize("tells", [False, True])
+def test_the_cursor_may_be_the_last_records_id(web, field, tells):
+    def answer(request):
+        rows = ROWS[int(request.query.get("after", -1)) + 1 :]
+        return {"data": rows[:3], **({"has_more": len(rows) > 3} if tells else {})}
+
+    server = web(answer)
+    assert list(http.read(server.url, paging=http.Cursor(field, param="after"))) == ROWS
+    assert len(server.requests) == (3 if tells else 4)
+
+
+def test_a_last_record_without_an_id_does_not_end_the_read(web):
+    server = web(lambda request: [{"name": "no id"}] if request.query else ROWS)
+    with pytest.raises(InputError, match="last record"):
+        list(http.read(server.url, paging=http.Cursor("id")))
+
+
+def numbered(past_the_end, rows=ROWS, first=1, **facts):
+    def answer(request):
+        start = (int(request.query["page"]) - first) * 3
+        if start >= len(rows) and past_the_end != "last page":
+            return past_the_end, {"data": []}
+        return {"data": rows[min(start, (len(rows) - 1) // 3 * 3) :][:3], **facts}
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("past_the_end", "rows", "facts"),
+    [
+        *[(404, ROWS, {}), (400, ROWS, {}), (404, ROWS, {"count": 3}), (404, ROWS, {"total": 3})],
+        *[(500, ROWS, {"total": 7}), (500, ROWS, {"meta": {"total_pages": 3}}), (500, ROWS, {"count": 7})],
+        *[("last page", ROWS, {"total": 7}), ("last page", ROWS[:2], {"total": 2})],
+    ],
+)
+def test_numbered_pages_end_at_a_refusal_or_at_the_stated_total(web, past_the_end, rows, facts):
+    server = web(numbered(past_the_end, rows, **facts))
+    assert list(http.read(server.url, paging=http.PageNumber(), patience=0)) == rows
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        (numbered(400, total=70), "answered 400"),
+        (numbered(404, has_more=True), "answered 404"),
+        (numbered(404, []), "answered 404"),
+        (numbered(200, total=70), "gave 7 records, but says that it has 70"),
+        (numbered(200, first=0, total=7), "gave 4 records.*start="),
+        (numbered("last page", ROWS[:3], count=3), "same page again"),
+    ],
+)
+def test_numbered_pages_that_end_too_soon_are_an_error(web, answer, message):
+    with pytest.raises(InputError, match=message):
+        list(http.read(web(answer).url, paging=http.PageNumber()))
+
+
+def test_a_total_that_is_an_estimate_can_be_ignored(web):
+    assert (
+        list(http.read(web(numbered(400, total=70)).url, paging=http.PageNumber(), trust_total=False)) == ROWS
+    )
+
+
 def test_a_page_that_says_it_is_the_only_one_is_read(web):
     page = {"data": ROWS, "total": 7, "total_pages": 1, "next": None, "next_update": "soon", "last": True}
     assert list(http.read(web(lambda request: (200, page, {"X-Next-Page": ""})).url)) == ROWS
 
 
-def test_a_source_waits_out_an_outage_between_pages(web):
-    server = web(lambda request: (503, {}) if len(server.requests) == 2 else with_next_field(request))
+@pytest.mark.parametrize("status", [500, 503])
+def test_a_source_waits_out_an_outage_between_pages(web, status):
+    server = web(lambda request: (status, {}) if len(server.requests) in (2, 5) else with_next_field(request))
     assert list(http.read(server.url)) == ROWS
+    with pytest.raises(Unavailable):
+        list(http.read(server.url, patience=0))
 
 
 def test_a_next_link_takes_no_credentials_to_another_host(web):
@@ -115,28 +225,72 @@ def test_a_refused_group_is_split_until_the_bad_records_stand_alone(web, numbers
     assert len({each.headers["Idempotency-Key"] for each in server.requests}) == len(server.requests)
 
 
-def test_an_outage_while_splitting_repeats_nothing(web):
+@pytest.mark.parametrize("status", [500, 503])
+def test_an_outage_while_splitting_repeats_nothing(web, status):
     stored = []
     answer = all_or_nothing(stored)
-    server = web(lambda request: (503, {}) if len(server.requests) == 3 else answer(request))
+    server = web(lambda request: (status, {}) if len(server.requests) == 3 else answer(request))
     sink = http.write(server.url)
     with pytest.raises(Unavailable):
         write(sink, [1, 2, -3, 4])
     assert write(sink, [1, 2, -3, 4])[0] == {"id": 1}
     assert stored == [1, 2, 4]
+    assert len({each.headers["Idempotency-Key"] for each in server.requests[2:4]}) == 1
 
 
-def test_a_record_that_crashes_the_service_is_isolated_but_an_outage_is_not(web, monkeypatch):
-    monkeypatch.setattr(blame, "GUESS_AFTER_SECONDS", 0)
-    stored = []
-    sink = http.write(web(all_or_nothing(stored, 500)).url)
-    with pytest.raises(Unavailable):
-        write(sink, [1, 2, -3, 4, 5])
-    assert isinstance(write(sink, [1, 2, -3, 4, 5])[2], http.ServerError)
-    assert stored == [1, 2, 4, 5]
+def test_a_group_that_may_have_been_stored_is_sent_again_whole_and_with_its_key(web):
+    server = web(lambda request: (500, {}))
+    sink = http.write(server.url)
     for _ in range(3):
-        with pytest.raises(Unavailable):
-            write(sink, [-1] * 5)
+        with pytest.raises(http.ServerError) as raised:
+            write(sink, [1, 2, 3])
+        assert raised.value.maybe_outage and raised.value.maybe_sent
+    assert [(each.json, each.headers["Idempotency-Key"]) for each in server.requests] == [
+        ([1, 2, 3], "g-1")
+    ] * 3
+
+
+def test_a_part_of_a_split_group_that_keeps_getting_500_holds_up_no_other(web):
+    stored = []
+    answer = all_or_nothing(stored)
+    sink = http.write(web(lambda request: (500, {}) if request.json == [3] else answer(request)).url)
+    with pytest.raises(Unavailable):
+        write(sink, [1, 2, 3, -4])
+    outcomes = write(sink, [1, 2, 3, -4])
+    assert ([getattr(each, "maybe_outage", None) for each in outcomes], stored) == (
+        [None, None, True, False],
+        [1, 2],
+    )
+
+
+def shuffled(request):
+    """Answers in reverse, with ids as text, and refuses the record with the id 1."""
+    return [{"id": str(row["id"]), "error": row["id"] == 1 and "no"} for row in reversed(request.json)]
+
+
+def test_answers_are_tied_to_their_records_by_a_field(web):
+    outcomes = write(http.write(web(shuffled).url, match="id"), [*ROWS[1:4], {"name": "no id"}])
+    assert [str(each) for each in outcomes] == [
+        "The service refused the record: no",
+        *(str({"id": id, "error": False}) for id in "23"),
+        "The record has no id, by which match= finds its answer.",
+    ]
+
+
+def test_a_record_that_the_answer_leaves_out_is_in_doubt(web):
+    sink = http.write(web(lambda request: [{"id": 2}, {"id": 0}]).url, match="id")
+    first, second, third = write(sink, ROWS[:3])
+    assert (first, type(second), third) == ({"id": 0}, OutcomeUnknown, {"id": 2})
+
+
+def test_answers_in_another_order_are_not_tied_by_position(web):
+    outcomes = write(http.write(web(shuffled).url), ROWS[1:4])
+    assert all(isinstance(each, OutcomeUnknown) and 'match="id"' in str(each) for each in outcomes)
+
+
+def test_ids_that_the_service_gives_out_itself_are_no_sign_of_another_order(web):
+    entries = [{"id": id} for id in (2, 3, 4)]
+    assert write(http.write(web(lambda request: entries).url), ROWS[1:4]) == entries
 
 
 def test_entries_of_the_answer_fail_their_own_records(web):
@@ -148,9 +302,20 @@ def test_entries_of_the_answer_fail_their_own_records(web):
     assert isinstance(unsendable, BadRecord) and "too big" in str(second)
 
 
-def test_an_answer_that_hides_partial_failure_is_no_success(web):
-    (outcome,) = write(http.write(web(lambda request: (207, [{"status": 400}])).url), [1])
-    assert isinstance(outcome, OutcomeUnknown)
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (207, [{"status": 400}]),
+        {"errors": True},
+        {"out": [{"error": "no"}]},
+        [{"error": "no"}],
+        {"failed": 1},
+    ],
+)
+def test_an_answer_that_hides_partial_failure_is_no_success(web, answer):
+    outcomes = write(http.write(web(lambda request: answer).url), [1, 2])
+    assert [type(each) for each in outcomes] == [OutcomeUnknown] * 2
+    assert write(http.write(web(lambda request: {"errors": [], "failed": 0}).url), [1]) == [None]
 
 
 def test_a_wrong_address_fails_no_record(web):

@@ -1,4 +1,4 @@
-"""What the connectors that talk to services share: TLS, waiting out outages, and at-most-once marks."""
+"""What the connectors that talk to services share: TLS, waiting out outages, and at-most-once calls."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hinny.model.call import current_call
 from hinny.model.errors import HinnyError, Misconfigured, OutcomeUnknown, Unavailable
@@ -18,6 +18,12 @@ File = str | os.PathLike[str]
 T = TypeVar("T")
 
 _log = logging.getLogger("hinny.connectors")
+
+
+class MaybeOutage(Unavailable):
+    """The service may be at fault, or this record. The step's other calls show the engine which."""
+
+    maybe_outage = True
 
 
 def is_loopback(host: str | None) -> bool:
@@ -41,19 +47,36 @@ def tls_context(
     return context
 
 
-def patiently(call: Callable[[], T], patience: float) -> T:
-    """Calls again through an outage of up to `patience` seconds, where no engine is there to do so."""
-    deadline, pause = time.monotonic() + patience, 0.25
+def untrusted(server: object, error: ssl.SSLCertVerificationError) -> Misconfigured:
+    return Misconfigured(
+        f"{server} has a certificate that is not trusted ({error.verify_message}). "
+        "If a private authority signed it, pass ca_file=."
+    )
+
+
+def pauses(first: float, longest: float) -> Iterator[float]:
+    """Seconds to wait between attempts, each twice the last."""
+    while True:
+        yield first
+        first = min(first * 2, longest)
+
+
+def may_pass(error: HinnyError) -> bool:
+    return isinstance(error, Unavailable) or getattr(error, "maybe_outage", False)
+
+
+def patiently(call: Callable[[], T], patience: float, when: Callable[[Any], bool] = may_pass) -> T:
+    """Calls again for up to `patience` seconds, where no engine is there to do so. `when` picks errors."""
+    deadline, waits = time.monotonic() + patience, pauses(0.25, 15)
     while True:
         try:
             return call()
-        except Unavailable as outage:
-            wait = max(pause, outage.retry_after or 0)
-            if outage.maybe_sent or time.monotonic() + wait > deadline:
+        except HinnyError as error:
+            wait = max(next(waits), getattr(error, "retry_after", None) or 0)
+            if not when(error) or time.monotonic() + wait > deadline:
                 raise
-            _log.warning("%s Trying again in %.1f s.", outage, wait)
+            _log.warning("%s Trying again in %.1f s.", error, wait)
         time.sleep(wait)
-        pause = min(pause * 2, 15)
 
 
 @contextmanager

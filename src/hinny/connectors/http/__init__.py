@@ -2,9 +2,10 @@
 
 from hinny.connectors.http.auth import Auth, Basic, Bearer, OAuth
 from hinny.connectors.http.client import Client
+from hinny.connectors.http.paging import Cursor, NextLink, Offset, PageNumber
 from hinny.connectors.http.response import NotFound, Rejected, Response, ServerError, StatusError
 from hinny.connectors.http.sink import write
-from hinny.connectors.http.source import Cursor, NextLink, Offset, PageNumber, read
+from hinny.connectors.http.source import read
 
 __all__ = [
     "Auth",

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import re
 import time
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urldefrag, urljoin, urlsplit
 
-from hinny.connectors.http import idempotency
+from hinny.connectors.encoding import as_text, encode_json, fields_of
 from hinny.connectors.http.auth import FORM, Auth, Basic
-from hinny.connectors.http.blame import Blame
 from hinny.connectors.http.cache import Cache
-from hinny.connectors.http.encoding import as_text, encode_form, encode_json, fill_path, with_query
-from hinny.connectors.http.response import NotFound, Rejected, Response, ServerError, StatusError, shown
-from hinny.connectors.http.transport import MAX_RESPONSE_BYTES, NoAnswer, Transport, origin_of
-from hinny.connectors.network import File
+from hinny.connectors.http.response import NotFound, Rejected, Response, ServerError, StatusError
+from hinny.connectors.http.transport import MAX_RESPONSE_BYTES, Transport
+from hinny.connectors.http.urls import encode_form, fill_path, origin_of, shown, with_query
+from hinny.connectors.idempotency import next_key
+from hinny.connectors.network import File, patiently
 from hinny.masking.secrets import is_secret_name, register
-from hinny.model.call import current_call, current_record
+from hinny.model.call import current_call, current_group, current_record
 from hinny.model.durations import Duration, seconds
-from hinny.model.errors import HinnyError, Misconfigured, Unavailable, UsageError
+from hinny.model.errors import Misconfigured, Unavailable, UsageError
 
 Values = Mapping[str, Any]
 
@@ -29,7 +29,8 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_REDIRECTS = 10
 # Outside a step no engine waits out a Retry-After, so the client does, for this long in all.
 _OWN_PATIENCE = 300.0
-_ID_SEGMENT = re.compile(r"/[^/\d]*\d[^/]*")
+#: The record or group for which this thread last made a write that succeeded.
+_written_for: ContextVar[object] = ContextVar("hinny.http.written_for", default=False)
 
 
 @dataclass(slots=True)
@@ -38,12 +39,6 @@ class _Request:
     url: str
     headers: dict[str, str]
     body: bytes | None
-    #: The same for requests that differ only in which record they are about.
-    endpoint: Hashable
-
-    def identity(self) -> Hashable:
-        record = current_record()
-        return record.key if record and record.key else hash((self.url, self.body))
 
 
 class Client:
@@ -76,7 +71,7 @@ class Client:
             # A user without a password is an API key.
             register(parts.password or parts.username, unquote(parts.password or parts.username))
             auth = auth or Basic(unquote(parts.username), unquote(parts.password or ""))
-        self.url = self._origin + parts.path
+        self.url = self._origin + (parts.path or "/")
         self.decimals = decimals
         self._auth = auth
         self._headers = {"accept": "application/json, */*;q=0.5", **_lowered(headers)}
@@ -95,8 +90,8 @@ class Client:
             key_file=key_file,
             max_bytes=max_response_bytes,
         )
-        self._blame = Blame()
-        self._quiet_until = 0.0
+        self._has_succeeded = False
+        self._paused_until = 0.0
 
     def __repr__(self) -> str:
         return f"http.Client({shown(self.url)!r})"
@@ -139,10 +134,12 @@ class Client:
         content = _content(json, form, body, own_headers)
         header = self._idempotency_header
         if header and method in ("POST", "PATCH") and header not in own_headers:
-            own_headers.update(_lowered({header: idempotency_key or idempotency.next_key()}))
+            own_headers.update(_lowered({header: idempotency_key or next_key()}))
         url = self.url_for(path, path_params or {}, params)
-        endpoint = path if path_params else _ID_SEGMENT.sub("/*", path.partition("?")[0])
-        return self._call(_Request(method, url, own_headers, content, (method, endpoint)), allow)
+        request = _Request(method, url, own_headers, content)
+        if current_call.get():
+            return self._call_in_step(request, allow)
+        return patiently(lambda: self._call(request, allow), _OWN_PATIENCE, _asks_for_a_pause)
 
     def url_for(self, path: str, path_params: Values, params: Values | None = None) -> str:
         filled = fill_path(path, path_params)
@@ -165,7 +162,7 @@ class Client:
 
     def fetch(self, url: str, headers: Values | None = None) -> Response:
         """Reads a URL from `url_for` or `resolve`, past the cache."""
-        request = _Request("GET", url, _lowered(headers), None, url.partition("?")[0])
+        request = _Request("GET", url, _lowered(headers), None)
         return self._judged(request, self._exchange(request), ())
 
     def close(self) -> None:
@@ -181,19 +178,19 @@ class Client:
             # The change was made, so an answer such as a bare "OK" must not fail the record.
             return response.body.decode(errors="replace")
 
+    def _call_in_step(self, request: _Request, allow: Collection[int]) -> Response:
+        try:
+            response = self._call(request, allow)
+        except (Unavailable, StatusError) as error:
+            # Calling the step again would repeat its earlier write too.
+            error.maybe_sent |= _written_for.get() is (current_group() or current_record())
+            raise
+        if request.method not in _READS and response.status < 400:
+            _written_for.set(current_group() or current_record() or False)
+        return response
+
     def _call(self, request: _Request, allow: Collection[int]) -> Response:
-        waited = 0.0
-        while True:
-            try:
-                return self._judged(request, self._answer(request), allow)
-            except Unavailable as outage:
-                if outage.retry_after is None or outage.maybe_sent or current_call.get():
-                    raise
-                wait = max(outage.retry_after, 1.0 if waited else 0.05)
-                waited += wait
-                if waited > _OWN_PATIENCE:
-                    raise
-            time.sleep(wait)
+        return self._judged(request, self._answer(request), allow)
 
     def _answer(self, request: _Request) -> Response:
         if self._cache is None:
@@ -207,24 +204,8 @@ class Client:
             self._cache.forget(request.url)
 
     def _exchange(self, request: _Request) -> Response:
-        if self._quiet_until and (wait := self._quiet_until - time.monotonic()) > 0:
+        if self._paused_until and (wait := self._paused_until - time.monotonic()) > 0:
             raise Unavailable(f"{self._origin} asked for a pause in calls.", retry_after=wait)
-        if request.method not in _READS and self._blame.holds_back(request.endpoint, request.identity):
-            raise Unavailable(
-                f"{request.method} {shown(request.url)} is held back: the last calls all failed."
-            )
-        try:
-            response = self._follow(request)
-        except NoAnswer as outage:
-            if self._is_at_fault(request, may_guess=False):
-                raise ServerError(f"{outage} The service answers other requests.") from None
-            raise
-        if response.status < 300:
-            read_url = request.url if request.method == "GET" and request.body is None else None
-            self._blame.succeeded(request.endpoint, request.identity, read_url)
-        return response
-
-    def _follow(self, request: _Request) -> Response:
         method, url, body = request.method, request.url, request.body
         for _ in range(_MAX_REDIRECTS + 1):
             # Any header may be a credential, so only the origin that they were meant for gets them.
@@ -261,6 +242,7 @@ class Client:
 
     def _judged(self, request: _Request, response: Response, allow: Collection[int]) -> Response:
         status = response.status
+        self._has_succeeded |= status < 300
         if 200 <= status < 300 or status in allow:
             return response
         # Those of a single call may differ for each record, so only one that is quoted back is remembered.
@@ -273,28 +255,23 @@ class Client:
             raise (ServerError if status >= 500 else Rejected)(summary, response)
         if status in (408, 425, 429, 503) or (wait is not None and status in (403, 409, 413)):
             if wait:
-                self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
+                self._paused_until = max(self._paused_until, time.monotonic() + wait)
             raise Unavailable(summary, retry_after=wait)
-        if status == 403 and not self._blame.serves_others(request.endpoint, self._is_readable):
+        if status == 403:
+            if self._has_succeeded:
+                raise Rejected(summary, response, maybe_outage=True)
             raise Misconfigured(f"{summary}. If a 403 concerns only its record, pass fail_on=[403].")
         if status in (401, 405, 407, 501, 505, 511):
             raise Misconfigured(summary)
         if status >= 500:
-            if self._is_at_fault(request, may_guess=status == 500):
-                raise ServerError(summary, response)
-            raise Unavailable(summary, retry_after=wait, maybe_sent=request.method not in _READS)
+            # Also for a GET, since some services act on one.
+            raise ServerError(summary, response, maybe_outage=True, maybe_sent=True)
         # A conflict or a lock may pass, so Retry is allowed to repeat those.
         raise (StatusError if status in (409, 423) else Rejected)(summary, response)
 
-    def _is_at_fault(self, request: _Request, *, may_guess: bool) -> bool:
-        identity = request.identity()
-        return self._blame.is_at_fault(request.endpoint, identity, self._is_readable, may_guess=may_guess)
 
-    def _is_readable(self, url: str) -> bool:
-        try:
-            return self._follow(_Request("GET", url, {"cache-control": "no-cache"}, None, None)).status < 300
-        except HinnyError:
-            return False
+def _asks_for_a_pause(error: Exception) -> bool:
+    return isinstance(error, Unavailable) and error.retry_after is not None
 
 
 def _credentials(headers: Mapping[str, str], query: str) -> list[str]:
@@ -309,7 +286,7 @@ def _credentials(headers: Mapping[str, str], query: str) -> list[str]:
 def _lowered(headers: Values | None) -> dict[str, str]:
     if not headers:
         return {}
-    return {name.lower(): as_text(value) for name, value in headers.items() if value is not None}
+    return {name.lower(): as_text(value, name) for name, value in headers.items() if value is not None}
 
 
 def _content(
@@ -322,7 +299,7 @@ def _content(
         return encode_json(json)
     if form is not None:
         headers.setdefault("content-type", FORM)
-        return encode_form(form).encode()
+        return encode_form(fields_of(form) or form).encode()
     if isinstance(body, str):
         headers.setdefault("content-type", "text/plain; charset=utf-8")
         return body.encode()

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from decimal import Decimal
 from email.message import Message
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
+from hinny.connectors.encoding import decode_json
+from hinny.connectors.http.urls import shown
 from hinny.masking.secrets import scrub
-from hinny.model.errors import BadRecord, HinnyError
+from hinny.model.errors import BadRecord, HinnyError, Unavailable
 
 
-def shown(url: str) -> str:
-    """A URL for messages. Its query is left out, since keys and signatures travel there."""
-    return scrub(url.partition("?")[0])
+def dig(value: Any, path: str, default: Any = None) -> Any:
+    """The value at a dotted path. A key may hold dots, as "@odata.nextLink" does, or be a list's index."""
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    first, dot, rest = path.partition(".")
+    try:
+        inner = value[int(first)] if isinstance(value, list) else value[first]
+    except (LookupError, TypeError, ValueError):
+        return default
+    return dig(inner, rest, default) if dot else inner
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +48,8 @@ class Response:
         if not self.body:
             return None
         try:
-            return json.loads(self.body, parse_float=Decimal) if decimals else json.loads(self.body)
-        except (ValueError, RecursionError):
+            return decode_json(self.body, decimals=decimals)
+        except (ValueError, ArithmeticError, RecursionError):
             raise StatusError(f"{self.summary()}, which is not JSON.", self) from None
 
     @property
@@ -63,10 +70,22 @@ class Response:
 class StatusError(HinnyError):
     """The answer fails this record. `Retry` repeats the call, unless the error is a `Rejected`."""
 
-    def __init__(self, message: str, response: Response | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        response: Response | None = None,
+        *,
+        maybe_outage: bool = False,
+        maybe_sent: bool = False,
+    ) -> None:
         super().__init__(message)
         self.response = response
         self.status = response.status if response else None
+        self.retry_after = response.retry_after if response else None
+        #: The service may be at fault, so the record fails only if the step's other calls succeed.
+        self.maybe_outage = maybe_outage
+        #: The request may have taken effect.
+        self.maybe_sent = maybe_sent
 
 
 class Rejected(StatusError, BadRecord):
@@ -78,4 +97,8 @@ class NotFound(Rejected):
 
 
 class ServerError(StatusError):
-    """The service keeps failing on this request, while it serves others."""
+    """The service failed on this request."""
+
+
+class NoAnswer(ServerError, Unavailable):
+    """The request was sent, but the connection broke or the time ran out."""

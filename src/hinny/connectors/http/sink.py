@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import copy
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hinny.connectors.http import idempotency
+from hinny.connectors.encoding import decode_json, encode_json
 from hinny.connectors.http.client import Client, Values
-from hinny.connectors.http.encoding import dig, encode_json
-from hinny.connectors.http.response import NotFound, Response, ServerError, StatusError
-from hinny.model.errors import BadRecord, Misconfigured, OutcomeUnknown, Unavailable, UsageError
+from hinny.connectors.http.response import NotFound, Response, StatusError, dig
+from hinny.connectors.idempotency import next_key
+from hinny.connectors.network import may_pass
+from hinny.model.errors import BadRecord, HinnyError, Misconfigured, OutcomeUnknown, Unavailable, UsageError
 from hinny.model.record import Record
 from hinny.model.sink import Sink
-
-_UNSENT = object()
-# When every record of a larger group fails on its own with a server error, the service is at fault.
-_MOST_ALL_BAD = 3
 
 
 def write(
@@ -29,6 +26,7 @@ def write(
     wrap: str | None = None,
     results: str | None = None,
     error: str | Callable[[Any], object] | None = None,
+    match: str | None = None,
     params: Values | None = None,
     headers: Values | None = None,
     **values: Any,
@@ -36,13 +34,16 @@ def write(
     """A sink that sends a group as a JSON array, or as `{wrap: [...]}`.
 
     `results` is the dotted path of the list in the answer that has an entry for each record. `error` is the
-    field of an entry, or a function of it, that gives the message if that record was refused.
+    field of an entry, or a function of it, that gives the message if that record was refused. `match` is
+    the field that a record shares with its entry, for a service that answers in another order.
     """
     client = Client(client) if isinstance(client, str) else client
     if method.upper() not in ("POST", "PUT", "PATCH", "DELETE"):
         raise UsageError(f"A sink's method is POST, PUT, PATCH or DELETE, not {method!r}.")
+    if "{match}" in path:
+        values, match = {**values, "match": match}, None
     client.url_for(path, values)
-    return _BulkSink(client, method, path, values, params, dict(headers or {}), wrap, results, error)
+    return _BulkSink(client, method, path, values, params, dict(headers or {}), wrap, results, error, match)
 
 
 @dataclass(repr=False, eq=False)
@@ -56,59 +57,59 @@ class _BulkSink(Sink):
     wrap: str | None
     results: str | None
     error: str | Callable[[Any], object] | None
-    #: Of groups that an outage cut short, what is settled already, so that it is not sent again.
-    unfinished: dict[str, list[Any]] = field(default_factory=dict)
+    match: str | None
+    #: Of groups that an outage cut short, the outcomes so far, so that those records are not sent again.
+    unfinished: dict[str | None, dict[int, Any]] = field(default_factory=dict)
     name: str = "post"
 
     def write(self, payloads: list[Any], records: Sequence[Record]) -> list[Any]:
-        key = idempotency.next_key()
-        outcomes = self.unfinished.pop(key or "", None) or [_UNSENT] * len(payloads)
-        bodies: dict[int, bytes] = {}
+        key, bodies, unsendable = next_key(), {}, {}
         for position, payload in enumerate(payloads):
             try:
-                bodies[position] = encode_json(payload)
+                bodies[position] = self._body(payload)
             except BadRecord as error:
-                outcomes[position] = error
-        try:
-            self._send_all(bodies, outcomes, key)
-        except Unavailable as outage:
-            if key:
-                self.unfinished[key] = outcomes
-            outage.maybe_sent |= any(not _is_open(outcomes[position]) for position in bodies)
-            raise
-        return outcomes
+                unsendable[position] = error
+        is_resumed, outcomes = key in self.unfinished, self.unfinished.pop(key, {})
 
-    def _send_all(self, bodies: dict[int, bytes], outcomes: list[Any], key: str | None) -> None:
-        def send(part: list[int], *, provokes_errors: bool) -> None:
-            if not any(_is_open(outcomes[position]) for position in part):
+        def send(part: list[int]) -> None:
+            if all(position in outcomes for position in part):
                 return
-            if all(_is_open(outcomes[position]) for position in part):
+            if not any(position in outcomes for position in part):
                 part_key = key if len(part) == len(bodies) else key and f"{key}-{part[0]}-{part[-1]}"
                 try:
-                    response = self._request(
-                        [bodies[position] for position in part], part_key, provokes_errors
-                    )
-                except StatusError as refusal:
-                    if len(part) == 1:
-                        outcomes[part[0]] = refusal
-                        return
-                    provokes_errors |= isinstance(refusal, ServerError)
-                else:
-                    for position, outcome in zip(part, self._outcomes(response, len(part)), strict=True):
-                        outcomes[position] = outcome
+                    sent = self._send([bodies[position] for position in part], part_key)
+                    outcomes.update(zip(part, sent, strict=True))
                     return
-            send(part[: len(part) // 2], provokes_errors=provokes_errors)
-            send(part[len(part) // 2 :], provokes_errors=provokes_errors)
+                except StatusError as error:
+                    # A part that may have been stored is not halved, since its halves have other keys.
+                    if error.maybe_outage and not is_resumed:
+                        raise
+                    if error.maybe_outage or len(part) == 1:
+                        outcomes.update(dict.fromkeys(part, error))
+                        return
+            send(part[: len(part) // 2])
+            send(part[len(part) // 2 :])
 
-        send(list(bodies), provokes_errors=False)
-        blamed = [position for position in bodies if isinstance(outcomes[position], ServerError)]
-        if len(blamed) == len(bodies) > _MOST_ALL_BAD:
-            raise Unavailable(str(outcomes[blamed[0]]), maybe_sent=True)
+        try:
+            send(list(bodies))
+        except HinnyError as error:
+            if not (outcomes and may_pass(error)):
+                raise
+            if key:
+                self.unfinished[key] = outcomes
+            # Some records have their outcome, so the group must not fail as a whole.
+            wait = getattr(error, "retry_after", None)
+            raise Unavailable(str(error), retry_after=wait, maybe_sent=True) from None
+        return [outcome for _, outcome in sorted((outcomes | unsendable).items())]
 
-    def _request(self, bodies: list[bytes], key: str | None, provokes_errors: bool) -> Response:
-        body = b"[" + b",".join(bodies) + b"]"
-        if self.wrap:
-            body = b"{" + encode_json(self.wrap) + b":" + body + b"}"
+    def _body(self, payload: Any) -> bytes:
+        body = encode_json(payload)
+        if self.match and dig(decode_json(body), self.match) is None:
+            raise BadRecord(f"The record has no {self.match}, by which match= finds its answer.")
+        return body
+
+    def _send(self, bodies: list[bytes], key: str | None) -> list[Any]:
+        array = b"[" + b",".join(bodies) + b"]"
         try:
             response = self.client.request(
                 self.method,
@@ -116,30 +117,34 @@ class _BulkSink(Sink):
                 path_params=self.values,
                 params=self.params,
                 headers={"content-type": "application/json", **self.headers},
-                body=body,
-                allow=(500,) if provokes_errors else (),
+                body=b"{%b:%b}" % (encode_json(self.wrap), array) if self.wrap else array,
                 idempotency_key=key,
             )
         except NotFound as error:
             raise Misconfigured(str(error)) from None
-        if response.status == 500:
-            raise ServerError(response.summary(), response)
-        return response
+        return self._outcomes(response, array, len(bodies))
 
-    def _outcomes(self, response: Response, count: int) -> list[Any]:
+    def _outcomes(self, response: Response, array: bytes, count: int) -> list[Any]:
+        def unknown(advice: str) -> OutcomeUnknown:
+            return OutcomeUnknown(f"{summary}. That does not say what became of this record. {advice}.")
+
         try:
             answer = response.json(decimals=self.client.decimals)
         except StatusError:
             answer = None
-        entries = dig(answer, self.results) if self.results else answer
-        if isinstance(entries, list) and len(entries) == count and (self.error or response.status != 207):
-            return [self._outcome(entry) for entry in entries]
-        if self.results or self.error or response.status == 207:
-            unknown = OutcomeUnknown(
-                f"{response.summary()}. That does not say what became of each of the {count} records. "
-                "Check results= and error=."
-            )
-            return [copy.copy(unknown) for _ in range(count)]
+        entries, summary = dig(answer, self.results) if self.results else answer, response.summary()
+        if isinstance(entries, list) and (self.error or response.status != 207):
+            sent = decode_json(array, decimals=self.client.decimals)
+            if self.match:
+                found = _matched(sent, entries, self.match)
+                lost = f"It has no entry of its own with the same {self.match}"
+                return [unknown(lost) if entry is None else self._outcome(entry) for entry in found]
+            if len(entries) == count:
+                if name := _out_of_order(sent, entries):
+                    return [unknown(f'Its entries are in another order: pass match="{name}"') for _ in sent]
+                return [self._outcome(entry) for entry in entries]
+        if self.results or self.error or self.match or response.status == 207 or _tells_of_errors(answer):
+            return [unknown("Check results=, error= and match=") for _ in range(count)]
         return [None] * count
 
     def _outcome(self, entry: Any) -> Any:
@@ -147,5 +152,30 @@ class _BulkSink(Sink):
         return BadRecord(f"The service refused the record: {problem}") if problem else entry
 
 
-def _is_open(outcome: object) -> bool:
-    return outcome is _UNSENT or isinstance(outcome, ServerError)
+def _matched(sent: list[Any], entries: list[Any], name: str) -> list[Any]:
+    """Each record's entry, or None. Ids are compared as text, since a service may answer "7" with 7."""
+    by_id = defaultdict(list)
+    for entry in entries:
+        by_id[str(dig(entry, name))].append(entry)
+    ids = [str(dig(record, name)) for record in sent]
+    theirs = {id: iter(by_id[id]) for id, count in Counter(ids).items() if len(by_id[id]) == count}
+    return [next(theirs[id]) if id in theirs else None for id in ids]
+
+
+def _out_of_order(sent: list[Any], entries: list[Any]) -> str | None:
+    """A field that tells the records apart, and whose values the entries give back in other places."""
+    echoed = {name for entry in entries if isinstance(entry, dict) for name in entry}
+    for name in sorted(echoed):
+        own = [str(dig(record, name)) for record in sent]
+        back = {at: str(value) for at, entry in enumerate(entries) if (value := dig(entry, name)) is not None}
+        is_echo = len(set(own)) > 1 and Counter(back.values()) <= Counter(own)
+        if is_echo and any(own[at] != value for at, value in back.items()):
+            return str(name)
+    return None
+
+
+def _tells_of_errors(answer: Any) -> bool:
+    """Whether the answer, or an entry of a list in it, has a field for errors that is not empty."""
+    lists = answer.values() if isinstance(answer, dict) else [answer]
+    entries = [answer, *(entry for each in lists if isinstance(each, list) for entry in each)]
+    return any(dig(entry, name) for entry in entries for name in ("error", "errors", "failed", "failures"))

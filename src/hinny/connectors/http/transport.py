@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import ssl
 import threading
 from collections.abc import Mapping
@@ -12,8 +13,9 @@ from urllib.request import getproxies, proxy_bypass
 import urllib3
 from urllib3 import exceptions
 
-from hinny.connectors.http.response import Rejected, Response, shown
-from hinny.connectors.network import File, is_loopback, tls_context
+from hinny.connectors.http.response import NoAnswer, Rejected, Response
+from hinny.connectors.http.urls import origin_of, shown
+from hinny.connectors.network import File, is_loopback, tls_context, untrusted
 from hinny.masking.secrets import register, scrub
 from hinny.model.errors import BadRecord, Misconfigured, Unavailable, UsageError
 
@@ -22,24 +24,6 @@ MAX_RESPONSE_BYTES = 64 * 2**20
 _POOL_SIZE = 1024
 _CONNECT_SECONDS = 10.0
 _USUAL_HEADERS = {"user-agent": "hinny", "accept-encoding": "gzip"}
-
-
-class NoAnswer(Unavailable):
-    """The request was sent, but the connection broke or the time ran out."""
-
-
-def origin_of(url: str) -> str:
-    """The scheme, host and port, in one spelling."""
-    try:
-        parts = urlsplit(url)
-        port = parts.port
-    except ValueError:
-        raise UsageError("The URL's host or port is malformed. Escape any / ? # in a password.") from None
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise UsageError(f"{shown(url)!r} is not an http:// or https:// URL.")
-    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
-    usual = port in (None, 443 if parts.scheme == "https" else 80)
-    return f"{parts.scheme}://{host}" + ("" if usual else f":{port}")
 
 
 class Transport:
@@ -158,19 +142,17 @@ class Transport:
         call = f"{method} {shown(url)}"
         cause = next((each for each in (*error.args, error.__cause__) if isinstance(each, Exception)), error)
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return Misconfigured(
-                f"{call}: the server's certificate is not trusted ({cause.verify_message}). "
-                "If a private authority signed it, pass ca_file=."
-            )
+            return untrusted(origin_of(url), cause)
         if isinstance(cause, ssl.SSLError) and not isinstance(
             cause, ssl.SSLEOFError | ssl.SSLZeroReturnError
         ):
             reason = str(getattr(cause, "reason", None))
             if any(word in reason for word in ("VERSION", "CERTIFICATE", "HANDSHAKE", "UNKNOWN_CA")):
                 return Misconfigured(f"{call}: TLS could not be agreed on ({reason}).")
+        if re.search(r"Tunnel connection failed: (40[357]|451)", str(cause)):
+            return Misconfigured(f"{call}: the proxy refused ({scrub(str(cause))}). Check HTTPS_PROXY.")
         if isinstance(error, exceptions.ConnectTimeoutError | exceptions.ProxyError):
             return Unavailable(f"{call}: could not connect ({scrub(str(cause))}).")
-        changes = method not in ("GET", "HEAD", "OPTIONS")
-        if isinstance(error, exceptions.ReadTimeoutError):
-            return NoAnswer(f"{call}: no answer within {self._seconds:g} s.", maybe_sent=changes)
-        return NoAnswer(f"{call}: the connection broke ({scrub(str(cause))}).", maybe_sent=changes)
+        is_late = isinstance(error, exceptions.ReadTimeoutError)
+        what = f"no answer within {self._seconds:g} s" if is_late else f"the connection broke ({cause})"
+        return NoAnswer(f"{call}: {scrub(what)}.", maybe_outage=True, maybe_sent=True)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from hinny.connectors.http import idempotency
+from hinny.connectors.idempotency import next_key
 from hinny.connectors.network import File
 from hinny.connectors.queue.link import Address, Destination, Link
 from hinny.connectors.queue.message import Message, compose
@@ -94,7 +94,7 @@ class Broker:
     ) -> str:
         """Returns the message's id, once the broker has stored it. A repeated step sends the same id."""
         destination = self.destination(queue, exchange)
-        id = str(id or idempotency.next_key() or uuid.uuid4())
+        id = str(id or next_key() or uuid.uuid4())
         message = compose(
             body, id=id, headers=headers or {}, content_type=content_type, max_bytes=self.max_message_bytes
         )

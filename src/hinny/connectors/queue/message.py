@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hinny.connectors.http.encoding import as_text, encode_json
+from hinny.connectors.encoding import as_text, encode_json
 from hinny.model.errors import BadRecord, UsageError
 
 BYTES = "application/octet-stream"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from hinny.connectors.http.encoding import encode_json
+from hinny.connectors.encoding import encode_json
 from hinny.connectors.queue.broker import Broker, as_broker
 from hinny.connectors.queue.message import Message, check_header_names, compose
 from hinny.model.errors import BadRecord

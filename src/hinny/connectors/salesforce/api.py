@@ -91,7 +91,8 @@ class Api:
         headers = {**headers, "authorization": session.authorization}
         try:
             response = self.transport.send(method, session.origin + path, headers, body)
-        except Unavailable:
+        except Unavailable as outage:
+            outage.maybe_sent &= method != "GET"
             self._last_answer = -math.inf
             raise
         self._last_answer = time.monotonic() if response.status < 500 else -math.inf

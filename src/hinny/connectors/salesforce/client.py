@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, Self
 
-from hinny.connectors.http.encoding import encode_json
+from hinny.connectors.encoding import encode_json
 from hinny.connectors.http.transport import Transport
 from hinny.connectors.network import File, not_repeatable
 from hinny.connectors.salesforce import reading

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from hinny.connectors.http.encoding import as_text
+from hinny.connectors.encoding import as_text
 from hinny.connectors.salesforce import jobs
 from hinny.connectors.salesforce.errors import Outcome, QuotaExhausted, Refused, is_lock
 from hinny.connectors.salesforce.saving import QUOTAS, Saving

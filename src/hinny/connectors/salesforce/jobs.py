@@ -7,7 +7,7 @@ import io
 import time
 from typing import Any
 
-from hinny.connectors.http.encoding import encode_json
+from hinny.connectors.encoding import encode_json
 from hinny.connectors.salesforce.api import Api, parsed
 from hinny.model.errors import Unavailable
 

@@ -15,10 +15,10 @@ from xml.sax.saxutils import escape
 
 from defusedxml.ElementTree import fromstring
 
-from hinny.connectors.http.auth import FORM, required
-from hinny.connectors.http.encoding import dig, encode_form
-from hinny.connectors.http.response import Response, StatusError
-from hinny.connectors.http.transport import Transport, origin_of
+from hinny.connectors.http.auth import FORM, post_login, required
+from hinny.connectors.http.response import Response, StatusError, dig
+from hinny.connectors.http.transport import Transport
+from hinny.connectors.http.urls import encode_form, origin_of
 from hinny.connectors.network import File, is_loopback
 from hinny.masking.secrets import register
 from hinny.model.errors import Misconfigured, Unavailable, UsageError, needs_extra
@@ -107,7 +107,7 @@ class Login:
             _log.warning("Salesforce is retiring the password login. Move to client credentials or JWT.")
         body = _SOAP_LOGIN.format(escape(required(self.username, "Salesforce's username")), escape(password))
         headers = {"content-type": "text/xml; charset=utf-8", "soapaction": "login"}
-        response = _post(transport, origin + _SOAP_PATH, headers, body)
+        response = post_login(transport, origin + _SOAP_PATH, headers, body)
         try:
             document = fromstring(response.body)
         except (ParseError, ValueError):
@@ -124,7 +124,7 @@ class Login:
 
 def _oauth(transport: Transport, origin: str, **form: str) -> Session:
     headers = {"content-type": FORM, "accept": "application/json"}
-    response = _post(transport, f"{origin}/services/oauth2/token", headers, encode_form(form))
+    response = post_login(transport, f"{origin}/services/oauth2/token", headers, encode_form(form))
     try:
         answer = response.json()
     except StatusError:
@@ -135,14 +135,6 @@ def _oauth(transport: Transport, origin: str, **form: str) -> Session:
         hint = " Give the org's own My Domain address." if "this domain" in reason else ""
         raise Misconfigured(f"Salesforce refused the login: {reason}.{hint}")
     raise _failure(response)
-
-
-def _post(transport: Transport, url: str, headers: dict[str, str], body: str) -> Response:
-    try:
-        return transport.send("POST", url, headers, body.encode())
-    except Unavailable as outage:
-        # Whatever became of the login, the caller's request was not sent.
-        raise Unavailable(str(outage)) from None
 
 
 def _failure(response: Response) -> Exception:

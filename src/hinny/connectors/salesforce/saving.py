@@ -10,7 +10,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from hinny.connectors.http.encoding import as_text, encode_json
+from hinny.connectors.encoding import as_text, encode_json
 from hinny.connectors.salesforce.api import Api, parsed
 from hinny.connectors.salesforce.errors import Outcome, QuotaExhausted, Refused, is_lock, item_error
 from hinny.connectors.salesforce.soql import check_name
