@@ -2,6 +2,7 @@ import email
 import email.policy
 from email.headerregistry import Address
 
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from hinny.connectors import mail
 from hinny.connectors.mail import message
 from hinny.connectors.mail import smtp as conversation
-from hinny.model.errors import BadRecord, Misconfigured, Unavailable, UsageError
+from hinny.model.errors import BadRecord, HinnyError, Misconfigured, Unavailable, UsageError
 from tests.http.calls import in_step
 
 HELLO = {"to": "a@example.test", "subject": "Hello", "text": "Hi"}
@@ -181,6 +182,89 @@ def test_a_refusal_that_concerns_the_recipients_fails_only_its_record(smtp, answ
     smtp.refuse["b@example.test"] = answer
     with pytest.raises(mail.Refused):
         mailer(smtp).send(**HELLO, cc="b@example.test")
+
+
+def verdict(error):
+    return type(error).__name__ + "?" * getattr(error, "maybe_outage", False)
+
+
+@pytest.mark.parametrize("at", ["RCPT", "DATA"])
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("504 5.5.2 <box>: Helo command rejected: need fully-qualified hostname", "Misconfigured"),
+        ("550 Access denied - Invalid HELO name", "Misconfigured"),
+        ("550 Sender verify failed", "Misconfigured"),
+        ("553 5.7.1 <jobs@example.test>: Sender address rejected: not owned by user", "Misconfigured"),
+        ("554 5.2.252 SendAsDenied; not allowed to send as another", "Misconfigured"),
+        ("554 Message rejected: Email address is not verified: jobs@example.test", "Misconfigured"),
+        ("550 Your account has been suspended", "Misconfigured"),
+        ("450 4.1.8 <jobs@example.test>: Sender address rejected: Domain not found", "Unavailable"),
+        ("550 5.4.5 Daily user sending limit exceeded", "Unavailable"),
+        (
+            "554 5.7.1 <a@example.test>: Recipient address rejected: You have exceeded your quota",
+            "Unavailable",
+        ),
+        ("554 5.2.0 STOREDRV.Submission.Exception:SubmissionQuotaExceededException", "Unavailable"),
+        ("550 5.1.90 You have reached your daily limit for message recipients", "Unavailable"),
+        ("554 5.2.2 mailbox full; STOREDRV.Submission.Exception:QuotaExceededException", "Unavailable"),
+        ("550 User is over quota", "Refused"),
+        ("550 Too many messages from this sender in an hour", "Unavailable"),
+        ("550 5.1.1 <sender.quota@example.test>: User unknown", "Refused"),
+        ("552 5.2.2 The account that you tried to reach is over quota", "Refused"),
+        ("552 Mailbox quota exceeded", "Refused"),
+        ("552 5.3.4 Message size exceeds fixed limit", "Refused"),
+        ("552 Message size limit exceeded", "Refused"),
+        ("550 Unrouteable address", "Refused"),
+        ("554 5.7.1 Rejected by policy", "Refused?"),
+        ("550 Administrative prohibition", "Refused?"),
+        ("450 4.2.1 Receiving mail too quickly", "MaybeOutage?"),
+    ],
+)
+def test_a_refusal_says_whose_fault_it_is(smtp, at, answer, expected):
+    if at == "RCPT":
+        smtp.refuse["a@example.test"] = answer
+    smtp.after_data = lambda server: answer
+    with in_step() as call, pytest.raises(HinnyError) as raised:
+        mailer(smtp).send(**HELLO)
+    assert (verdict(raised.value), raised.value.__dict__.get("maybe_sent", False), call.marks) == (
+        expected,
+        False,
+        0,
+    )
+
+
+@pytest.mark.parametrize(
+    ("host", "options", "expected"),
+    [
+        ("box", {}, "[127.0.0.1]"),
+        ("my_pc.lan", {}, "[127.0.0.1]"),
+        ("box.example.test", {}, "box.example.test"),
+        ("box", {"greeting": "jobs.example.test"}, "jobs.example.test"),
+    ],
+)
+def test_the_greeting_is_a_full_name_or_an_address(smtp, monkeypatch, host, options, expected):
+    monkeypatch.setattr(conversation.socket, "gethostname", lambda: host)
+    mailer(smtp, **options).send(**HELLO)
+    assert smtp.greetings == [expected]
+
+
+def test_the_sink_takes_a_pydantic_model_and_mails_no_nan(smtp):
+    class Invoice(pydantic.BaseModel):
+        email: str
+        sum: float
+
+    for subject in ("{sum:.2f}", "{sum!s}", lambda invoice: invoice.sum):
+        sink = mail.send(mailer(smtp), to="{email}", subject=subject)
+        sink.write([Invoice(email="a@example.test", sum=1.25)], [])
+        with pytest.raises(BadRecord, match="is nan"):
+            sink.write([Invoice(email="a@example.test", sum="nan")], [])
+    assert [each["Subject"] for each in smtp.messages] == ["1.25"] * 3
+
+
+def test_a_subject_past_the_limit_is_refused_and_not_cut(smtp):
+    with pytest.raises(BadRecord, match="10,000"):
+        mailer(smtp).send(**{**HELLO, "subject": "x" * 10_001})
 
 
 def test_a_password_may_have_letters_outside_ascii(start_smtp, certificates):

@@ -15,7 +15,7 @@ class Mailbox:
         from aiosmtpd.smtp import AuthResult
 
         self.envelopes, self.refuse, self.after_data, self.peers = [], {}, None, set()
-        self.port = free_port()
+        self.greetings, self.port = [], free_port()
         self.url = f"smtp{'s' if tls else ''}://127.0.0.1:{self.port}"
         if starttls:
             options.update(tls_context=starttls.server_context(), require_starttls=True)
@@ -60,6 +60,7 @@ class Mailbox:
     async def handle_DATA(self, server, session, envelope):
         self.envelopes.append(envelope)
         self.peers.add(session.peer)
+        self.greetings.append(session.host_name)
         return (self.after_data and self.after_data(server)) or "250 OK"
 
 

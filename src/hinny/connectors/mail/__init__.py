@@ -2,7 +2,7 @@
 
 from hinny.connectors.mail.mailer import Mailer
 from hinny.connectors.mail.message import Attachment
+from hinny.connectors.mail.refusals import Deferred, Refused
 from hinny.connectors.mail.sink import send
-from hinny.connectors.mail.smtp import Deferred, Refused
 
 __all__ = ["Attachment", "Deferred", "Mailer", "Refused", "send"]

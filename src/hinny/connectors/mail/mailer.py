@@ -9,14 +9,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
-from hinny.connectors.mail import message, report
-from hinny.connectors.mail.message import Addresses, Attachment, Envelope
+from hinny.connectors.mail.message import Addresses, Attachment, Envelope, build, parse_addresses
+from hinny.connectors.mail.report import compose
 from hinny.connectors.mail.smtp import Server, Stale, hang_up
 from hinny.connectors.network import File, patiently
 from hinny.masking.secrets import register
 from hinny.model.call import current_call
 from hinny.model.durations import Duration, seconds
-from hinny.model.errors import BadRecord, Misconfigured, UsageError
+from hinny.model.errors import BadRecord, Misconfigured, Unavailable, UsageError
 from hinny.model.result import Result
 
 _log = logging.getLogger("hinny.connectors.mail")
@@ -34,6 +34,7 @@ class Mailer:
         password: str | None = None,
         starttls: bool = True,
         ca_file: File | None = None,
+        greeting: str | None = None,
         timeout: Duration = 60,
         patience: Duration = 15,
     ) -> None:
@@ -58,6 +59,7 @@ class Mailer:
             password=password,
             timeout=seconds(timeout, "timeout"),
             ca_file=ca_file,
+            greeting=greeting,
         )
         self._sender = sender
         self._patience = seconds(patience, "patience")
@@ -87,11 +89,11 @@ class Mailer:
         Inside a step, it makes that call of the step at-most-once.
         """
         try:
-            (author,) = message.parse_addresses(sender or self._sender or self._server.user)
+            (author,) = parse_addresses(sender or self._sender or self._server.user)
         except (BadRecord, ValueError):
             blamed = BadRecord if sender else Misconfigured
             raise blamed("The message needs one address to come from. Pass it as sender=.") from None
-        envelope = message.build(
+        envelope = build(
             sender=author,
             to=to,
             cc=cc,
@@ -106,7 +108,7 @@ class Mailer:
         if current_call.get():
             self._deliver(envelope, skip_refused)
         else:
-            patiently(lambda: self._deliver(envelope, skip_refused), self._patience)
+            patiently(lambda: self._deliver(envelope, skip_refused), self._patience, _is_safe_to_repeat)
             self.close()
         return envelope.message_id
 
@@ -120,7 +122,7 @@ class Mailer:
         attach_failures: bool = True,
     ) -> str:
         """Mails how an instance ended, with its failed records attached. Returns the Message-ID."""
-        subject, text, attachments = report.compose(result, attach_failures=attach_failures)
+        subject, text, attachments = compose(result, attach_failures=attach_failures)
         return self.send(
             to=to,
             cc=cc,
@@ -154,6 +156,10 @@ class Mailer:
         self._idle.append(connection)
         for recipient, answer in refused.items():
             _log.warning("The mail was not sent to %s: %s", recipient, answer)
+
+
+def _is_safe_to_repeat(error: Exception) -> bool:
+    return isinstance(error, Unavailable) and not error.maybe_sent
 
 
 def _hang_up_all(idle: list[smtplib.SMTP]) -> None:

@@ -14,6 +14,7 @@ from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 from pathlib import Path
 
+from hinny.connectors.encoding import refuse_nan
 from hinny.connectors.network import File
 from hinny.model.errors import BadRecord, UsageError
 
@@ -46,7 +47,7 @@ class Envelope:
 def parse_addresses(given: Addresses) -> list[Address]:
     """Takes a list, or text with commas or semicolons between the addresses."""
     addresses = []
-    for text in [given] if isinstance(given, str) else given or ():
+    for text in [given] if isinstance(given, str | float) else given or ():
         if not isinstance(text, str):
             raise BadRecord(f"{text!r} is not a mail address.")
         if cleaned := _SEMICOLON.sub(lambda match: match[1] or ",", text).strip().strip(", "):
@@ -119,7 +120,10 @@ def build(
 
 
 def _set_text(message: EmailMessage, name: str, value: object) -> None:
-    line = _BREAKS.sub(" ", str(value)).strip()[:_MAX_HEADER_LENGTH]
+    refuse_nan(value, name)
+    line = _BREAKS.sub(" ", str(value)).strip()
+    if len(line) > _MAX_HEADER_LENGTH:
+        raise BadRecord(f"{name} has {len(line):,} characters, and the limit is {_MAX_HEADER_LENGTH:,}.")
     if "=?" in line or not line.isascii():
         # The library would decode what looks encoded, and a line break could come out of that.
         message.set_raw(name, Header(line, "utf-8", header_name=name).encode())

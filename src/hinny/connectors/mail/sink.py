@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import difflib
 import html as markup
 import string
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from hinny.connectors.encoding import fields_of, refuse_nan
 from hinny.connectors.mail.mailer import Mailer
 from hinny.connectors.mail.message import parse_addresses
 from hinny.model.errors import BadRecord, Misconfigured, UsageError
@@ -67,6 +67,11 @@ class _Filler(string.Formatter):
     def __init__(self, escape: Callable[[str], str]) -> None:
         self._escape = escape
 
+    def get_field(self, field_name: str, args: Any, kwargs: Any) -> Any:
+        found = super().get_field(field_name, args, kwargs)
+        refuse_nan(found[0], field_name)
+        return found
+
     def format_field(self, value: Any, format_spec: str) -> str:
         return "" if value is None else self._escape(format(value, format_spec))
 
@@ -114,10 +119,8 @@ def _fill(name: str, part: Any, payload: Any) -> Any:
         return [_fill(name, each, payload) for each in part]
     if not isinstance(part, str) or name == "attachments":
         return part
-    if dataclasses.is_dataclass(payload):
-        payload = {field.name: getattr(payload, field.name) for field in dataclasses.fields(payload)}
     escape = markup.escape if name == "html" else _one_address if name in _ADDRESS_FIELDS else str
-    fields = payload if isinstance(payload, Mapping) else {}
+    fields = fields_of(payload) or {}
     try:
         return _Filler(escape).vformat(part, (), fields)
     except KeyError as error:

@@ -1,4 +1,4 @@
-"""The SMTP conversation, and whose fault each refusal is."""
+"""The SMTP conversation."""
 
 from __future__ import annotations
 
@@ -12,25 +12,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from hinny.connectors.mail.message import Envelope
-from hinny.connectors.network import File, is_loopback, not_repeatable, tls_context
+from hinny.connectors.mail.refusals import Deferred, Refused, refusal
+from hinny.connectors.network import File, MaybeOutage, is_loopback, not_repeatable, tls_context, untrusted
 from hinny.masking.secrets import scrub
-from hinny.model.errors import BadRecord, HinnyError, Misconfigured, Unavailable
+from hinny.model.errors import HinnyError, Misconfigured, Unavailable
 
-# The enhanced status codes of RFC 3463, which tell more than the three digits before them.
-_THIS_MAILBOX = re.compile(r"4\.(1\.[0-6]|2\.2)\b")
-_NOT_ALLOWED = re.compile(r"5\.1\.[78]\b|.*(relay|authenticat|sender address|client host)", re.I | re.S)
-_NO_SUCH_MAILBOX = re.compile(r"5\.(1\.([1-6]|10)|2\.[12])\b")
-_ADDRESS = re.compile(r"(?<!\S)\S*@\S*")
+_FULL_NAME = re.compile(r"([a-z0-9][a-z0-9-]*\.)+[a-z][a-z0-9-]*", re.I)
 _TOO_MANY_RECIPIENTS = re.compile(r"4\.5\.3\b|.*too many recipients", re.I)
-_QUOTA = re.compile(r"5\.4\.5\b")
-
-
-class Refused(BadRecord):
-    """The server refused this message or one of its recipients for good."""
-
-
-class Deferred(HinnyError):
-    """A recipient's mailbox is full or not found for now. Nothing was sent, so `Retry` may repeat it."""
 
 
 class Stale(Unavailable):
@@ -47,6 +35,7 @@ class Server:
     password: str | None = field(repr=False)
     timeout: float
     ca_file: File | None
+    greeting: str | None
 
     def __str__(self) -> str:
         return f"The mail server {self.host}:{self.port}"
@@ -59,7 +48,7 @@ class Server:
         connection: smtplib.SMTP | None = None
         try:
             # Left to itself, smtplib asks DNS for this machine's name, which can take long.
-            name = socket.gethostname()
+            name = self.greeting or socket.gethostname()
             if self.implicit_tls:
                 connection = smtplib.SMTP_SSL(
                     self.host, self.port, name, timeout=self.timeout, context=self._tls
@@ -74,11 +63,15 @@ class Server:
         return connection
 
     def _greet(self, connection: smtplib.SMTP) -> None:
+        if connection.sock and not (self.greeting or _FULL_NAME.fullmatch(connection.local_hostname)):
+            # RFC 5321 wants a full name or else an address, and many servers insist.
+            address = connection.sock.getsockname()[0].partition("%")[0]
+            connection.local_hostname = f"[IPv6:{address}]" if ":" in address else f"[{address}]"
         connection.ehlo_or_helo_if_needed()
         if self.starttls and not self.implicit_tls:
             if connection.has_extn("starttls"):
                 connection.starttls(context=self._tls)
-                connection.ehlo()
+                connection.ehlo_or_helo_if_needed()
             elif not is_loopback(self.host):
                 raise Misconfigured(f"{self} does not offer TLS. To send in the clear, pass starttls=False.")
         if self.user:
@@ -97,10 +90,7 @@ class Server:
         if isinstance(error, HinnyError):
             return error
         if isinstance(error, ssl.SSLCertVerificationError):
-            return Misconfigured(
-                f"{self} has a certificate that is not trusted ({error.verify_message}). "
-                "If a private authority signed it, pass ca_file=."
-            )
+            return untrusted(self, error)
         if isinstance(error, ssl.SSLError) and "VERSION" in str(error):
             return Misconfigured(f"{self} does not start with TLS. For STARTTLS, write smtp:// in the URL.")
         if isinstance(error, smtplib.SMTPResponseException):
@@ -110,12 +100,7 @@ class Server:
             return Misconfigured(f"{self} cannot be signed in to: {error}")
         return Unavailable(f"{self} cannot be reached ({scrub(str(error))}).")
 
-    def deliver(
-        self,
-        connection: smtplib.SMTP,
-        envelope: Envelope,
-        skip_refused: bool,
-    ) -> dict[str, str]:
+    def deliver(self, connection: smtplib.SMTP, envelope: Envelope, skip_refused: bool) -> dict[str, str]:
         """Returns the recipients that were left out, each with the server's answer."""
         try:
             self._announce(connection, envelope)
@@ -133,8 +118,10 @@ class Server:
             code, text = error.smtp_code, _said(0, error.smtp_error).encode()
         except OSError as error:
             raise Unavailable(f"{self} did not confirm the message ({error}).", maybe_sent=True) from None
+        if code < 400 and code != 250:
+            raise Unavailable(f"{self} did not confirm the message ({_said(code, text)}).", maybe_sent=True)
         if code != 250:
-            raise self._refusal(code, text, "the message")
+            raise self._refusal(code, text, envelope, "the message")
 
     def _announce(self, connection: smtplib.SMTP, envelope: Envelope) -> None:
         options = [f"SIZE={len(envelope.content)}"] if connection.has_extn("size") else []
@@ -146,10 +133,11 @@ class Server:
         if code == 421:
             raise Stale(f"{self} answered {_said(code, text)}")
         if code != 250:
-            error = self._refusal(
-                code, text, "the message" if code == 552 else f"the sender {envelope.sender}"
-            )
-            raise Misconfigured(str(error)) if isinstance(error, Refused) and code != 552 else error
+            error = self._refusal(code, text, envelope, f"mail from {envelope.sender}")
+            # All that the server knows of the record so far is its size.
+            if isinstance(error, Refused) and code != 552:
+                raise Misconfigured(str(error))
+            raise Unavailable(str(error)) if isinstance(error, Deferred | MaybeOutage) else error
 
     def _name_recipients(
         self, connection: smtplib.SMTP, envelope: Envelope, skip_refused: bool
@@ -159,7 +147,7 @@ class Server:
             code, text = connection.rcpt(recipient)
             if code not in (250, 251):
                 refused[recipient] = _said(code, text)
-                error = self._refusal(code, text, f"the recipient {recipient}")
+                error = self._refusal(code, text, envelope, f"the recipient {recipient}")
                 # Once the server has taken some, waiting would only meet the same limit again.
                 if position >= len(refused) and _TOO_MANY_RECIPIENTS.match(_said(0, text)):
                     error = Refused(str(error))
@@ -168,16 +156,10 @@ class Server:
                     raise error
         return refused
 
-    def _refusal(self, code: int, text: bytes, what: str) -> HinnyError:
-        detail, message = _said(0, text), f"{self} refused {what}: {_said(code, text)}"
-        if _THIS_MAILBOX.match(detail):
-            return Deferred(message)
-        if code < 500 or _QUOTA.match(detail):
-            # What is not a reply at all leaves it open whether the message was taken.
-            return Unavailable(message, maybe_sent=code < 400 and what == "the message")
-        # The answer may quote an address, and Postfix finds a user unknown in its "relay recipient table".
-        is_ours = not _NO_SUCH_MAILBOX.match(detail) and _NOT_ALLOWED.match(_ADDRESS.sub("", detail))
-        return Misconfigured(message) if code == 530 or is_ours else Refused(message)
+    def _refusal(self, code: int, text: bytes, envelope: Envelope, what: str) -> HinnyError:
+        # An answer that quotes the sender is about the sender, unless that is a recipient too.
+        sender = "" if envelope.sender in envelope.recipients else envelope.sender
+        return refusal(code, _said(0, text), sender, f"{self} refused {what}: {_said(code, text)}")
 
 
 def hang_up(connection: smtplib.SMTP) -> None:
