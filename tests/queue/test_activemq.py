@@ -10,6 +10,7 @@ from hinny import Job
 from hinny.connectors import queue
 from tests.queue.test_consumer import bodies, receive
 from tests.servers import free_port, missing, wait_for_port
+from tests.triggers.test_queue import drain, flow_on
 
 LIBRARIES = Path("/usr/share/activemq/lib")
 
@@ -64,3 +65,14 @@ def test_only_what_is_acknowledged_or_rejected_is_gone(activemq, name):
     with queue.Consumer(activemq, name) as consumer:
         again = receive(consumer, 2)
         assert (bodies(again), again[0].id, again[0].redelivered) == (["b", "d"], b.id, True)
+
+
+def test_a_message_on_which_the_flow_raises_is_parked(activemq, name):
+    for text in ("1", "two", "3"):
+        queue.Broker(activemq).send(name, text, headers={"expires": 2**42})
+    seen = []
+    trigger = flow_on(activemq, name, lambda firing: seen.append(int(firing.data[0].text)))
+    drain(trigger, lambda: seen == [1, 3])
+    with queue.Consumer(activemq, f"{name}.parked") as consumer:
+        (parked,) = receive(consumer, 1)
+    assert (parked.text, parked.headers["expires"]) == ("two", "0")

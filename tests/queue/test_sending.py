@@ -2,6 +2,7 @@ import json
 import uuid
 from decimal import Decimal
 
+import pydantic
 import pytest
 
 from hinny.connectors import queue
@@ -71,7 +72,7 @@ def test_a_dead_letter_tells_what_failed_whatever_the_payload(broker, url, name)
         "failed_at": "1970-01-02T00:00:00+00:00",
         "payload": {"id": 1},
     }
-    assert second["payload"] == "{'amount': nan}"
+    assert (second["payload"], second["payload_is_excerpt"]) == ("{'amount': nan}", True)
 
 
 def test_a_message_that_no_queue_would_keep_is_an_error(broker, name):
@@ -144,3 +145,26 @@ def test_a_message_is_sent_up_to_the_limit_and_fails_past_it(broker, url, name):
     answers = write(queue.publish(url, name), ["x" * 16 * 2**20, "x" * (16 * 2**20 + 1)])
     assert "the limit is 16,777,216" in str(answers[1])
     assert [len(body) for _, body in broker.take(name)] == [16 * 2**20]
+
+
+def test_a_pydantic_model_is_sent_and_nan_is_not(broker, url, name):
+    class Order(pydantic.BaseModel):
+        amount: float
+
+    assert isinstance(write(queue.publish(url, name), [Order(amount=1.5), Order(amount="nan")])[1], BadRecord)
+    (refused,) = write(queue.publish(url, name, headers=lambda text: {"n": float(text)}), ["nan"])
+    assert "n is nan" in str(refused)
+    assert [body for _, body in broker.take(name)] == [b'{"amount":1.5}']
+
+
+@pytest.mark.parametrize("settings", [None, {}, {"x-queue-type": "quorum"}])
+def test_stomp_loses_no_message_for_a_queue_that_is_named_as_existing(broker, settings):
+    name = f"new-{uuid.uuid4().hex}" if settings is None else broker.new_queue(**settings)
+    write(queue.publish(broker.url("stomp"), f"/amq/queue/{name}"), ["a", "b", "c"])
+    assert [body for _, body in broker.take(name)] == [b"a", b"b", b"c"]
+
+
+def test_a_message_that_the_broker_declines_may_be_its_records_fault(broker, name):
+    with pytest.raises(Unavailable, match="expiration") as raised:
+        queue.Broker(broker.url("stomp")).send(name, "a", headers={"expiration": "soon"})
+    assert raised.value.maybe_outage

@@ -1,7 +1,13 @@
+from contextlib import suppress
+
 import pytest
 
 from hinny import Job
 from hinny.connectors import files, queue
+from hinny.engine.launch import Settings
+from hinny.model.errors import Unavailable, UsageError
+from hinny.triggers import QueueTrigger, Subscription
+from hinny.triggers import queue as queue_trigger
 from tests.servers import wait_until
 from tests.triggers.serving import Clock, results, serving, statuses, step, trigger_of, write_job
 
@@ -11,6 +17,13 @@ def listening(url, name, **options):
     job.step(seen.append, name="keep")
     job.listen(url, name, **options)
     return job, seen
+
+
+def flow_on(url, name, fire):
+    """A trigger as a Mule flow has it, whose firing may raise."""
+    trigger = QueueTrigger("flow", Subscription(url=url, queue=name), fire, Settings())
+    trigger.clock = Clock()
+    return trigger
 
 
 def drain(trigger, until):
@@ -38,6 +51,86 @@ def test_a_message_whose_records_are_not_stored_stays_with_the_broker(broker, tm
     with pytest.raises(ValueError, match="if_exists"):
         drain(trigger_of(job, Clock()), lambda: False)
     wait_until(lambda: broker.waiting(name) == 1)
+
+
+QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": 2}
+
+
+def fail(trigger, times):
+    def raises():
+        with suppress(UsageError):
+            trigger.step()
+            return False
+        return True
+
+    for _ in range(times):
+        wait_until(raises, seconds=20)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize("scheme", ["amqp", "stomp"])
+def test_a_queue_with_a_delivery_limit_loses_nothing_while_the_job_cannot_load(
+    broker, tmp_path, scheme, batch
+):
+    name = broker.new_queue(**QUORUM)
+    place = broker.url(scheme), name if scheme == "amqp" else f"/amq/queue/{name}"
+    broker.put(name, *(b"[%d]" % n for n in range(7)))
+    broken, _ = listening(*place, batch=batch)
+    broken.aggregator(files.write(tmp_path / "overwritten.csv"))
+    for restarts in range(5):
+        fail(trigger := trigger_of(broken, Clock()), times=4)
+        trigger.close()
+        if not restarts:
+            wait_until(lambda: broker.waiting(name) == 7, seconds=20)
+    mended, seen = listening(*place, batch=batch)
+    drain(trigger_of(mended, Clock()), lambda: len(seen) == 7)
+    assert seen == list(range(7)) and broker.waiting(name) == 0
+
+
+def test_a_message_in_hand_whose_connection_was_lost_is_loaded_once(broker, broker_relay):
+    def fire(firing):
+        if not fired:
+            fired.append(relay.cut())
+            raise Unavailable("Not now.")
+        fired.extend(each.text for each in firing.data)
+
+    relay, name, fired = broker_relay("amqp"), broker.new_queue(), []
+    broker.put(name, "a", "b")
+    trigger = flow_on(relay.url, name, fire)
+    with pytest.raises(Unavailable):
+        wait_until(lambda: trigger.step() and False)
+    wait_until(lambda: not trigger._consumer.holds(trigger._in_hand))
+    drain(trigger, lambda: "b" in fired)
+    assert fired == [None, "a", "b"]
+
+
+def test_a_trigger_without_room_does_not_sit_on_messages(broker, monkeypatch):
+    job, seen = listening(broker.url(), name := broker.new_queue())
+    broker.put(name, b"[1]", b"[2]")
+    trigger = trigger_of(job, Clock())
+    wait_until(lambda: step(trigger) or seen)
+    wait_until(lambda: broker.waiting(name) == 0)
+    monkeypatch.setattr(queue_trigger, "_LONGEST_HOLD", 0)
+    trigger.most_underway = 0
+    drain(trigger, lambda: broker.waiting(name) == 1)
+
+
+@pytest.mark.parametrize("scheme", ["amqp", "stomp"])
+def test_a_message_on_which_the_flow_raises_is_parked_and_the_next_ones_run(broker, scheme, caplog):
+    def fire(firing):
+        seen.append(int(firing.data[0].text))
+
+    name, seen = broker.new_queue(), []
+    broker.put(name, "1")
+    broker.put(name, b"t\0o", message_id="m2", headers={"shop": "7"}, correlation_id="c", expiration="60000")
+    broker.put(name, "3")
+    trigger = flow_on(broker.url(scheme), name, fire)
+    drain(trigger, lambda: len(seen) == 2)
+    ((parked, body),) = broker.take(f"{name}.parked")
+    assert (seen, broker.waiting(name), body) == ([1, 3], 0, b"t\0o")
+    assert (parked.message_id, parked.correlation_id, parked.expiration) == ("m2", "c", None)
+    assert parked.headers["shop"] == "7" and "invalid literal" in parked.headers["hinny_error"]
+    assert f"{name}.parked" in caplog.text
 
 
 def test_messages_that_come_again_in_another_batch_are_not_loaded_again(broker, monkeypatch):

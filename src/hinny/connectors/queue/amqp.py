@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from hinny.connectors.network import tls_context
+from hinny.connectors.network import MaybeOutage, tls_context
 from hinny.connectors.queue.link import HEARTBEAT_SECONDS, Address, Destination, Verdict
 from hinny.connectors.queue.message import Message
 from hinny.masking.secrets import scrub
@@ -79,6 +79,8 @@ class AmqpLink:
                     content_type=message.content_type,
                     message_id=message.id,
                     headers=dict(message.headers) or None,
+                    correlation_id=_short(message.headers.get("correlation-id")),
+                    reply_to=_short(message.headers.get("reply-to")),
                     delivery_mode=2,
                 )
                 self._channel.basic_publish(
@@ -144,6 +146,9 @@ class AmqpLink:
         said = scrub(getattr(error, "reply_text", None) or str(error))
         if any(word in said for word in _PASSING) and isinstance(error, exceptions.ChannelClosed):
             return Unavailable(f"{self._address} could not take it for now: {said}", maybe_sent=maybe_sent)
+        if maybe_sent and "PRECONDITION_FAILED" in said:
+            # Such as a message over the broker's own limit on size.
+            return MaybeOutage(f"{self._address} declined a message: {said}", maybe_sent=True)
         if any(word in said for word in _REFUSALS):
             return Misconfigured(f"{self._address} refused: {said}")
         if isinstance(error, exceptions.ConnectionBlockedTimeout):
@@ -152,3 +157,8 @@ class AmqpLink:
         if isinstance(explained, Unavailable):
             explained.maybe_sent = maybe_sent
         return explained
+
+
+def _short(header: object) -> str | None:
+    """The header, if it fits in the property of the same name, where other clients look for it."""
+    return header if isinstance(header, str) and len(header.encode()) <= 255 else None

@@ -6,6 +6,7 @@ import os
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -13,12 +14,14 @@ from hinny.connectors.idempotency import next_key
 from hinny.connectors.network import File
 from hinny.connectors.queue.link import Address, Destination, Link
 from hinny.connectors.queue.message import Message, compose
-from hinny.masking.secrets import register
+from hinny.masking.secrets import register, scrub
 from hinny.model.call import current_call
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import HinnyError, UsageError
 
 _PORTS = {"amqp": 5672, "amqps": 5671, "stomp": 61613, "stomps": 61614}
+# A parked message must not expire, and starts its count of deliveries anew.
+_NOT_PARKED = ("expires", "expiration", "x-delivery-count")
 
 
 class Broker:
@@ -102,6 +105,18 @@ class Broker:
         if not current_call.get():
             self.close()
         return id
+
+    def park(self, queue: str, messages: Sequence[Message], reason: str) -> str:
+        """Copies a queue's messages to the one beside it for those that failed, and returns its name."""
+        name = f"{queue.rpartition('/')[2] if queue.startswith('/') else queue}.parked"
+        note = {"hinny_error": scrub(reason).replace("\0", "").encode(errors="replace").decode()[:1000]}
+        copies = [
+            replace(each, headers={k: v for k, v in each.headers.items() if k not in _NOT_PARKED} | note)
+            for each in messages
+        ]
+        self.deliver(self.destination(name), copies)
+        self.close()
+        return name
 
     def destination(self, queue: str, exchange: str | None = None) -> Destination:
         is_named = isinstance(queue, str) and (queue or exchange) and queue.isprintable()

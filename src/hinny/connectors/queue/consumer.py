@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any, Self
 
+from hinny.connectors.network import pauses
 from hinny.connectors.queue.broker import Broker, as_broker
 from hinny.connectors.queue.link import Link, Verdict
 from hinny.connectors.queue.message import Message
@@ -17,7 +18,6 @@ from hinny.model.durations import Duration, seconds
 from hinny.model.errors import Unavailable, UsageError
 
 _log = logging.getLogger("hinny.connectors.queue")
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 _WARN_EVERY = 60.0
 
 
@@ -76,6 +76,11 @@ class Consumer:
                 raise error
             return [self._inbox.popleft() for _ in range(min(len(self._inbox), self.batch_size))]
 
+    def holds(self, messages: Iterable[Message]) -> bool:
+        """Whether they can still be settled. After a lost connection, the broker delivers them anew."""
+        with self._changed:
+            return all(message.delivery in self._unsettled for message in messages)
+
     def ack(self, messages: Iterable[Message]) -> bool:
         """Has the broker forget the messages. False if their connection was lost: they may come again."""
         return self._settle(messages, "ack")
@@ -121,17 +126,18 @@ class Consumer:
         return done.result() and all(each and each[0] is link for each in deliveries)
 
     def _serve(self) -> None:
-        pause, warned = _FIRST_PAUSE, -_WARN_EVERY
+        warned, waits = -_WARN_EVERY, pauses(0.1, 5)
         while not self._closed.is_set():
             try:
                 self._consume()
             except Unavailable as outage:
-                pause = min(pause * 2, _LONGEST_PAUSE) if self.outage else _FIRST_PAUSE
+                if self.outage is None:
+                    waits = pauses(0.1, 5)
                 if not self.outage or time.monotonic() - warned > _WARN_EVERY:
                     warned = time.monotonic()
                     _log.warning("The queue %s is waiting for its broker. %s", self.queue, outage)
                 self.outage = outage
-                self._closed.wait(pause)
+                self._closed.wait(next(waits))
             except Exception as error:
                 with self._changed:
                     self._error = error

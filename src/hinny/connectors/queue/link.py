@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
-from hinny.connectors.network import File
+from hinny.connectors.network import File, untrusted
 from hinny.connectors.queue.message import Message
 from hinny.masking.secrets import scrub
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable
@@ -35,10 +35,7 @@ class Address:
 
     def unreachable(self, cause: BaseException) -> HinnyError:
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return Misconfigured(
-                f"{self} has a certificate that is not trusted ({cause.verify_message}). "
-                "If a private authority signed it, pass ca_file=."
-            )
+            return untrusted(self, cause)
         if isinstance(cause, ssl.SSLError) and "VERSION" in str(cause):
             return Misconfigured(f"{self} does not speak TLS on that port.")
         return Unavailable(f"{self} cannot be reached ({scrub(str(cause) or type(cause).__name__)}).")

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hinny.connectors.encoding import as_text, encode_json
+from hinny.connectors.encoding import as_text, decode_json, encode_json
 from hinny.model.errors import BadRecord, UsageError
 
 BYTES = "application/octet-stream"
@@ -47,7 +46,7 @@ class Message:
         return self.body.decode("utf-8-sig")
 
     def json(self) -> Any:
-        return json.loads(self.body)
+        return decode_json(self.body)
 
 
 def check_header_names(headers: Mapping[str, Any]) -> None:
@@ -61,7 +60,7 @@ def compose(
 ) -> Message:
     """Text and bytes go as they are, and anything else as JSON."""
     check_header_names(headers)
-    values = {name: as_text(value) for name, value in headers.items() if value is not None}
+    values = {name: as_text(value, name) for name, value in headers.items() if value is not None}
     try:
         if isinstance(payload, bytes | bytearray):
             body, usual = bytes(payload), BYTES

@@ -107,6 +107,5 @@ class _DeadLetters(_Publisher):
                 shown = encode_json(payload).decode()
             except BadRecord:
                 shown = ascii(payload)
-            return super()._message(
-                {**letter, "payload": shown[: self._broker.max_message_bytes // 8]}, record
-            )
+            excerpt = {"payload": shown[: self._broker.max_message_bytes // 8], "payload_is_excerpt": True}
+            return super()._message({**letter, **excerpt}, record)

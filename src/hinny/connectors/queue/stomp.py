@@ -6,11 +6,11 @@ import logging
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import count
 from typing import Any
 
-from hinny.connectors.network import tls_context
+from hinny.connectors.network import MaybeOutage, tls_context
 from hinny.connectors.queue.link import HEARTBEAT_SECONDS, Address, Destination, Verdict
 from hinny.connectors.queue.message import BYTES, RESERVED, Message
 from hinny.masking.secrets import scrub
@@ -22,9 +22,13 @@ with needs_extra("stomp"):
 
 # STOMP has no error codes, so these are the brokers' words for what waiting cannot mend.
 _REFUSALS = (
-    *("bad connect", "access_refused", "access refused", "not_found", "precondition_failed", "destination"),
-    *("invalid", "not authorized", "permission", "security", "does not exist"),
+    *("bad connect", "access_refused", "access refused", "not_found", "inequivalent", "destination"),
+    *("not authorized", "permission", "security", "does not exist"),
 )
+# In answer to a message, these may be about that one.
+_OBJECTIONS = ("invalid", "precondition_failed")
+_EXISTING = "/amq/queue/"
+_BYTES_OF_A_MESSAGE = 16_384
 # STOMP lets no sender set a message's id, and RabbitMQ's own is new for each delivery.
 _OUR_ID, _AMQP_ID = "hinny_id", "amqp-message-id"
 _NOT_SHOWN = RESERVED | {_OUR_ID, _AMQP_ID, "redelivered", "persistent"}
@@ -44,7 +48,9 @@ class StompLink:
         self._awaited = {"connected"}
         self._receipts = count(1)
         self._failure: str | None = None
-        self._refused = False
+        #: What the broker's ERROR frame said, in lower case.
+        self._complaint = ""
+        self._known_queues: set[str] = set()
         self._server = ""
         self._deliver: Callable[[Message], None] = lambda message: None
         place = (address.host, address.port)
@@ -113,6 +119,8 @@ class StompLink:
 
     def publish(self, destination: Destination, messages: Sequence[Message]) -> None:
         name, routing = self._route(destination.name, "destination-type")
+        if name.startswith(_EXISTING) and "RabbitMQ" in self._server and name not in self._known_queues:
+            messages = self._make_sure_of(name, messages)
         with self._answered(maybe_sent=True):
             for message in messages:
                 headers = {"persistent": "true", **routing, **message.headers, _OUR_ID: message.id}
@@ -125,10 +133,33 @@ class StompLink:
                     name, message.body, message.content_type, headers, receipt=self._receipt()
                 )
 
+    def _make_sure_of(self, name: str, messages: Sequence[Message]) -> Sequence[Message]:
+        """Returns the messages still to send. RabbitMQ confirms and drops those for a missing /amq/queue/.
+
+        So the first goes by the plain name, which makes the queue, or is refused for its other settings.
+        """
+        with closing(StompLink(self._address)) as other:
+            try:
+                other.publish(Destination(f"/queue/{name.removeprefix(_EXISTING)}"), messages[:1])
+                messages = messages[1:]
+            except Misconfigured as error:
+                if "inequivalent" not in other._complaint:
+                    raise Misconfigured(
+                        f"{error}. So the queue may be missing. AMQP can tell: use that."
+                    ) from None
+        self._known_queues.add(name)
+        return messages
+
     def subscribe(self, queue: str, prefetch: int, deliver: Callable[[Message], None]) -> None:
         self._deliver = deliver
         name, routing = self._route(queue, "subscription-type")
-        headers = {"prefetch-count": prefetch, "activemq.prefetchSize": prefetch, **routing}
+        headers: dict[str, Any] = {"prefetch-count": prefetch, "activemq.prefetchSize": prefetch, **routing}
+        if "Artemis" in self._server:
+            # It counts bytes, also under Classic's header, and takes 0 for one message at a time.
+            headers = {
+                "consumer-window-size": str(prefetch * _BYTES_OF_A_MESSAGE * (prefetch > 1)),
+                **routing,
+            }
         with self._answered(maybe_sent=False):
             self._connection.subscribe(name, "hinny", "client-individual", headers, receipt=self._receipt())
 
@@ -194,12 +225,16 @@ class StompLink:
 
     def _error(self, maybe_sent: bool) -> HinnyError:
         message = f"{self._address} {self._failure}"
-        return Misconfigured(message) if self._refused else Unavailable(message, maybe_sent=maybe_sent)
+        if any(word in self._complaint for word in (_REFUSALS if maybe_sent else _REFUSALS + _OBJECTIONS)):
+            return Misconfigured(message)
+        return (MaybeOutage if maybe_sent and self._complaint else Unavailable)(
+            message, maybe_sent=maybe_sent
+        )
 
-    def _fail(self, reason: str, *, refused: bool = False) -> None:
+    def _fail(self, reason: str, complaint: str = "") -> None:
         with self._changed:
-            if self._failure is None or refused:
-                self._failure, self._refused = reason, refused
+            if self._failure is None or (complaint and not self._complaint):
+                self._failure, self._complaint = reason, complaint
             self._changed.notify_all()
         self.wake()
 
@@ -228,7 +263,7 @@ class StompLink:
         said = scrub(f"{frame.headers.get('message', '')}: {detail}")[:400]
         if "inequivalent" in said:
             said += '. To use a queue with settings of its own, name it "/amq/queue/NAME".'
-        self._fail(f"answered {said}", refused=any(word in said.lower() for word in _REFUSALS))
+        self._fail(f"answered {said}", said.lower())
 
     def on_disconnected(self) -> None:
         self._fail("closed the connection.")
