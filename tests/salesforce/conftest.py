@@ -10,5 +10,5 @@ def server(salesforce_server):
 
 @pytest.fixture
 def org(server, monkeypatch):
-    monkeypatch.setattr(saving, "LOCK_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(saving, "pauses", lambda first, longest: iter([0, 0, 0, 60]))
     return server.client()

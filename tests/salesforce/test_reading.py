@@ -7,7 +7,7 @@ import pytest
 from hinny.connectors import salesforce
 from hinny.model.errors import BadRecord, InputError, UsageError
 from hinny.model.source import Loading
-from hinny.testing.salesforce import Server
+from hinny.testing.salesforce import Field, Server
 
 T = datetime(2026, 3, 1, 10, tzinfo=UTC)
 
@@ -122,6 +122,95 @@ def test_a_watermark_loses_and_repeats_nothing(server, org, soql, bulk):
     server.update("Contact", [{"Id": first, "LastName": "A2"}])
     assert (new(), new()) == (["A2"], [])
     assert state["watermark"] == "2026-03-01T11:00:00.000+0000"
+
+
+def test_a_record_that_changes_during_a_long_query_hides_no_other():
+    with Server(page_size=1) as server:
+        first, second = add(server, T, "A", "B")
+        source = salesforce.query(server.client(), "SELECT LastName FROM Contact", watermark="SystemModstamp")
+        chunks = source.chunks(Loading(state := {}))
+        assert next(chunks).values == [{"LastName": "A"}]
+        for minutes, id, name in ((1, first, "A2"), (60, second, "B2")):
+            server.set_time(T + timedelta(minutes=minutes))
+            server.update("Contact", [{"Id": id, "LastName": name}])
+        assert [chunk.values for chunk in chunks] == [[{"LastName": "B2"}]]
+        assert (poll(source, state), poll(source, state)) == ([{"LastName": "A2"}], [])
+
+
+@pytest.mark.parametrize("field", ["SystemModstamp", "Seen__c"])
+@pytest.mark.parametrize(("lookback", "expected"), [(None, [{"LastName": "late"}]), (0, [])])
+def test_a_record_that_commits_within_15_minutes_is_found(server, org, field, lookback, expected):
+    server.define("Contact", Seen__c="datetime")
+    source, state = (
+        salesforce.query(org, "SELECT LastName FROM Contact", watermark=field, lookback=lookback),
+        {},
+    )
+    server.set_time(T)
+    server.insert("Contact", [{"LastName": "early", "Seen__c": T}])
+    poll(source, state)
+    written = T - timedelta(minutes=14)
+    server.insert("Contact", [{"LastName": "late", "Seen__c": written, "LastModifiedDate": written}])
+    assert poll(source, state) == expected
+
+
+def test_a_watermark_belongs_to_its_org_however_it_signs_in(server, org):
+    def polled(client):
+        return poll(
+            salesforce.query(client, "SELECT LastName FROM Contact", watermark="SystemModstamp"), state
+        )
+
+    add(server, T, "A")
+    state, login = {}, {name: getattr(server, name) for name in ("username", "password", "security_token")}
+    assert (polled(org), polled(salesforce.Client(server.url, **login))) == ([{"LastName": "A"}], [])
+    with Server() as other, pytest.raises(UsageError, match="another server"):
+        polled(other.client())
+
+
+def test_an_org_whose_records_all_lie_below_the_watermark_is_reported(server, org, caplog):
+    source, state = salesforce.query(org, "SELECT LastName FROM Contact", watermark="SystemModstamp"), {}
+    add(server, T - timedelta(days=1), "old")
+    (newest,) = add(server, T, "new")
+    poll(source, state)
+    org.delete(newest)
+    assert poll(source, state) == [] and "lies below the watermark" in caplog.text
+
+
+def test_a_watermark_of_the_first_version_goes_on_and_repeats_nothing(server, org):
+    add(server, T - timedelta(minutes=10), "A")
+    add(server, T, "B")
+    source = salesforce.query(org, "SELECT LastName FROM Contact", watermark="SystemModstamp")
+    state = {
+        "watermark": "2026-03-01T10:00:00.000+0000",
+        "ties:watermark": bytes.fromhex("205ae7abdbf99a01"),
+        "source:watermark": bytes.fromhex("e7b3d100fd0eaa96"),
+    }
+    assert poll(source, state) == []
+    add(server, T + timedelta(minutes=1), "C")
+    assert (poll(source, state), poll(source, state)) == ([{"LastName": "C"}], [])
+
+
+@pytest.mark.parametrize("selection", ["COUNT()", "COUNT(Id)", "count( Id ) n", "Id"])
+def test_every_way_to_count_gives_the_number(server, org, selection):
+    add(server, T, "A", "B", "C")
+    assert org.count(f"SELECT {selection} FROM Contact") == 3
+
+
+def test_a_count_is_no_empty_result(server, org):
+    add(server, T, "A", "B")
+    assert list(salesforce.query(org, "SELECT COUNT(Id) FROM Contact")) == [{"expr0": 2}]
+    with pytest.raises(UsageError, match="count"):
+        org.query_one("SELECT COUNT( ) FROM Contact")
+
+
+def test_a_bulk_query_reads_a_long_cell_and_tells_an_empty_parent_from_none(server, org):
+    server.define("Contact", Notes__c=Field("textarea", 10**6))
+    (account,) = server.insert("Account", [{"Name": "A"}])
+    server.insert(
+        "Contact", [{"LastName": "A", "AccountId": account, "Notes__c": "x" * 200_000}, {"LastName": "B"}]
+    )
+    soql = "SELECT Notes__c, Contact.Account.Phone, Account.Parent.Id FROM Contact"
+    assert list(org.query(soql, bulk=True)) == list(org.query(soql))
+    assert [row["Account"] for row in org.query(soql, bulk=True)] == [{"Phone": None, "Parent": None}, None]
 
 
 def test_a_poll_asks_only_for_recent_records_and_adds_no_field():

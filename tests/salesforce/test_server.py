@@ -70,6 +70,15 @@ def test_simple_salesforce_pages_and_runs_bulk_jobs(monkeypatch):
         assert (len(pages), [row["LastName"] for page in pages for row in page]) == (2, expected)
 
 
+def test_an_empty_date_is_refused_and_assignment_rules_run_unless_turned_off(server):
+    org = simple(server)
+    with pytest.raises(SalesforceMalformedRequest, match="JSON_PARSER_ERROR"):
+        org.Contact.create({"LastName": "A", "Birthdate": ""})
+    server.add_assignment_rule("Case", Status="Assigned")
+    org.Case.create({}), org.Case.create({}, headers={"Sforce-Auto-Assign": "FALSE"})
+    assert [each["Status"] for each in server.records("Case")] == ["Assigned", "New"]
+
+
 def test_a_body_may_come_in_chunks(server):
     org = simple(server)
     org.session.post(

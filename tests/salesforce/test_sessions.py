@@ -5,8 +5,10 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from hinny.connectors import salesforce
+from hinny.connectors.salesforce.login import audiences
 from hinny.masking.secrets import scrub
 from hinny.model.errors import Misconfigured, Unavailable, UsageError
+from hinny.testing.salesforce import Server
 from tests.http.calls import in_step
 
 COUNT = "SELECT COUNT() FROM Contact"
@@ -24,6 +26,31 @@ def test_a_jwt_login_needs_the_key_that_the_org_trusts(server, tmp_path):
     assert salesforce.Client(server.url, private_key=path.read_text(), **login).count(COUNT) == 0
     with pytest.raises(Misconfigured, match="RSA private key"):
         salesforce.Client(server.url, private_key="not a key", **login).count(COUNT)
+
+
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_a_jwt_login_finds_the_audience_that_the_org_wants(sandbox):
+    key, pem = rsa.generate_private_key(65537, 2048), serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()).decode()
+    with Server(sandbox=sandbox) as server:
+        server.trust_jwt(key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo))
+        login = {"client_id": server.client_id, "username": server.username, "private_key": private}
+        assert salesforce.Client(server.url, **login).count(COUNT) == 0
+        with pytest.raises(Misconfigured, match="audience"):
+            salesforce.Client(server.url, audience="https://site.example", **login).count(COUNT)
+
+
+@pytest.mark.parametrize(
+    ("host", "first"),
+    [
+        ("acme.my", "login"),
+        ("test", "test"),
+        ("acme--uat.sandbox.my", "test"),
+        ("fun-1-dev-ed.scratch.my", "test"),
+    ],
+)
+def test_the_likelier_audience_is_tried_first(host, first):
+    assert audiences(f"https://{host}.salesforce.com")[0] == f"https://{first}.salesforce.com"
 
 
 def test_the_password_login_works_with_a_warning(server, caplog):

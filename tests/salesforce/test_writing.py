@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 
+import pydantic
 import pytest
 
 from hinny.connectors import salesforce
@@ -11,6 +12,7 @@ from hinny.connectors.salesforce import ingest
 from hinny.model.call import Group
 from hinny.model.errors import BadRecord, Misconfigured, OutcomeUnknown, Unavailable, UsageError
 from hinny.model.sink import SinkContext
+from hinny.testing.salesforce import Field
 from tests.http.calls import in_step
 
 KEY = "External_Id__c"
@@ -108,6 +110,72 @@ def test_a_field_or_object_that_the_org_lacks_is_the_jobs_fault(server, org, bul
     assert server.calls["collections"] <= 3
 
 
+@either_api
+def test_an_empty_cell_clears_its_field_whatever_the_type(server, org, bulk):
+    server.define("Contact", Seen__c="datetime")
+    (account,) = server.insert("Account", [{"Name": "Acme", KEY: "a1"}])
+    old = {"Birthdate": "1990-01-02", "Seen__c": "2026-01-02T03:04:05Z", "AccountId": account}
+    server.insert("Contact", [contacts(1)[0] | old])
+    empty = {KEY: "c0", "Birthdate": "", "Seen__c": " ", f"Account.{KEY}": ""}
+    assert org.save("upsert", "Contact", [empty], key=KEY, bulk=bulk)[0].success
+    assert [server.records("Contact")[0][name] for name in old] == [None] * 3
+
+
+@either_api
+def test_a_dotted_column_is_a_lookup_and_a_long_text_arrives_whole(server, org, bulk):
+    server.define("Contact", Notes__c=Field("textarea", 10**6))
+    (account,) = server.insert("Account", [{"Name": "Acme", KEY: "a1"}])
+    records = [each | {f"Account.{KEY}": "a1"} for each in contacts(2)]
+    records[1]["Notes__c"] = "é" * 140_000
+    assert all(each.success for each in org.save("upsert", "Contact", records, key=KEY, bulk=bulk))
+    stored = [(each["AccountId"], each["Notes__c"]) for each in server.records("Contact")]
+    assert stored == [(account, None), (account, "é" * 140_000)]
+
+
+@either_api
+def test_a_model_clears_no_field_that_it_was_not_given_and_nan_fails_its_record(server, org, bulk):
+    class Account(pydantic.BaseModel):
+        External_Id__c: str
+        Type: str = "Customer"
+        Phone: str | None = None
+        Fax: str | None = None
+        AnnualRevenue: float = 1
+
+    server.insert("Account", [{KEY: "a", "Name": "A", "Phone": "1", "Fax": "2"}])
+    models = [Account(External_Id__c="a", Fax=None), Account(External_Id__c="a", AnnualRevenue="nan")]
+    _, second = salesforce.upsert(org, "Account", key=KEY, bulk=bulk).write(models, [])
+    (stored,) = server.records("Account")
+    assert [stored[name] for name in ("Type", "Phone", "Fax", "AnnualRevenue")] == ["Customer", "1", None, 1]
+    assert "AnnualRevenue is nan" in str(second)
+
+
+@either_api
+@pytest.mark.parametrize(("rules", "status"), [(False, "New"), ("01QHn0000000001", "Assigned")])
+def test_assignment_rules_run_only_when_they_are_asked_for(server, bulk, rules, status):
+    server.add_assignment_rule("Case", Status="Assigned")
+    org = server.client(assignment_rules=rules)
+    org.create("Case", {KEY: "a"})
+    org.save("upsert", "Case", [{KEY: "b"}], key=KEY, bulk=bulk)
+    assert [each["Status"] for each in server.records("Case")] == [status] * 2
+
+
+def test_bulk_cannot_run_the_active_assignment_rule_without_its_id(server):
+    with pytest.raises(UsageError, match="Id"):
+        salesforce.upsert(server.client(assignment_rules=True), "Case", key=KEY, bulk=True)
+
+
+def test_only_an_error_that_a_record_may_have_caused_is_in_doubt(server, org):
+    def in_doubt(status, code, **options):
+        server.fail_next(status, code)
+        with in_step(), pytest.raises(Unavailable) as raised:
+            org.save("upsert", "Contact", contacts(1), key=KEY, **options)
+        return getattr(raised.value, "maybe_outage", False)
+
+    assert in_doubt(500, "UNKNOWN_EXCEPTION")
+    assert not in_doubt(503, "SERVER_UNAVAILABLE")
+    assert not in_doubt(500, "UNKNOWN_EXCEPTION", bulk=True)
+
+
 def test_a_value_that_spoils_the_whole_call_fails_alone(server, org):
     records = contacts(200)
     records[7]["Birthdate"], records[90]["Stray"], records[150]["Title"] = "31/12/1990", 1, object()
@@ -183,7 +251,7 @@ def test_after_a_lost_reply_no_create_is_sent_until_salesforce_answers_again(ser
         org.create("Contact", {"LastName": "A"})
     with pytest.raises(Unavailable) as outage:
         org.create("Contact", {"LastName": "B"})
-    assert not outage.value.maybe_sent
+    assert not outage.value.maybe_sent and not hasattr(outage.value, "maybe_outage")
     assert sum("composite" in request.path for request in gateway.requests) == 1
 
 

@@ -80,6 +80,17 @@ def patiently(call: Callable[[], T], patience: float, when: Callable[[Any], bool
 
 
 @contextmanager
+def no_records_part(*, maybe_sent: bool = False) -> Iterator[None]:
+    """For calls that no record can have made fail, such as a login: what may be an outage is one."""
+    try:
+        yield
+    except Unavailable as outage:
+        if not getattr(outage, "maybe_outage", False):
+            raise
+        raise Unavailable(str(outage), retry_after=outage.retry_after, maybe_sent=maybe_sent) from None
+
+
+@contextmanager
 def not_repeatable() -> Iterator[None]:
     """Marks the step's call under way, if there is one, as not to be made again.
 

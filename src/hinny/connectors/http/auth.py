@@ -9,9 +9,10 @@ import time
 from abc import ABC, abstractmethod
 from urllib.parse import quote_plus
 
-from hinny.connectors.http.response import Response, StatusError, dig
+from hinny.connectors.http.response import StatusError, dig
 from hinny.connectors.http.transport import Transport
 from hinny.connectors.http.urls import encode_form, origin_of, shown
+from hinny.connectors.network import no_records_part
 from hinny.masking.secrets import register
 from hinny.model.errors import Misconfigured, Unavailable, UsageError
 
@@ -22,14 +23,6 @@ def required(value: str | None, what: str) -> str:
     if not value:
         raise Misconfigured(f"{what} is empty. If it comes from an environment variable, set that.")
     return value
-
-
-def post_login(transport: Transport, url: str, headers: dict[str, str], body: str) -> Response:
-    """No record has a part in a login, and whatever becomes of it, the caller's request was not sent."""
-    try:
-        return transport.send("POST", url, headers, body.encode())
-    except Unavailable as outage:
-        raise Unavailable(str(outage)) from None
 
 
 def _basic(user: str, password: str) -> str:
@@ -115,7 +108,8 @@ class OAuth(Auth):
             form.update(client_id=client_id, client_secret=secret)
         else:
             headers["authorization"] = _basic(quote_plus(client_id), quote_plus(secret))
-        response = post_login(transport, self._url, headers, encode_form(form))
+        with no_records_part():
+            response = transport.send("POST", self._url, headers, encode_form(form).encode())
         if response.status in (408, 429) or response.status >= 500:
             raise Unavailable(f"{response.summary()}.", retry_after=response.retry_after)
         if response.status != 200:

@@ -6,12 +6,14 @@ import json
 import math
 import threading
 import time
+from datetime import UTC, datetime
 from decimal import Decimal
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 from hinny.connectors.http.response import Response
 from hinny.connectors.http.transport import Transport
-from hinny.connectors.network import patiently
+from hinny.connectors.network import MaybeOutage, no_records_part, patiently
 from hinny.connectors.salesforce.errors import call_error
 from hinny.connectors.salesforce.login import Login, Session
 from hinny.model.errors import Misconfigured, Unavailable
@@ -30,12 +32,14 @@ def parsed(response: Response) -> Any:
         return json.loads(response.body, parse_float=number) if response.body else None
     except ValueError:
         message = f"{response.summary()}, which is not JSON."
-        raise Unavailable(message, maybe_sent=response.method != "GET") from None
+        raise MaybeOutage(message, maybe_sent=response.method != "GET") from None
 
 
 class Api:
-    def __init__(self, login: Login, transport: Transport, version: str) -> None:
-        self.login, self.transport = login, transport
+    def __init__(
+        self, login: Login, transport: Transport, version: str, assignment_rules: bool | str
+    ) -> None:
+        self.login, self.transport, self.assignment_rules = login, transport, assignment_rules
         self._base = f"/services/data/v{version}/"
         self._lock = threading.Lock()
         self._session: Session | None = None
@@ -47,8 +51,11 @@ class Api:
     ) -> Response:
         """`path` lies under the version's root, unless it starts with a slash. Raises unless 2xx."""
         path = path if path.startswith("/") else self._base + path
-        headers = {} if body is None else {"content-type": content_type}
-        session = self._session or self._renew(None)
+        # Left to itself, REST would run the rules, and so give each Case and Lead a new owner.
+        rules = self.assignment_rules
+        assign = rules if isinstance(rules, str) else str(rules).upper()
+        headers = {} if body is None else {"content-type": content_type, "sforce-auto-assign": assign}
+        session = self.session()
         response = self._exchange(session, method, path, headers, body)
         if response.status == 401:
             response = self._exchange(self._renew(session), method, path, headers, body)
@@ -59,14 +66,24 @@ class Api:
     def get(self, path: str, patience: float = 0) -> Any:
         return patiently(lambda: parsed(self.send("GET", path)), patience)
 
-    def check_reachable(self) -> None:
-        """Raises `Unavailable` in an outage, which a call that cannot be repeated must not be sent into."""
-        session = self._session or self._renew(None)
-        if time.monotonic() - self._last_answer > _TRUSTED_SECONDS:
-            # The list of versions costs none of the quota.
-            response = self._exchange(session, "GET", "/services/data/", {}, None)
+    def session(self) -> Session:
+        return self._session or self._renew(None)
+
+    def now(self) -> datetime:
+        """The org's own time, from the list of versions, which costs none of the quota."""
+        with no_records_part():
+            response = self._exchange(self.session(), "GET", "/services/data/", {}, None)
             if response.status >= 500:
                 raise call_error(response)
+        try:
+            return parsedate_to_datetime(response.headers.get("Date", "")).astimezone(UTC)
+        except ValueError:
+            return datetime.now(UTC)
+
+    def check_reachable(self) -> None:
+        """Raises `Unavailable` in an outage, which a call that cannot be repeated must not be sent into."""
+        if time.monotonic() - self._last_answer > _TRUSTED_SECONDS:
+            self.now()
 
     def describe(self, object: str, patience: float = 0) -> dict[str, Any]:
         if object.lower() not in self._descriptions:
@@ -99,7 +116,7 @@ class Api:
         return response
 
     def _renew(self, expired: Session | None) -> Session:
-        with self._lock:
+        with self._lock, no_records_part():
             if self._session is None or self._session is expired:
                 self._session = self.login.session(self.transport)
             return self._session

@@ -11,13 +11,14 @@ from typing import Any, Self
 from hinny.connectors.encoding import encode_json
 from hinny.connectors.http.transport import Transport
 from hinny.connectors.network import File, not_repeatable
-from hinny.connectors.salesforce import reading
 from hinny.connectors.salesforce.api import Api, parsed
 from hinny.connectors.salesforce.errors import Outcome
 from hinny.connectors.salesforce.ingest import ingest
 from hinny.connectors.salesforce.login import Login, secure_origin
+from hinny.connectors.salesforce.reading import first_page, pages
+from hinny.connectors.salesforce.records import ID
 from hinny.connectors.salesforce.saving import Saving, Target
-from hinny.connectors.salesforce.soql import bind, check_name
+from hinny.connectors.salesforce.soql import Outline, bind, check_name
 from hinny.model.call import current_call
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import BadRecord, HinnyError, OutcomeUnknown, Unavailable, UsageError
@@ -31,6 +32,7 @@ _VARIABLES = (
     "username",
     "key_file",
     "private_key",
+    "audience",
     "password",
     "security_token",
 )
@@ -51,8 +53,10 @@ class Client:
         username: str | None = None,
         key_file: File | None = None,
         private_key: str | None = None,
+        audience: str | None = None,
         password: str | None = None,
         security_token: str | None = None,
+        assignment_rules: bool | str = False,
         version: str = "64.0",
         timeout: Duration = "10m",
         patience: Duration = "5m",
@@ -61,6 +65,8 @@ class Client:
         known = re.fullmatch(r"v?(\d\d+)(\.0)?", str(version))
         if not known or int(known[1]) < 47:
             raise UsageError(f'version={version!r}: give an API version from "47.0" up.')
+        if not (isinstance(assignment_rules, bool) or ID.fullmatch(str(assignment_rules))):
+            raise UsageError(f"assignment_rules= is True, False or a rule's Id, not {assignment_rules!r}.")
         self.url = secure_origin(url) if url else None
         #: Seconds for which a read waits out an outage, where no engine is there to do so.
         self.patience = seconds(patience, "patience")
@@ -71,13 +77,14 @@ class Client:
             username=username,
             key_file=key_file,
             private_key=private_key,
+            audience=audience,
             password=password,
             security_token=security_token,
         )
         transport = Transport(
             timeout=seconds(timeout, "timeout"), ca_file=ca_file, max_bytes=_MAX_ANSWER_BYTES
         )
-        self.api = Api(login, transport, f"{known[1]}.0")
+        self.api = Api(login, transport, f"{known[1]}.0", assignment_rules)
 
     @classmethod
     def from_environment(cls, prefix: str = "SALESFORCE", **options: Any) -> Self:
@@ -94,9 +101,7 @@ class Client:
         """All the records, fetched as they are asked for. Each :name is replaced from `params`."""
         text = bind(soql, params or {})
         return chain.from_iterable(
-            reading.pages(
-                self.api, text, include_deleted=include_deleted, bulk=bulk, patience=self._patience()
-            )
+            pages(self.api, text, include_deleted=include_deleted, bulk=bulk, patience=self._patience())
         )
 
     def query_one(self, soql: str, params: Values | None = None) -> dict[str, Any] | None:
@@ -109,9 +114,11 @@ class Client:
 
     def count(self, soql: str, params: Values | None = None) -> int:
         """How many records a query finds, such as SELECT COUNT() FROM Contact."""
-        return int(
-            reading.first_page(self.api, "query", bind(soql, params or {}), self._patience())["totalSize"]
-        )
+        page = first_page(self.api, "query", bind(soql, params or {}), self._patience())
+        if page["records"] and Outline(soql).is_count:
+            # COUNT(Id) gives one row, which holds the number.
+            return next(int(value) for name, value in page["records"][0].items() if name != "attributes")
+        return int(page["totalSize"])
 
     def create(self, object: str, record: Any) -> str:
         """Returns the new Id. Inside a step, it makes that call of the step at-most-once."""
@@ -141,7 +148,9 @@ class Client:
         """
         if isinstance(records, Mapping | str):
             raise UsageError("save takes a list of records.")
-        saving = Saving(self.api, Target(operation, object, key, bulk), list(records))
+        target = Target(operation, object, key, bulk)
+        target.check(self.api)
+        saving = Saving(self.api, target, list(records))
         if operation == "create":
             return _create(saving)
         if bulk:

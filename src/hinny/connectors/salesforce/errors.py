@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from hinny.connectors.http.response import Response, StatusError
+from hinny.connectors.network import MaybeOutage
 from hinny.masking.secrets import scrub
 from hinny.model.errors import BadRecord, HinnyError, Misconfigured, Unavailable
 
 # The quota is counted over a rolling day, so little of it comes back sooner.
 _QUOTA_PAUSE = 900.0
-_BUSY = ("SERVER_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED", "UNABLE_TO_LOCK_ROW", "QUERY_TIMEOUT")
+_BUSY = ("SERVER_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED", "UNABLE_TO_LOCK_ROW")
+QUOTAS = ("STORAGE_LIMIT_EXCEEDED", "REQUEST_LIMIT_EXCEEDED")
 
 
 class Refused(BadRecord):
@@ -20,6 +22,7 @@ class Refused(BadRecord):
     def __init__(self, code: str, message: str, fields: Sequence[str] = ()) -> None:
         super().__init__(code, message, tuple(fields))
         self.code, self.message, self.fields = code, message, tuple(fields)
+        self.maybe_outage = code == "UNKNOWN_EXCEPTION"
 
     def __str__(self) -> str:
         unnamed = [field for field in self.fields if field not in self.message]
@@ -66,8 +69,8 @@ def call_error(response: Response) -> HinnyError:
         return QuotaExhausted(f"The org's quota is used up. {said}")
     if code in _BUSY or status in (408, 429, 503):
         return Unavailable(said, retry_after=response.retry_after)
-    if status >= 500:
-        return Unavailable(said, retry_after=response.retry_after, maybe_sent=response.method != "GET")
+    if status >= 500 or code == "QUERY_TIMEOUT":
+        return MaybeOutage(said, retry_after=response.retry_after, maybe_sent=response.method != "GET")
     if status in (413, 414, 431):
         return Refused("REQUEST_TOO_LARGE", f"The request is too large for Salesforce ({status}).")
     return Refused(code, message) if status == 400 and code else Misconfigured(said)

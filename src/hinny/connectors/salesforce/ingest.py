@@ -13,16 +13,20 @@ from decimal import Decimal
 from typing import Any
 
 from hinny.connectors.encoding import as_text
-from hinny.connectors.salesforce import jobs
-from hinny.connectors.salesforce.errors import Outcome, QuotaExhausted, Refused, is_lock
-from hinny.connectors.salesforce.saving import QUOTAS, Saving
+from hinny.connectors.network import no_records_part
+from hinny.connectors.salesforce.errors import QUOTAS, Outcome, QuotaExhausted, Refused, is_lock
+from hinny.connectors.salesforce.jobs import Job, failure, finished, results, set_state, start
+from hinny.connectors.salesforce.saving import Saving
 from hinny.model.errors import Misconfigured, Unavailable
 
 # An upload may be 100 MB, and a job's results repeat all that was sent.
 MAX_UPLOAD_BYTES = 32 * 2**20
 _NULL = "#N/A"
+# Characters. A longer cell or row would make the whole job fail.
+_MAX_CELL, _MAX_ROW = 32_000, 400_000
 
 
+@no_records_part(maybe_sent=True)
 def ingest(saving: Saving, started: MutableMapping[str, Any], label: str = "") -> None:
     """`started` keeps the id of the job under way, so that one begun before a crash ends before the next."""
     if earlier := started.get(label):
@@ -36,11 +40,11 @@ def ingest(saving: Saving, started: MutableMapping[str, Any], label: str = "") -
         job = _start(saving)
         saving.api.send("PUT", f"jobs/ingest/{job['id']}/batches", text.getvalue().encode(), "text/csv")
         started[label] = job["id"]
-        job = jobs.finished(saving.api, "ingest", jobs.set_state(saving.api, job, "UploadComplete"), 0)
+        job = finished(saving.api, "ingest", set_state(saving.api, job, "UploadComplete"), 0)
         if job["state"] != "JobComplete":
             if "InvalidBatch" in (job.get("errorMessage") or "") or job["state"] == "Aborted":
-                raise Misconfigured(jobs.failure(job))
-            raise Unavailable(jobs.failure(job), maybe_sent=True)
+                raise Misconfigured(failure(job))
+            raise Unavailable(failure(job), maybe_sent=True)
         _collect(saving, job, list(rows))
     started.pop(label, None)
 
@@ -54,15 +58,17 @@ def _outlast(saving: Saving, id: str) -> None:
             return
         raise
     if job["state"] == "Open":
-        job = jobs.set_state(saving.api, job, "Aborted")
-    jobs.finished(saving.api, "ingest", job, 0)
+        job = set_state(saving.api, job, "Aborted")
+    finished(saving.api, "ingest", job, 0)
 
 
-def _start(saving: Saving) -> jobs.Job:
+def _start(saving: Saving) -> Job:
     target = saving.target
-    key = {"externalIdFieldName": target.key} if target.key else {}
+    more = {"externalIdFieldName": target.key} if target.key else {}
+    if isinstance(rule := saving.api.assignment_rules, str) and target.operation != "delete":
+        more["assignmentRuleId"] = rule
     try:
-        return jobs.start(saving.api, "ingest", object=str(target.object), operation=target.operation, **key)
+        return start(saving.api, "ingest", object=str(target.object), operation=target.operation, **more)
     except Refused as refusal:
         raise Misconfigured(f"Salesforce answered {refusal}") from None
 
@@ -78,6 +84,8 @@ def _uploads(saving: Saving) -> Iterator[dict[int, dict[str, str]]]:
         except ValueError:
             continue
         length = len("".join(row.values()).encode()) + 3 * len(spellings)
+        if length > _MAX_ROW or any(len(cell) > _MAX_CELL for cell in row.values()):
+            continue
         if rows and size + length > MAX_UPLOAD_BYTES:
             yield rows
             rows, size = {}, 0
@@ -90,13 +98,14 @@ def _uploads(saving: Saving) -> Iterator[dict[int, dict[str, str]]]:
 def _cells(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in record.items():
         if name == "attributes":
-            continue
-        if isinstance(value, Mapping):
+            if prefix:
+                raise ValueError(name)  # It names the type of a lookup's parent.
+        elif isinstance(value, Mapping):
             yield from _cells(value, f"{prefix}{name}.")
-        elif value is None or (isinstance(value, str) and not value.strip()):
+        elif value is None:
             # An empty cell would leave the field as it is.
             yield f"{prefix}{name}", _NULL
-        elif isinstance(value, list | tuple | bytes) or as_text(value).strip() == _NULL:
+        elif isinstance(value, list | tuple | set | bytes) or as_text(value).strip() == _NULL:
             raise ValueError(name)
         elif isinstance(value, datetime):
             moment = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
@@ -106,15 +115,13 @@ def _cells(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, s
             yield f"{prefix}{name}", f"{Decimal(str(value)):f}" if is_fraction else as_text(value)
 
 
-def _collect(saving: Saving, job: jobs.Job, sent: list[int]) -> None:
+def _collect(saving: Saving, job: Job, sent: list[int]) -> None:
     positions = {saving.identity(saving.keys[position]): position for position in sent}
     quota = None
     for name in ("successfulResults", "failedResults"):
-        results = jobs.results(saving.api, job, name)
-        column = next(
-            (each for each in results.fieldnames or () if each.lower() == str(saving.key).lower()), ""
-        )
-        for result in results:
+        rows = results(saving.api, job, name)
+        column = next((each for each in rows.fieldnames or () if each.lower() == str(saving.key).lower()), "")
+        for result in rows:
             position = positions.get(saving.identity(result.get(column, "")))
             if position is None:
                 continue

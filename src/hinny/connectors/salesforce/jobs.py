@@ -8,23 +8,22 @@ import time
 from typing import Any
 
 from hinny.connectors.encoding import encode_json
+from hinny.connectors.network import no_records_part, pauses
 from hinny.connectors.salesforce.api import Api, parsed
-from hinny.model.errors import Unavailable
 
 Job = dict[str, Any]
 
 _ENDED = ("JobComplete", "Failed", "Aborted")
-_LONGEST_PAUSE = 10.0
+
+# The csv module has one limit for the whole process, and by default a long text field exceeds it.
+csv.field_size_limit(max(csv.field_size_limit(), 2**28))
 
 
 def start(api: Api, kind: str, **settings: str) -> Job:
     body = {**settings, "contentType": "CSV", "lineEnding": "LF", "columnDelimiter": "COMMA"}
-    try:
+    # A job whose id never arrived gets no data, so it changes nothing.
+    with no_records_part():
         job: Job = parsed(api.send("POST", f"jobs/{kind}", encode_json(body)))
-    except Unavailable as outage:
-        # A job whose id never arrived gets no data, so it changes nothing.
-        outage.maybe_sent = False
-        raise
     return job
 
 
@@ -34,10 +33,9 @@ def set_state(api: Api, job: Job, state: str) -> Job:
 
 
 def finished(api: Api, kind: str, job: Job, patience: float) -> Job:
-    pause = 0.05
+    waits = pauses(0.05, 10)
     while job["state"] not in _ENDED:
-        time.sleep(pause)
-        pause = min(pause * 2, _LONGEST_PAUSE)
+        time.sleep(next(waits))
         job = api.get(f"jobs/{kind}/{job['id']}", patience)
     return job
 

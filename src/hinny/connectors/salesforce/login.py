@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import logging
+import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from xml.sax.saxutils import escape
 
 from defusedxml.ElementTree import fromstring
 
-from hinny.connectors.http.auth import FORM, post_login, required
+from hinny.connectors.http.auth import FORM, required
 from hinny.connectors.http.response import Response, StatusError, dig
 from hinny.connectors.http.transport import Transport
 from hinny.connectors.http.urls import encode_form, origin_of
@@ -36,6 +37,8 @@ _SOAP_LOGIN = (
 class Session(NamedTuple):
     origin: str
     authorization: str
+    #: The org's Id, which outlasts its addresses.
+    org: str
 
     def __repr__(self) -> str:
         return f"Session({self.origin})"
@@ -48,6 +51,14 @@ def secure_origin(url: str) -> str:
     return origin
 
 
+def audiences(origin: str) -> list[str]:
+    """Those that a JWT may need, the likelier first. Sandboxes and scratch orgs want the one for tests."""
+    is_test = re.search(r"\.(sandbox|scratch)\.|//test\.|--", origin)
+    return [
+        f"https://{name}.salesforce.com" for name in (("test", "login") if is_test else ("login", "test"))
+    ]
+
+
 @dataclass(repr=False, kw_only=True)
 class Login:
     origin: str | None
@@ -56,6 +67,7 @@ class Login:
     username: str | None
     key_file: File | None
     private_key: str | None
+    audience: str | None
     password: str | None
     security_token: str | None
 
@@ -66,8 +78,7 @@ class Login:
     def session(self, transport: Transport) -> Session:
         origin = required(self.origin, "Salesforce's URL")
         if self.key_file or self.private_key:
-            grant = "urn:ietf:params:oauth:grant-type:jwt-bearer"
-            return _oauth(transport, origin, grant_type=grant, assertion=self._assertion(origin))
+            return self._jwt(transport, origin)
         if self.password and not self.client_secret:
             return self._soap(transport, origin, self.password + (self.security_token or ""))
         return _oauth(
@@ -78,7 +89,16 @@ class Login:
             client_secret=required(self.client_secret, "Salesforce's client_secret"),
         )
 
-    def _assertion(self, origin: str) -> str:
+    def _jwt(self, transport: Transport, origin: str) -> Session:
+        grant, refusals = "urn:ietf:params:oauth:grant-type:jwt-bearer", []
+        for audience in [self.audience] if self.audience else audiences(origin):
+            try:
+                return _oauth(transport, origin, grant_type=grant, assertion=self._assertion(audience))
+            except Misconfigured as refusal:
+                refusals.append(refusal)
+        raise min(refusals, key=lambda refusal: "audience" in str(refusal))
+
+    def _assertion(self, audience: str) -> str:
         with needs_extra("salesforce"):
             from cryptography.hazmat.primitives import hashes, serialization
             from cryptography.hazmat.primitives.asymmetric import padding, rsa
@@ -91,11 +111,10 @@ class Login:
             key = None
         if not isinstance(key, rsa.RSAPrivateKey):
             raise Misconfigured("A JWT login takes an RSA private key in PEM form, with no passphrase.")
-        is_sandbox = ".sandbox." in origin or origin == "https://test.salesforce.com"
         claims = {
             "iss": required(self.client_id, "Salesforce's client_id"),
             "sub": required(self.username, "Salesforce's username"),
-            "aud": f"https://{'test' if is_sandbox else 'login'}.salesforce.com",
+            "aud": audience,
             "exp": int(time.time()) + 180,
         }
         signed = b".".join(_base64(json.dumps(part).encode()) for part in ({"alg": "RS256"}, claims))
@@ -107,16 +126,17 @@ class Login:
             _log.warning("Salesforce is retiring the password login. Move to client credentials or JWT.")
         body = _SOAP_LOGIN.format(escape(required(self.username, "Salesforce's username")), escape(password))
         headers = {"content-type": "text/xml; charset=utf-8", "soapaction": "login"}
-        response = post_login(transport, origin + _SOAP_PATH, headers, body)
+        response = transport.send("POST", origin + _SOAP_PATH, headers, body.encode())
         try:
             document = fromstring(response.body)
         except (ParseError, ValueError):
             raise _failure(response) from None
-        token, server, fault = (
-            document.findtext(f".//{{*}}{name}") for name in ("sessionId", "serverUrl", "faultstring")
+        token, server, org, fault = (
+            document.findtext(f".//{{*}}{name}")
+            for name in ("sessionId", "serverUrl", "organizationId", "faultstring")
         )
         if token and server:
-            return _session(server, token)
+            return _session(server, token, org)
         if fault and not fault.startswith(("SERVER_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")):
             raise Misconfigured(f"Salesforce refused the login. {fault}")
         raise _failure(response)
@@ -124,13 +144,14 @@ class Login:
 
 def _oauth(transport: Transport, origin: str, **form: str) -> Session:
     headers = {"content-type": FORM, "accept": "application/json"}
-    response = post_login(transport, f"{origin}/services/oauth2/token", headers, encode_form(form))
+    response = transport.send("POST", f"{origin}/services/oauth2/token", headers, encode_form(form).encode())
     try:
         answer = response.json()
     except StatusError:
         answer = None
     if (token := dig(answer, "access_token")) and (instance := dig(answer, "instance_url")):
-        return _session(instance, token)
+        org = re.search(r"/id/(\w+)/", str(dig(answer, "id")))
+        return _session(instance, token, org[1] if org else None)
     if response.status in (400, 401) and (reason := dig(answer, "error_description")):
         hint = " Give the org's own My Domain address." if "this domain" in reason else ""
         raise Misconfigured(f"Salesforce refused the login: {reason}.{hint}")
@@ -143,10 +164,10 @@ def _failure(response: Response) -> Exception:
     return Misconfigured(f"{response.url} answered {response.status}, and granted no Salesforce session.")
 
 
-def _session(url: str, token: str) -> Session:
+def _session(url: str, token: str, org: str | None) -> Session:
     register(token)
     try:
-        return Session(secure_origin(url), f"Bearer {token}")
+        return Session(secure_origin(url), f"Bearer {token}", org[:15] if org else secure_origin(url))
     except UsageError as error:
         raise Misconfigured(f"The login named an address that cannot be used. {error}") from None
 

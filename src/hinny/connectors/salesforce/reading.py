@@ -5,15 +5,16 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
 from typing import Any
 from urllib.parse import quote_plus
 
 from hinny.connectors.network import patiently
-from hinny.connectors.salesforce import jobs
 from hinny.connectors.salesforce.api import Api, number
 from hinny.connectors.salesforce.errors import Refused
+from hinny.connectors.salesforce.jobs import failure, finished, start
+from hinny.connectors.salesforce.soql import Outline
 from hinny.model.errors import Misconfigured
 
 Row = dict[str, Any]
@@ -30,8 +31,9 @@ _CONVERSIONS: dict[str, Callable[[str], Any]] = {
 
 def pages(api: Api, soql: str, *, include_deleted: bool, bulk: bool, patience: float) -> Iterator[list[Row]]:
     operation = "queryAll" if include_deleted else "query"
+    (outline := Outline(soql)).check_gives_records()
     if bulk:
-        return _bulk_pages(api, operation, soql, patience)
+        return _bulk_pages(api, operation, soql, outline, patience)
     return _pages(api, first_page(api, operation, soql, patience), patience)
 
 
@@ -67,11 +69,18 @@ def _plain(api: Api, record: Row, patience: float) -> Row:
     return record
 
 
-def _bulk_pages(api: Api, operation: str, soql: str, patience: float) -> Iterator[list[Row]]:
-    created = patiently(partial(jobs.start, api, "query", operation=operation, query=soql), patience)
-    job = jobs.finished(api, "query", created, patience)
+def _bulk_pages(
+    api: Api, operation: str, soql: str, outline: Outline, patience: float
+) -> Iterator[list[Row]]:
+    # In CSV, only its Id tells a parent whose fields are empty from none.
+    paths = [each.split(".") for each in outline.selected if "?" not in each]
+    ids = {".".join([*path[:depth], "id"]) for path in paths for depth in range(1, len(path))}
+    if added := ids - set(outline.selected):
+        soql = outline.rewritten(also_select=", ".join(sorted(added)))
+    created = patiently(partial(start, api, "query", operation=operation, query=soql), patience)
+    job = finished(api, "query", created, patience)
     if job["state"] != "JobComplete":
-        raise Misconfigured(jobs.failure(job))
+        raise Misconfigured(failure(job))
     path, locator = f"jobs/query/{job['id']}/results?maxRecords={_BULK_PAGE}", ""
     while locator != "null":
         page = f"{path}&locator={quote_plus(locator)}" if locator else path
@@ -82,24 +91,30 @@ def _bulk_pages(api: Api, operation: str, soql: str, patience: float) -> Iterato
             (name.split("."), _CONVERSIONS.get(api.field_type(job["object"], name, patience), str))
             for name in header
         ]
-        parents = {path[0] for path, _ in columns if len(path) > 1}
-        while rows := [_typed(cells, columns, parents) for cells in islice(lines, 2000)]:
+        unasked = [name.split(".") for name in header if name.lower() in added]
+        while rows := [_typed(cells, columns, unasked) for cells in islice(lines, 2000)]:
             yield rows
         locator = response.headers.get("Sforce-Locator") or "null"
 
 
-def _typed(cells: list[str], columns: list[tuple[list[str], Callable[[str], Any]]], parents: set[str]) -> Row:
+def _typed(
+    cells: list[str], columns: list[tuple[list[str], Callable[[str], Any]]], unasked: list[list[str]]
+) -> Row:
     row: Row = {}
     for cell, (path, convert) in zip(cells or [""], columns, strict=True):
         target = row
         for parent in path[:-1]:
             target = target.setdefault(parent, {})
         target[path[-1]] = convert(cell) if cell else None
-    for parent in parents:
-        row[parent] = _unless_absent(row[parent])
+    _drop_absent_parents(row)
+    for *parents, name in unasked:
+        (reduce(lambda outer, inner: outer and outer[inner], parents, row) or {}).pop(name, None)
     return row
 
 
-def _unless_absent(parent: Row) -> Row | None:
-    fields = {name: _unless_absent(each) if type(each) is dict else each for name, each in parent.items()}
-    return fields if any(each is not None for each in fields.values()) else None
+def _drop_absent_parents(row: Row) -> None:
+    for name, parent in row.items():
+        if type(parent) is dict:
+            _drop_absent_parents(parent)
+            if all(each is None for each in parent.values()):
+                row[name] = None

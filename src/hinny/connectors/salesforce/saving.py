@@ -11,17 +11,17 @@ from decimal import Decimal
 from typing import Any
 
 from hinny.connectors.encoding import as_text, encode_json
+from hinny.connectors.network import MaybeOutage, no_records_part, pauses
 from hinny.connectors.salesforce.api import Api, parsed
-from hinny.connectors.salesforce.errors import Outcome, QuotaExhausted, Refused, is_lock, item_error
+from hinny.connectors.salesforce.errors import QUOTAS, Outcome, QuotaExhausted, Refused, is_lock, item_error
+from hinny.connectors.salesforce.records import key_of, record_of
 from hinny.connectors.salesforce.soql import check_name
 from hinny.model.errors import BadRecord, Misconfigured, OutcomeUnknown, Unavailable, UsageError
 
 CALL_SIZE = 200
-#: The waits before rows that were found locked are sent again.
-LOCK_PAUSES = (0.1, 0.5, 1, 2, 4, 8, 15)
-QUOTAS = ("STORAGE_LIMIT_EXCEEDED", "REQUEST_LIMIT_EXCEEDED")
+#: Seconds for which rows that are found locked are sent again.
+LOCK_PATIENCE = 30.0
 
-_ID = re.compile(r"[a-zA-Z0-9]{15}([a-zA-Z0-9]{3})?")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d{1,3})?")
 _ANY_NUMBER = (r"[-+]?[\d.]+([eE][-+]?\d+)?", "1234.5")
 #: For a type of field: text that Salesforce might read as one, and an example.
@@ -54,6 +54,12 @@ class Target:
         if self.bulk and self.operation == "create":
             raise UsageError("Bulk results are tied to records by a key, and a create has none. Use upsert.")
 
+    def check(self, api: Api) -> None:
+        if self.bulk and self.operation != "delete" and api.assignment_rules is True:
+            raise UsageError(
+                "A bulk job runs only a named assignment rule. Give its Id as assignment_rules=."
+            )
+
 
 class Saving:
     """One list of records on its way. After an error, `outcomes` is None for those that are still to send."""
@@ -69,9 +75,10 @@ class Saving:
         attributes = {"type": target.object}
         for position, payload in enumerate(payloads):
             try:
-                record = self._fields(payload)
+                is_id = isinstance(payload, str) and target.operation == "delete"
+                record = record_of({"Id": payload} if is_id else payload)
                 if self.key:
-                    self.keys[position] = self._key_of(record, self.key)
+                    self.keys[position] = key_of(record, self.key)
                 if target.operation == "delete":
                     record = {"Id": self.keys[position]}
                 self._bodies[position] = encode_json({**record, "attributes": attributes})
@@ -114,33 +121,12 @@ class Saving:
         else:
             self.outcomes[position] = Outcome(error=error)
 
-    def _fields(self, payload: Any) -> Mapping[str, Any]:
-        if type(payload) is dict or isinstance(payload, Mapping):
-            return payload
-        if dataclasses.is_dataclass(payload) and not isinstance(payload, type):
-            return dataclasses.asdict(payload)
-        if isinstance(payload, str) and self.target.operation == "delete":
-            return {"Id": payload}
-        raise BadRecord(f"A record for Salesforce is a dict of its fields, not a {type(payload).__name__}.")
-
-    def _key_of(self, record: Mapping[str, Any], key: str) -> Any:
-        value = record.get(key)
-        if value is None:
-            value = next((each for name, each in record.items() if str(name).lower() == key.lower()), None)
-        if value is None or (isinstance(value, str) and not value.strip()):
-            raise Refused("MISSING_ARGUMENT", f"The record has no value for {key}.", [key])
-        if key.lower() == "id" and not (isinstance(value, str) and _ID.fullmatch(value)):
-            raise Refused("MALFORMED_ID", f"{value!r} is not a Salesforce Id.", ["Id"])
-        return value
-
     def _save(self, part: list[int]) -> None:
-        for pause in (*LOCK_PAUSES, None):
-            locked = self._isolate(part)
-            if not locked:
-                return
-            if pause is None:
+        deadline, waits = time.monotonic() + LOCK_PATIENCE, pauses(0.1, 15)
+        while locked := self._isolate(part):
+            if time.monotonic() + (wait := next(waits)) > deadline:
                 raise Unavailable(f"Rows stay locked. Salesforce answered {next(iter(locked.values()))}")
-            time.sleep(pause)
+            time.sleep(wait)
             part = list(locked)
 
     def _isolate(self, part: list[int]) -> dict[int, Refused]:
@@ -163,11 +149,12 @@ class Saving:
     def _settle_if_unreadable(self, position: int) -> bool:
         """A whole column in the wrong spelling would cost two calls for each record to find by halving."""
         if self._types is None:
-            fields = self.api.describe(self.target.object)["fields"] if self.target.object else []
+            with no_records_part():
+                fields = self.api.describe(self.target.object)["fields"] if self.target.object else []
             self._types = {field["name"].lower(): field["type"] for field in fields}
         for name, value in self.records[position].items():
             kind = self._types.get(str(name).lower())
-            if kind in _READABLE and isinstance(value, str) and value.strip():
+            if kind in _READABLE and isinstance(value, str):
                 pattern, example = _READABLE[kind]
                 if not re.fullmatch(pattern, value.strip()):
                     message = (
@@ -233,7 +220,7 @@ class Saving:
                 raise Misconfigured(f"{error} ({target.operation} of {target.object}).") from None
         results = parsed(response)
         if not isinstance(results, list) or len(results) != len(part):
-            raise Unavailable(
+            raise MaybeOutage(
                 f"{response.summary()}, which is not a result for each record.", maybe_sent=True
             )
         return results

@@ -41,6 +41,7 @@ class _Saver(Sink):
     def __init__(self, org: Client, target: Target, notes: MutableMapping[str, Any] | None = None) -> None:
         if not isinstance(org, Client):
             raise UsageError(f"salesforce.{target.operation} takes a salesforce.Client first.")
+        target.check(org.api)
         self._org, self._target, self._notes = org, target, {} if notes is None else notes
         self.name = target.operation
         self.size = _BULK_GROUP if target.bulk else CALL_SIZE

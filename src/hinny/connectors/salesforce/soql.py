@@ -11,6 +11,7 @@ from enum import Enum
 from typing import Any
 from uuid import UUID
 
+from hinny.connectors.encoding import refuse_nan
 from hinny.model.errors import BadRecord, UsageError
 
 _STRING = r"'(?:[^'\\]|\\.)*'"
@@ -40,6 +41,7 @@ def literal(value: Any) -> str:
         return literal(value.value)
     if isinstance(value, str | UUID):
         return f"'{str(value).translate(_ESCAPES)}'"
+    refuse_nan(value)
     if isinstance(value, datetime):
         moment = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
         return moment.isoformat(timespec="seconds") + "Z"
@@ -84,14 +86,28 @@ class Outline:
             raise UsageError("A SOQL query reads SELECT fields FROM object.")
         self._selection_ends = found.end(1)
         self.object = text[found.start(2) : found.end(2)]
-        self.selected = [each.strip() for each in found[1].split(",")]
         self.rows = text[found.end(1) :].split()
         self._clauses_start = found.end()
+        #: In lower case, and without the object's name or alias before them. "?" hides what is in brackets.
+        self.selected = [self._unqualified(each.strip()) for each in found[1].split(",")]
+        self.is_count = bool(re.fullmatch(r"\s*count\s*\?+\s*\w*\s*", found[1])) and not self.has(
+            r"group\s+by"
+        )
+
+    def _unqualified(self, field: str) -> str:
+        first, dot, rest = field.partition(".")
+        return rest if dot and first in (each.lower().rstrip(",") for each in self.rows[1:3]) else field
+
+    def check_gives_records(self) -> None:
+        if re.match(r"\s*select\s+count\s*\(\s*\)", self._text, re.I):
+            raise UsageError("SELECT COUNT() gives no records. Use the client's count.")
 
     def has(self, clause: str) -> bool:
         return re.search(rf"\b{clause}\b", self._outer[self._clauses_start :]) is not None
 
-    def rewritten(self, *, also_select: str | None, also_where: str | None, order_by: str | None) -> str:
+    def rewritten(
+        self, *, also_select: str | None, also_where: str | None = None, order_by: str | None = None
+    ) -> str:
         text, start = self._text, self._clauses_start
         after = _AFTER_WHERE.search(self._outer, start)
         head, tail = text[: after.start() if after else None], text[after.start() :] if after else ""

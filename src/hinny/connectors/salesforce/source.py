@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from hinny.connectors.salesforce import reading
+from hinny.connectors.network import patiently
 from hinny.connectors.salesforce.client import Client
 from hinny.connectors.salesforce.errors import Refused
+from hinny.connectors.salesforce.reading import Row, pages
 from hinny.connectors.salesforce.soql import Outline, bind, check_name, literal, placeholders
 from hinny.model.durations import Duration
 from hinny.model.errors import BadRecord, InputError, UsageError
 from hinny.model.source import Chunk, Loading, Source
-from hinny.watermarks import Poll, Watermark, position
+from hinny.watermarks import Clock, Poll, Watermark, position
 
-# These are stamped before their transaction commits, so a record can turn up behind the mark.
+# These are times, and never empty.
 _AUDIT_FIELDS = ("systemmodstamp", "lastmodifieddate", "createddate")
-_AUDIT_LOOKBACK = "5m"
 
 
 def query(
@@ -42,12 +42,9 @@ def query(
         bind(soql, {**params, "watermark": None} if places_mark else params)
     except BadRecord as error:
         raise UsageError(str(error)) from None
-    if outline.selected == ["count??"]:
-        raise UsageError("SELECT COUNT() gives no records. Use the client's count.")
+    outline.check_gives_records()
     if watermark is not None:
-        if check_name(watermark, "a field").lower() in _AUDIT_FIELDS and lookback is None:
-            lookback = _AUDIT_LOOKBACK
-        mark = Watermark(watermark, start, lookback, watermark_name)
+        mark = Watermark(check_name(watermark, "a field"), start, lookback, watermark_name)
         if outline.has("(limit|offset)"):
             raise UsageError(
                 "A query with a watermark cannot have LIMIT or OFFSET: the records cut off would never be "
@@ -76,16 +73,20 @@ class _Query(Source):
             loading.sources.append(label)
         try:
             if self.watermark:
-                poll = self.watermark.poll(loading, [self.outline.rows, self.params])
-                pages = self._poll(poll, self.watermark.field)
+                # A query is no snapshot, so only the org's time at its start says how far it has seen.
+                clock = Clock(patiently(self.org.api.now, self.org.patience))
+                rows, org = [self.outline.rows, self.params], self.org.api.session().org
+                found = self._poll(
+                    self.watermark.poll(loading, rows, owner=org, clock=clock), self.watermark.field
+                )
             else:
-                pages = self._pages(bind(self.soql, self.params))
-            yield from map(Chunk, filter(None, pages))
+                found = self._pages(bind(self.soql, self.params))
+            yield from map(Chunk, filter(None, found))
         except Refused as refusal:
             raise InputError(f"Salesforce refused the query. {refusal}") from None
 
-    def _pages(self, soql: str) -> Iterator[list[reading.Row]]:
-        return reading.pages(
+    def _pages(self, soql: str) -> Iterator[list[Row]]:
+        return pages(
             self.org.api,
             soql,
             include_deleted=self.include_deleted,
@@ -93,8 +94,8 @@ class _Query(Source):
             patience=self.org.patience,
         )
 
-    def _poll(self, poll: Poll, field: str) -> Iterator[list[reading.Row]]:
-        selected = [each.rpartition(".")[2] if self._is_own(each) else each for each in self.outline.selected]
+    def _poll(self, poll: Poll, field: str) -> Iterator[list[Row]]:
+        selected = self.outline.selected
         added = field.lower() not in selected and not any(each.startswith("fields?") for each in selected)
         since = None if poll.since is None else self._typed(poll.since, field)
         condition = None if since is None or self.places_mark else f"{field} >= {literal(since)}"
@@ -106,24 +107,26 @@ class _Query(Source):
             # Sorting would turn off the chunking that makes a bulk query fast.
             order_by=None if self.bulk else field,
         )
-        for rows in self._pages(
-            bind(soql, {**self.params, "watermark": since} if self.places_mark else self.params)
-        ):
-            name = next((each for row in rows[:1] for each in row if each.lower() == field.lower()), None)
-            if rows and name is None:
-                raise UsageError(
-                    f"watermark={field!r} is not among the query's fields: {', '.join(rows[0])}."
-                )
-            new = poll.new_rows([row[str(name)] for row in rows], rows)
-            for row in new if added else ():
-                del row[name]
-            yield new
-        poll.finish()
 
-    def _is_own(self, selected: str) -> bool:
-        """Whether a field is written with the object's name or alias before it."""
-        prefix = selected.rpartition(".")[0]
-        return prefix in (each.lower() for each in self.outline.rows[1:3])
+        def without_added(rows: list[Row]) -> list[Row]:
+            for row in rows if added else ():
+                del row[_spelling(field, row)]
+            return rows
+
+        for rows in self._pages(self._bound(soql, since)):
+            name = _spelling(field, rows[0]) if rows else field
+            yield without_added(poll.new_rows([row[name] for row in rows], rows))
+        yield without_added(poll.finish(lambda: self._highest(field)))
+
+    def _bound(self, soql: str, since: Any) -> str:
+        return bind(soql, {**self.params, "watermark": since} if self.places_mark else self.params)
+
+    def _highest(self, field: str) -> Any:
+        soql = f"SELECT {field} FROM {self.outline.object} ORDER BY {field} DESC NULLS LAST LIMIT 1"
+        found = pages(
+            self.org.api, soql, include_deleted=self.include_deleted, bulk=False, patience=self.org.patience
+        )
+        return next((row[_spelling(field, row)] for row in next(found)), None)
 
     def _typed(self, since: Any, field: str) -> Any:
         kind = "datetime"
@@ -138,3 +141,12 @@ class _Query(Source):
             return place
         # Salesforce sorts text in its own way, so the poll is left to choose among all the records.
         return str(since) if self.places_mark else None
+
+
+def _spelling(field: str, row: Row) -> str:
+    """The field's name as Salesforce spells it."""
+    if field in row:
+        return field
+    if name := next((each for each in row if each.lower() == field.lower()), None):
+        return name
+    raise UsageError(f"watermark={field!r} is not among the query's fields: {', '.join(row)}.")

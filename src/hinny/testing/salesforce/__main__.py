@@ -8,7 +8,7 @@ from contextlib import suppress
 import click
 
 from hinny.model.errors import HinnyError
-from hinny.testing.salesforce import Server
+from hinny.testing.salesforce.server import Server
 from hinny.testing.salesforce.wire import ApiError
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from hinny.testing.salesforce import soql
 from hinny.testing.salesforce.org import Org, Row, Table
 from hinny.testing.salesforce.schema import long_id
+from hinny.testing.salesforce.soql import parse
 from hinny.testing.salesforce.wire import (
     ApiError,
     Reply,
@@ -24,6 +24,7 @@ from hinny.testing.salesforce.wire import (
 
 _DELIMITERS = {"COMMA": ",", "TAB": "\t", "PIPE": "|", "SEMICOLON": ";", "CARET": "^", "BACKQUOTE": "`"}
 _ENDINGS = {"LF": "\n", "CRLF": "\r\n"}
+_MAX_CELL = 131_072
 _FORMAT = ("contentType", "lineEnding", "columnDelimiter")
 
 
@@ -73,7 +74,7 @@ class Bulk:
             refuse_unknown(body, "operation", "query", *_FORMAT)
             self._run_query(job, str(job.info.pop("query", "")))
         else:
-            refuse_unknown(body, "operation", "object", "externalIdFieldName", *_FORMAT)
+            refuse_unknown(body, "operation", "object", "externalIdFieldName", "assignmentRuleId", *_FORMAT)
             table, key = self.org.table(body.get("object")), body.get("externalIdFieldName")
             key_field = table.fields.get(str(key).lower())
             if body["operation"] == "upsert" and not (key_field and table.is_key(key_field)):
@@ -141,7 +142,7 @@ class Bulk:
         return job
 
     def _run_query(self, job: _Job, text: str) -> None:
-        query = soql.parse(self.org, text)
+        query = parse(self.org, text)
         if query.counts or query.children or query.offset:
             raise ApiError(
                 "API_ERROR", "Aggregates, OFFSET and child subqueries are not supported in Bulk Query"
@@ -186,7 +187,7 @@ class Bulk:
         operation = job.info["operation"].replace("hardD", "d")
         key = table.field(job.info["externalIdFieldName"]).name if operation == "upsert" else "Id"
         try:
-            results = self.org.save_all(operation, items, key=key)
+            results = self.org.save_all(operation, items, key=key, assign="assignmentRuleId" in job.info)
         except ApiError as error:
             results = [RowError(error.code, error.message).result()] * len(items)
         return [*outcomes, *zip(parsed, results, strict=True)]
@@ -198,10 +199,13 @@ def _read(job: _Job) -> list[list[str]]:
         raise ValueError(
             f"LineEnding is invalid on user data. Current LineEnding setting is {job.info['lineEnding']}"
         )
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     delimiter = _DELIMITERS[job.info["columnDelimiter"]]
     rows = [row for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True) if row]
     if len({len(row) for row in rows}) != 1:
         raise ValueError("The data is empty, or its rows differ in length")
+    if any(len(cell) > _MAX_CELL for row in rows for cell in row):
+        raise ValueError(f"Failed to parse CSV. Exceeded max field length: {_MAX_CELL}")
     if len({name.lower() for name in rows[0]}) != len(rows[0]):
         raise ValueError("Duplicate field name")
     return rows

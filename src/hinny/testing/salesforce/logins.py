@@ -13,12 +13,13 @@ from xml.etree.ElementTree import ParseError
 from defusedxml.ElementTree import fromstring
 
 from hinny.model.errors import needs_extra
+from hinny.testing.salesforce.schema import long_id
 from hinny.testing.salesforce.wire import Reply, Request, json_reply
 
 CLIENT_ID, CLIENT_SECRET = "test-client-id", "test-client-secret"
 USERNAME, PASSWORD, SECURITY_TOKEN = "integration@example.test", "test-password", "test-security-token"
 
-_ORG_ID, _USER_ID = "00DHn0000000001MAA", "005Hn0000000001IAA"
+_USER_ID = "005Hn0000000001IAA"
 _PARTNER = "urn:partner.soap.sforce.com"
 _ENVELOPE = (
     '<?xml version="1.0" encoding="UTF-8"?>'
@@ -29,8 +30,10 @@ _ENVELOPE = (
 
 
 class Logins:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, sandbox: bool) -> None:
         self.url = url
+        self._org_id = long_id(f"00DHn0{secrets.randbelow(10**9):09d}")
+        self._audience = f"https://{'test' if sandbox else 'login'}.salesforce.com"
         self.sessions: set[str] = set()
         self.granted = 0
         self.jwt_key: Any = None
@@ -65,7 +68,7 @@ class Logins:
             {
                 "access_token": self._new_session(),
                 "instance_url": self.url,
-                "id": f"{self.url}/id/{_ORG_ID}/{_USER_ID}",
+                "id": f"{self.url}/id/{self._org_id}/{_USER_ID}",
                 "token_type": "Bearer",
                 "issued_at": str(int(time.time() * 1000)),
                 "signature": secrets.token_urlsafe(32),
@@ -87,7 +90,7 @@ class Logins:
             said = json.loads(claims)
             if json.loads(header)["alg"] != "RS256" or (said["iss"], said["sub"]) != (CLIENT_ID, USERNAME):
                 return "invalid assertion"
-            if said["aud"] not in ("https://login.salesforce.com", "https://test.salesforce.com"):
+            if said["aud"] != self._audience:
                 return "audience is invalid"
             return None if 0 < float(said["exp"]) - time.time() <= 300 else "expired authorization code"
         except (ValueError, KeyError, TypeError, InvalidSignature):
@@ -113,13 +116,13 @@ class Logins:
         return _soap_reply(
             200,
             "<loginResponse><result><passwordExpired>false</passwordExpired><sandbox>false</sandbox>"
-            f"<serverUrl>{self.url}/services/Soap/u/{version}.0/{_ORG_ID[:15]}</serverUrl>"
+            f"<serverUrl>{self.url}/services/Soap/u/{version}.0/{self._org_id[:15]}</serverUrl>"
             f"<sessionId>{self._new_session()}</sessionId><userId>{_USER_ID}</userId>"
-            f"<userInfo><organizationId>{_ORG_ID}</organizationId></userInfo></result></loginResponse>",
+            f"<userInfo><organizationId>{self._org_id}</organizationId></userInfo></result></loginResponse>",
         )
 
     def _new_session(self) -> str:
-        session = f"{_ORG_ID[:15]}!{secrets.token_hex(24)}"
+        session = f"{self._org_id[:15]}!{secrets.token_hex(24)}"
         self.sessions.add(session)
         self.granted += 1
         return session

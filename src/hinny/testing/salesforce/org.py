@@ -25,6 +25,8 @@ class Table:
         #: For each field that an upsert can match on, the ids of the live rows by their value.
         self.indexes: dict[str, dict[Any, tuple[str, ...]]] = {}
         self.rules: list[Callable[[Row], str | None]] = []
+        #: The values that the assignment rule sets.
+        self.assignment: Row = {}
         self.serial = 0
 
     def add_field(self, name: str, field: Field) -> None:
@@ -132,6 +134,7 @@ class Org:
         key: str = "Id",
         all_or_none: bool = False,
         seeding: bool = False,
+        assign: bool = False,
     ) -> list[Row]:
         """One transaction. Returns a result for each item, in order."""
         self._undo, self._now = [], self.clock().astimezone(UTC).replace(microsecond=0)
@@ -144,7 +147,8 @@ class Org:
             try:
                 if operation == "upsert" and values.get(key) is not None and repeats[same(values[key])] > 1:
                     raise RowError("DUPLICATE_VALUE", f"Duplicate external id specified: {values[key]}", key)
-                results.append(self._save(operation, table, dict(values), key, seeding))
+                assigned = table.assignment if assign else {}
+                results.append(self._save(operation, table, values | assigned, key, seeding))
             except RowError as error:
                 results.append(error.result())
         if all_or_none and not all(result["success"] for result in results):
@@ -255,4 +259,4 @@ class Org:
 
 
 def _sent(value: Any) -> Any:
-    return value.isoformat() if hasattr(value, "isoformat") else value
+    return value.isoformat() if hasattr(value, "isoformat") else None if value == "" else value

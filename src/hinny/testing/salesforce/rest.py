@@ -6,8 +6,8 @@ import secrets
 from itertools import groupby
 from typing import Any
 
-from hinny.testing.salesforce import soql
 from hinny.testing.salesforce.org import Org, Row, Table
+from hinny.testing.salesforce.soql import Query, parse
 from hinny.testing.salesforce.wire import ApiError, Reply, Request, json_reply, not_found, refuse_unknown
 
 _MAX_RECORDS = 200
@@ -18,7 +18,7 @@ class Rest:
     def __init__(self, org: Org) -> None:
         self.org = org
         self.page_size = 2000
-        self._cursors: dict[str, tuple[soql.Query, list[Row]]] = {}
+        self._cursors: dict[str, tuple[Query, list[Row]]] = {}
 
     def query(self, request: Request, base: str, resource: str, locator: str | None = None) -> Reply:
         if locator:
@@ -28,15 +28,20 @@ class Rest:
             return json_reply(self._page(*self._cursors[cursor], base, cursor, int(start)))
         if not request.query.get("q"):
             raise ApiError("MALFORMED_QUERY", "A query string has to be specified")
-        query = soql.parse(self.org, request.query["q"])
+        query = parse(self.org, request.query["q"])
         rows = query.rows(deleted=resource == "queryAll")
+        if query.counted:
+            count = sum(query.value(row, query.counted) is not None for row in rows)
+            record = {"attributes": {"type": "AggregateResult"}, query.alias: count}
+            return json_reply({"totalSize": 1, "done": True, "records": [record]})
         if query.counts:
             return json_reply({"totalSize": len(rows), "done": True, "records": []})
         return json_reply(self._page(query, rows, base))
 
-    def _page(self, query: soql.Query, rows: list[Row], base: str, cursor: str = "", start: int = 0) -> Row:
+    def _page(self, query: Query, rows: list[Row], base: str, cursor: str = "", start: int = 0) -> Row:
         end, records = start + self.page_size, []
-        for row in rows[start:end]:
+        # A query is no snapshot: which rows it has is fixed, but each page has their values of the moment.
+        for row in (query.table.rows[each["Id"]] for each in rows[start:end]):
             records.append(query.render(row, base))
             for name, (child, lookup) in query.children.items():
                 children = child.rows(under=(lookup, row["Id"]))
@@ -65,7 +70,9 @@ class Rest:
             raise ApiError("INVALID_TYPE", f"All the records of an upsert must be of type {table.name}")
         if len(list(groupby(each for each, _ in items))) > 10:
             raise ApiError("INVALID_OPERATION", "Cannot have more than 10 chunks in a single operation.")
-        return json_reply(self.org.save_all(operation, items, key=key, all_or_none=all_or_none))
+        return json_reply(
+            self.org.save_all(operation, items, key=key, all_or_none=all_or_none, assign=request.assigns)
+        )
 
     def delete_collection(self, request: Request, base: str) -> Reply:
         if not request.query.get("ids"):
@@ -83,7 +90,7 @@ class Rest:
 
     def create_one(self, request: Request, base: str, name: str) -> Reply:
         table = self._table(name)
-        return self._save_one("insert", table, self.org.parse(table, request.json()), "Id")
+        return self._save_one(request, "insert", table, self.org.parse(table, request.json()), "Id")
 
     def one(self, request: Request, base: str, name: str, key: str | None, value: str) -> Reply:
         table = self._table(name)
@@ -98,16 +105,16 @@ class Rest:
                 raise ApiError(
                     "INVALID_FIELD", f"The {field} field should not be specified in the sobject data."
                 )
-            return self._save_one("upsert" if key else "update", table, {**values, **named}, field)
+            return self._save_one(request, "upsert" if key else "update", table, {**values, **named}, field)
         if not ids:
             raise not_found()
         if request.method == "DELETE":
-            return self._save_one("delete", table, {"Id": ids[0]}, "Id")
+            return self._save_one(request, "delete", table, {"Id": ids[0]}, "Id")
         attributes = {"type": table.name, "url": f"{base}/sobjects/{table.name}/{ids[0]}"}
         return json_reply({"attributes": attributes, **table.shown(table.rows[ids[0]])})
 
-    def _save_one(self, operation: str, table: Table, values: Row, key: str) -> Reply:
-        (result,) = self.org.save_all(operation, [(table, values)], key=key)
+    def _save_one(self, request: Request, operation: str, table: Table, values: Row, key: str) -> Reply:
+        (result,) = self.org.save_all(operation, [(table, values)], key=key, assign=request.assigns)
         if not result["success"]:
             (error,) = result["errors"]
             return json_reply([{"errorCode": error.pop("statusCode"), **error}], 400)

@@ -53,7 +53,7 @@ class Field:
         """The value as it is stored. One of the wrong type refuses the whole request."""
         if isinstance(value, str):
             value = value.strip()
-        if value is None or value == "":
+        if value is None or (value == "" and self.type not in ("date", "datetime")):
             return False if self.type == "boolean" else None
         try:
             return self._convert(value)

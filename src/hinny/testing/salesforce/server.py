@@ -11,18 +11,23 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 from urllib.parse import parse_qsl, unquote
 
-from hinny.testing.salesforce import logins
+from hinny.connectors.salesforce import Client
 from hinny.testing.salesforce.bulk import Bulk
+from hinny.testing.salesforce.logins import (
+    CLIENT_ID,
+    CLIENT_SECRET,
+    PASSWORD,
+    SECURITY_TOKEN,
+    USERNAME,
+    Logins,
+)
 from hinny.testing.salesforce.org import Org
 from hinny.testing.salesforce.rest import Rest
 from hinny.testing.salesforce.schema import Field
 from hinny.testing.salesforce.wire import ApiError, Reply, Request, json_reply, not_found
-
-if TYPE_CHECKING:
-    from hinny.connectors.salesforce import Client
 
 _MAX_BODY = 150 * 2**20
 _MAX_URI = 16_384
@@ -32,11 +37,13 @@ _VERSIONS = range(47, 68)
 class Server:
     """An empty org with Account, Contact, Lead and Case. It serves from its creation until `stop`."""
 
-    client_id, client_secret = logins.CLIENT_ID, logins.CLIENT_SECRET
-    username, password, security_token = logins.USERNAME, logins.PASSWORD, logins.SECURITY_TOKEN
+    client_id, client_secret = CLIENT_ID, CLIENT_SECRET
+    username, password, security_token = USERNAME, PASSWORD, SECURITY_TOKEN
 
-    def __init__(self, port: int = 0, *, daily_limit: int = 100_000, page_size: int = 2000) -> None:
-        self._http = _Listener(port, self._answer)
+    def __init__(
+        self, port: int = 0, *, daily_limit: int = 100_000, page_size: int = 2000, sandbox: bool = False
+    ) -> None:
+        self._http = _Listener(port, self._answer, lambda: self._org.clock())
         self.url = f"http://127.0.0.1:{self._http.server_port}"
         self.soap_url = f"{self.url}/services/Soap/u/64.0"
         #: API calls are refused once `calls` adds up to this.
@@ -45,7 +52,7 @@ class Server:
         self.calls: Counter[str] = Counter()
         self._lock = threading.RLock()
         self._faults: deque[ApiError | None] = deque()
-        self._org, self._logins = Org(), logins.Logins(self.url)
+        self._org, self._logins = Org(), Logins(self.url, sandbox=sandbox)
         rest, bulk = Rest(self._org), Bulk(self._org)
         rest.page_size, bulk.page_size = page_size, page_size * 25
         self._routes: list[tuple[str, str, str, Callable[..., Reply]]] = [
@@ -76,8 +83,6 @@ class Server:
 
     def client(self, **options: Any) -> Client:
         """A hinny client that signs in to this server."""
-        from hinny.connectors.salesforce import Client
-
         return Client(self.url, client_id=self.client_id, client_secret=self.client_secret, **options)
 
     @property
@@ -102,6 +107,11 @@ class Server:
         """A validation rule: it is given the record as it would be saved, and returns a complaint or None."""
         self._org.table(object).rules.append(rule)
 
+    def add_assignment_rule(self, object: str, **values: Any) -> None:
+        """Sets these fields of each record that is saved with assignment rules on."""
+        table = self._org.table(object)
+        table.assignment = self._org.parse(table, values)
+
     def trust_jwt(self, pem: bytes) -> None:
         """Accepts JWT logins that this certificate or public key verifies."""
         self._logins.trust(pem)
@@ -122,7 +132,7 @@ class Server:
             return [table.shown(row) for row in table.rows.values() if not row["IsDeleted"]]
 
     def set_time(self, now: datetime) -> None:
-        """Stops the clock that stamps records at this moment."""
+        """Stops the clock that stamps records and answers at this moment."""
         self._org.clock = lambda: now
 
     def expire_sessions(self) -> None:
@@ -197,9 +207,11 @@ class Server:
 class _Listener(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, port: int, answer: Callable[[Request], Reply | None]) -> None:
+    def __init__(
+        self, port: int, answer: Callable[[Request], Reply | None], clock: Callable[[], datetime]
+    ) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
-        self.answer = answer
+        self.answer, self.clock = answer, clock
         self.connections: set[socket.socket] = set()
 
     def stop(self) -> None:
@@ -264,6 +276,9 @@ class _Handler(BaseHTTPRequestHandler):
                 return bytes(body)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
+
+    def date_time_string(self, timestamp: float | None = None) -> str:
+        return super().date_time_string(self.server.clock().timestamp())
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

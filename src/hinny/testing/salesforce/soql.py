@@ -39,6 +39,9 @@ class Query:
     #: Subqueries by relationship name, each with the child's field that points here.
     children: dict[str, tuple[Query, str]] = field(default_factory=dict)
     counts: bool = False
+    #: The field of COUNT(field), which gives one row where COUNT() gives none, and the name of its column.
+    counted: Path = ()
+    alias: str = "expr0"
     where: Test | None = None
     order: list[tuple[Path, bool, bool]] = field(default_factory=list)
     limit: int | None = None
@@ -150,7 +153,11 @@ class _Parser:
         return query
 
     def _selection(self, query: Query) -> None:
-        query.counts = self.take("COUNT", "(", ")")
+        query.counts = self.take("COUNT", "(")
+        if query.counts and not self.take(")"):
+            query.counted = self._path(query)
+            self.expect(")")
+            query.alias = query.alias if self.peek().upper() == "FROM" else self.next()
         while not query.counts:
             if self.take("("):
                 child = self.query(query.table)

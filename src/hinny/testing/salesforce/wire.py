@@ -21,6 +21,11 @@ class Request:
             given = self.headers.get("Content-Type")
             raise ApiError("UNSUPPORTED_MEDIA_TYPE", f"MediaType of '{given}' is not supported", 415)
 
+    @property
+    def assigns(self) -> bool:
+        """REST runs assignment rules unless it is told not to."""
+        return self.headers.get("Sforce-Auto-Assign", "").upper() != "FALSE"
+
     def json(self) -> dict[str, Any]:
         self.expect("application/json")
         try:
