@@ -10,9 +10,11 @@ from urllib.parse import quote
 
 import paramiko
 import pytest
+from paramiko import SFTP_NO_SUCH_FILE as NO_SUCH_FILE
+from paramiko.sftp import CMD_CLOSE, CMD_EXTENDED, CMD_WRITE
 
 from hinny.connectors import files
-from hinny.connectors.files import transfer
+from hinny.connectors.files import sftp, transfer
 from hinny.model.errors import Misconfigured, Unavailable, UsageError
 from tests.files.sinks import instance, names, rows, run
 from tests.servers.sftp import make_key, running_sshd
@@ -111,6 +113,8 @@ class PasswordServer(paramiko.ServerInterface):
         def stat(self, path):
             return paramiko.SFTPAttributes.from_stat(os.stat(path))
 
+    Protocol = paramiko.SFTPServer
+
     def __init__(self, listener):
         self.listener, self.key, self.offered = listener, paramiko.ECDSAKey.generate(), []
 
@@ -129,7 +133,7 @@ class PasswordServer(paramiko.ServerInterface):
     def serve(self):
         transport = paramiko.Transport(self.listener.accept()[0])
         transport.add_server_key(self.key)
-        transport.set_subsystem_handler("sftp", paramiko.SFTPServer, self.Files)
+        transport.set_subsystem_handler("sftp", self.Protocol, self.Files)
         transport.start_server(threading.Event(), self)
 
 
@@ -171,6 +175,18 @@ def test_a_url_that_cannot_be_parsed_is_not_shown(password):
 def test_a_path_may_start_in_the_home_folder():
     location = files.locate("sftp://ann@host.example:2222/~/in/a%20b.csv")
     assert (location.path, files.locate(str(location))) == ("in/a b.csv", location)
+
+
+def test_a_file_that_the_first_version_stored_is_read_back():
+    stored = (
+        b"ccopy_reg\n_reconstructor\np0\n(chinny.connectors.files.location\nLocation\np1\nc__bui"
+        b"ltin__\nobject\np2\nNtp3\nRp4\n(dp5\nVpath\np6\nV/in/a.csv\np7\nsVserver\np8\nchinny.connect"
+        b"ors.files.location\n_restore\np9\n(((Vhost\np10\nVhost.example\np11\ntp12\n(Vport\np13\nI2"
+        b"2\ntp14\n(Vuser\np15\nVann\np16\ntp17\n(Vpassword\np18\nNtp19\n(Vkey_file\np20\nNtp21\n(Vpass"
+        b"phrase\np22\nNtp23\n(Vknown_hosts\np24\nNtp25\n(Vhost_key\np26\nNtp27\n(Vtimeout\np28\nF30."
+        b"0\ntp29\ntp30\ntp31\nRp32\nsb."
+    )
+    assert pickle.loads(stored) == files.locate("sftp://ann@host.example/in/a.csv")
 
 
 def test_a_server_that_never_answers_is_an_outage():
@@ -220,7 +236,7 @@ def test_a_file_that_grows_while_it_is_downloaded_is_not_read(folder, read, sftp
         real(*arguments)
         (folder / "tx.csv").write_text("id\n1\n2\n")
 
-    monkeypatch.setattr(transfer, "download", download)
+    monkeypatch.setattr(sftp, "download", download)
     with pytest.raises(Unavailable, match="changed while it was downloaded"):
         read(**sftp_server.options)
 
@@ -230,6 +246,74 @@ def test_a_write_that_the_server_fails_is_noticed(folder, tmp_path):
     with refusing as server, pytest.raises(Misconfigured, match="Permission denied"):
         files.save(server.url(folder / "out.csv"), rows(1))
     assert names(folder) == []
+
+
+class WritableFiles(paramiko.SFTPServerInterface):
+    def stat(self, path):
+        return paramiko.SFTPAttributes.from_stat(os.stat(path)) if os.path.exists(path) else NO_SUCH_FILE
+
+    lstat = stat
+
+    def open(self, path, flags, attributes):
+        handle = paramiko.SFTPHandle(flags)
+        handle.writefile = self.written = open(path, "wb")  # noqa: SIM115
+        return handle
+
+    def remove(self, path):
+        return os.remove(path) or paramiko.SFTP_OK
+
+    def posix_rename(self, source, target):
+        return os.rename(source, target) or paramiko.SFTP_OK
+
+
+@pytest.mark.parametrize(
+    ("request_kind", "status", "loses"),
+    [
+        (CMD_CLOSE, paramiko.SFTP_FAILURE, False),
+        (CMD_CLOSE, paramiko.SFTP_PERMISSION_DENIED, False),
+        (CMD_CLOSE, paramiko.SFTP_OK, True),
+        (CMD_EXTENDED, paramiko.SFTP_FAILURE, False),
+        (CMD_WRITE, paramiko.SFTP_FAILURE, False),
+    ],
+)
+def test_a_write_that_fails_late_leaves_the_old_file(folder, password_server, request_kind, status, loses):
+    class Failing(paramiko.SFTPServer):
+        failed = False
+
+        def _process(self, kind, number, message):
+            if kind != request_kind or self.failed:
+                return super()._process(kind, number, message)
+            self.failed = True
+            if loses:
+                self.server.written.truncate(10)
+            return self._send_status(number, status)
+
+    (folder / "out.csv").write_text("old")
+    password_server.Files, password_server.Protocol = WritableFiles, Failing
+    with (
+        files.locate(password_server.url(PASSWORD, "/"), host_key="any").connect() as system,
+        pytest.raises((Unavailable, Misconfigured)),
+        system.write(f"{folder}/out.csv") as stream,
+    ):
+        stream.write(bytes(100_000))
+    assert ((folder / "out.csv").read_text(), names(folder)) == ("old", ["out.csv"])
+
+
+@pytest.mark.parametrize("moment", ["before the other", "after the other"])
+def test_of_two_writers_that_add_to_one_file_at_once_one_must_try_again(folder, sftp_server, moment):
+    (folder / "out.csv").write_text("old")
+    path, location = f"{folder}/out.csv", files.locate(sftp_server.url(folder))
+    with location.connect() as one, location.connect() as other, one.lock(path), other.lock(path):
+        late = other.write(path)
+        if moment == "before the other":
+            late.__enter__().write(b"old two")
+        with one.write(path) as stream:
+            stream.write(b"old one")
+        if moment == "after the other":
+            late.__enter__().write(b"old two")
+        with pytest.raises(Unavailable, match="changed"):
+            late.__exit__(None, None, None)
+    assert ((folder / "out.csv").read_text(), names(folder)) == ("old one", ["out.csv"])
 
 
 def test_a_server_that_cannot_replace_a_file_in_one_step_loses_nothing(folder, tmp_path, monkeypatch):

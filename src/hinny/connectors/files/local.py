@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from hinny.connectors.files.system import Entry, FileSystem, whose_fault
+from hinny.connectors.files.system import Entry, RenamingFileSystem, whose_fault
 from hinny.model.errors import Misconfigured
 
 
-class LocalFiles(FileSystem):
+class LocalFiles(RenamingFileSystem):
     def url(self, path: str) -> str:
         return path
 
@@ -44,6 +44,8 @@ class LocalFiles(FileSystem):
     def mkdirs(self, folder: str) -> None:
         if folder and not os.path.isdir(folder):
             parent = os.path.dirname(folder.rstrip("/"))
+            if len(parent) >= len(folder.rstrip("/")):
+                raise Misconfigured(f"{folder} is not there. Check that the drive or share is connected.")
             self.mkdirs(parent)
             with whose_fault(folder):
                 try:
@@ -53,13 +55,13 @@ class LocalFiles(FileSystem):
                 _sync_folder(parent)
 
     @contextmanager
-    def _create(self, path: str, *, like: str | None = None) -> Iterator[IO[bytes]]:
-        old = os.stat(like) if like and os.path.exists(like) else None
+    def _create(self, path: str, *, like: str) -> Iterator[IO[bytes]]:
+        old = os.stat(like) if os.path.exists(like) else None
         if old and not stat.S_ISREG(old.st_mode):
             raise Misconfigured(f"{like} is not an ordinary file, so it cannot be replaced.")
         mode = stat.S_IMODE(old.st_mode) if old else 0o666
         with (
-            whose_fault(like or path),
+            whose_fault(like),
             open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream,
         ):
             if old and sys.platform != "win32":
@@ -70,10 +72,10 @@ class LocalFiles(FileSystem):
             stream.flush()
             os.fsync(stream.fileno())
 
-    @contextmanager
-    def _extend(self, path: str) -> Iterator[IO[bytes]]:
+    def append(self, path: str, data: bytes) -> None:
+        self.mkdirs(posixpath.dirname(path))
         with whose_fault(path), open(path, "ab") as stream:
-            yield stream
+            stream.write(data)
             stream.flush()
             os.fsync(stream.fileno())
 

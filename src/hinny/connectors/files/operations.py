@@ -9,7 +9,7 @@ from typing import Any
 
 from hinny.connectors.files.appending import digest
 from hinny.connectors.files.location import Location, Url, locate
-from hinny.connectors.files.system import FileSystem
+from hinny.connectors.files.system import FileSystem, is_hidden
 from hinny.model.errors import UsageError
 
 
@@ -40,15 +40,15 @@ def list_files(url: Url, **login: Any) -> list[File]:
     """The files in a folder, or those that match a pattern, by path. Hidden files are passed over."""
     location = locate(url, **login)
     with location.connect() as system:
-        entry = system.stat(location.path)
-        if entry is None and not location.is_pattern:
-            raise FileNotFoundError(errno.ENOENT, "No such folder", str(location))
-        if entry and entry.is_dir:
+        is_there = system.exists(location.path)
+        if (is_there or not location.is_pattern) and system.has_folder(location.path):
             found = [
-                e for e in system.entries(entry.path) if not (e.is_dir or e.name.startswith((".", "~$")))
+                each for each in system.entries(location.path) if not (each.is_dir or is_hidden(each.name))
             ]
-        else:
+        elif is_there or location.is_pattern:
             found = location.matches(system)
+        else:
+            raise FileNotFoundError(errno.ENOENT, "No such folder", str(location))
     return [File(entry.path, location.server, entry.size, entry.mtime) for entry in found]
 
 

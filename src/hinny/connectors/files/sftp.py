@@ -6,27 +6,29 @@ import io
 import posixpath
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import paramiko
 
-from hinny.connectors.files import transfer
-from hinny.connectors.files.location import Server
+from hinny.connectors.files.servers import SftpServer
 from hinny.connectors.files.ssh import log_in
-from hinny.connectors.files.system import Entry, FileSystem, whose_fault
+from hinny.connectors.files.system import Entry, RenamingFileSystem, whose_fault
+from hinny.connectors.files.transfer import download, finish, upload
 from hinny.model.errors import Misconfigured, Unavailable
 
 _BATCH = 2 * 2**20
 
 
-class SftpFiles(FileSystem):
+class SftpFiles(RenamingFileSystem):
     """Connects at its first use, and again after a connection is lost."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: SftpServer) -> None:
         self._server = server
         self._ssh: paramiko.SSHClient | None = None
+        #: For each locked path, what was there at that moment.
+        self._locked: dict[str, Entry | None] = {}
 
     def url(self, path: str) -> str:
         return self._server.url_of(path)
@@ -114,7 +116,7 @@ class SftpFiles(FileSystem):
             with self._asking(path) as client:
                 before = _entry(path, client.stat(path))
                 with client.open(path, "rb") as file:
-                    transfer.download(file, before.size, copy)
+                    download(file, before.size, copy)
                 copy.flush()
             # Some servers take a file away once it has been fetched.
             if copy.tell() != before.size or self.stat(path) not in (before, None):
@@ -138,17 +140,17 @@ class SftpFiles(FileSystem):
             raise Misconfigured(f"{self.url(folder)} is a file, so nothing can be put in it.")
 
     @contextmanager
-    def _create(self, path: str, *, like: str | None = None) -> Iterator[IO[bytes]]:
+    def _create(self, path: str, *, like: str) -> Iterator[IO[bytes]]:
         mode = None
-        with suppress(FileNotFoundError), self._asking(like or path) as client:
-            mode = client.stat(like or path).st_mode
-        with self._upload(path, "wb", like or path, mode) as stream:
+        with suppress(FileNotFoundError), self._asking(like) as client:
+            mode = client.stat(like).st_mode
+        with self._upload(path, "wb", like, mode) as stream:
             yield stream
 
-    @contextmanager
-    def _extend(self, path: str) -> Iterator[IO[bytes]]:
+    def append(self, path: str, data: bytes) -> None:
+        self.mkdirs(posixpath.dirname(path))
         with self._upload(path, "ab", path, None) as stream:
-            yield stream
+            stream.write(data)
 
     @contextmanager
     def _upload(self, path: str, how: str, shown: str, mode: int | None) -> Iterator[IO[bytes]]:
@@ -157,20 +159,61 @@ class SftpFiles(FileSystem):
             if mode is not None:
                 with suppress(OSError):  # Many servers have no permissions.
                     file.chmod(stat.S_IMODE(mode))
-        upload = _Upload(self, file, shown)
-        stream = io.BufferedWriter(upload, _BATCH)
+        size = file.tell()
+
+        def send(data: memoryview) -> int:
+            nonlocal size
+            with self._asking(shown, needs_space=True):
+                size += (sent := upload(file, size, data))
+            return sent
+
+        raw = _Sender(send)
         try:
-            yield stream
+            yield (stream := io.BufferedWriter(raw, _BATCH))
             stream.flush()
             with self._asking(shown, needs_space=True):
-                transfer.sync(file)
-                file.close()
+                finish(file)
         finally:
-            upload.close()
+            raw.close()
             with suppress(OSError, EOFError, paramiko.SSHException):
                 file.close()
+        if (stored := self.stat(path)) and stored.size < size:
+            raise Unavailable(f"The server of {self.url(shown)} kept only {stored.size:,} of {size:,} bytes.")
+
+    @contextmanager
+    def lock(self, path: str) -> Iterator[None]:
+        """SFTP has no locks, and one that a crash left would hold for good. So `_claim` picks a winner."""
+        self._locked[path := self.resolve(path)] = self.stat(path)
+        try:
+            yield
+        finally:
+            del self._locked[path]
+
+    def _claim(self, part: str, path: str) -> None:
+        """A rival has either replaced the file already, which shows, or loses its temporary file here."""
+        start = self.part_of(path, "").removesuffix(".part")
+        for entry in self.entries(posixpath.dirname(path)):
+            if entry.path != part and entry.path.startswith(start) and entry.path.endswith(".part"):
+                self.delete(entry.path)
+        self.recover(path)
+        if self.stat(path) != self._locked[path]:
+            raise Unavailable(f"{self.url(path)} changed while it was being rewritten.")
+
+    @contextmanager
+    def write(self, path: str, *, overwrite: bool = True, token: str | None = None) -> Iterator[IO[bytes]]:
+        is_written = False
+        try:
+            with super().write(path, overwrite=overwrite, token=token) as stream:
+                yield stream
+                is_written = True
+        except FileNotFoundError:
+            if not is_written:
+                raise
+            raise Unavailable(f"{self.url(path)} changed while it was being rewritten.") from None
 
     def _rename(self, source: str, target: str, overwrite: bool) -> None:
+        if target in self._locked:
+            self._claim(source, target)
         taken = self.exists(target)
         if taken and not overwrite:
             raise FileExistsError(errno.EEXIST, "File exists", self.url(target))
@@ -212,23 +255,15 @@ class SftpFiles(FileSystem):
             (client.rmdir if entry.is_dir else client.remove)(entry.path)
 
 
-class _Upload(io.RawIOBase):
-    """Sends a batch without waiting, then reads all its answers. paramiko's pipelining drops late errors."""
-
-    def __init__(self, system: SftpFiles, file: paramiko.SFTPFile, path: str) -> None:
-        self._system, self._file, self._path = system, file, path
+class _Sender(io.RawIOBase):
+    def __init__(self, send: Callable[[memoryview], int]) -> None:
+        self._send = send
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        batch = bytes(data[:_BATCH])
-        with self._system._asking(self._path, needs_space=True):
-            self._file.set_pipelined(True)
-            self._file.write(batch[:-1])
-            self._file.set_pipelined(False)
-            self._file.write(batch[-1:])
-        return len(batch)
+        return self._send(memoryview(data))
 
 
 def _entry(path: str, found: paramiko.SFTPAttributes) -> Entry:

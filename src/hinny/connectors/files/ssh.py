@@ -9,7 +9,7 @@ from typing import Any
 import paramiko
 from paramiko.hostkeys import HostKeys
 
-from hinny.connectors.files.location import Server
+from hinny.connectors.files.servers import SftpServer
 from hinny.model.errors import Misconfigured, Unavailable
 
 # paramiko logs a traceback for each lost connection, which is raised as an error here anyway.
@@ -24,7 +24,7 @@ class _Trust(paramiko.MissingHostKeyPolicy):
     paramiko's own reader of known_hosts raises at a marked line, and keeps one key of each type for a host.
     """
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: SftpServer) -> None:
         self._server = server
         self._host = server.host.lower() if server.port == 22 else f"[{server.host.lower()}]:{server.port}"
         self._file = server.known_hosts or os.path.expanduser("~/.ssh/known_hosts")
@@ -88,7 +88,7 @@ class _Trust(paramiko.MissingHostKeyPolicy):
         raise Misconfigured(f"{problem} It offers the {offered}. If its owner confirms that key, {trust}.")
 
 
-def _private_key(server: Server) -> paramiko.PKey | None:
+def _private_key(server: SftpServer) -> paramiko.PKey | None:
     if server.key_file is None:
         return None
     passphrase: Any = server.passphrase.encode() if server.passphrase else None
@@ -103,7 +103,7 @@ def _private_key(server: Server) -> paramiko.PKey | None:
         ) from None
 
 
-def log_in(server: Server) -> paramiko.SSHClient:
+def log_in(server: SftpServer) -> paramiko.SSHClient:
     """With neither a password nor a key file, it tries the agent's keys and those in ~/.ssh."""
     key, trust = _private_key(server), _Trust(server)
     search = key is None and server.password is None
@@ -134,7 +134,7 @@ def log_in(server: Server) -> paramiko.SSHClient:
     return client
 
 
-def _why_not(server: Server, error: Exception) -> Exception:
+def _why_not(server: SftpServer, error: Exception) -> Exception:
     if isinstance(error, paramiko.ssh_exception.IncompatiblePeer):
         return Misconfigured(f"{server.url} offers only algorithms that are no longer safe: {error}.")
     # paramiko tells a refusal from a connection that broke during the login only in words.

@@ -1,4 +1,4 @@
-"""One small interface over local folders and SFTP servers."""
+"""One small interface over local folders, SFTP servers and object stores."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import secrets
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Self
 
@@ -61,11 +61,21 @@ class FileSystem(ABC):
         """Makes the folder and its parents, unless they are there."""
 
     @abstractmethod
-    def _create(self, path: str, *, like: str | None = None) -> AbstractContextManager[IO[bytes]]:
-        """A new file with the permissions of `like`, if that exists. It is synced when the block ends."""
+    def write(
+        self, path: str, *, overwrite: bool = True, token: str | None = None
+    ) -> AbstractContextManager[IO[bytes]]:
+        """A stream whose bytes appear at `path`, all at once, when the block ends. Folders are made.
+
+        A writer that gives the same `token` after a crash reuses its temporary file, so that none is left.
+        """
 
     @abstractmethod
-    def _extend(self, path: str) -> AbstractContextManager[IO[bytes]]: ...
+    def append(self, path: str, data: bytes) -> None:
+        """Adds to the end of a file, making it if need be. A crash can leave part of the data."""
+
+    @abstractmethod
+    def lock(self, path: str) -> AbstractContextManager[object]:
+        """For rewriting a file. Another hinny process waits, or one of the two writes is `Unavailable`."""
 
     @abstractmethod
     def _rename(self, source: str, target: str, overwrite: bool) -> None: ...
@@ -82,10 +92,6 @@ class FileSystem(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def lock(self, path: str) -> AbstractContextManager[object]:
-        """Keeps other hinny processes from rewriting the file meanwhile, where the system can."""
-        return nullcontext()
-
     def recover(self, path: str) -> None:  # noqa: B027
         """Puts a file back that a crash caught while it was being replaced."""
 
@@ -96,37 +102,13 @@ class FileSystem(ABC):
     def exists(self, path: str) -> bool:
         return self.stat(path) is not None
 
-    @contextmanager
-    def write(self, path: str, *, overwrite: bool = True, token: str | None = None) -> Iterator[IO[bytes]]:
-        """A stream whose bytes appear at `path`, all at once, when the block ends. Folders are made.
-
-        A writer that gives the same `token` after a crash reuses its temporary file, so that none is left.
-        """
-        path = self.resolve(path)
-        part = self.part_of(path, token or secrets.token_hex(6))
-        if (old := self.stat(path)) and old.is_dir:
-            raise Misconfigured(f"{self.url(path)} is a folder, so it cannot be written as a file.")
-        self.mkdirs(posixpath.dirname(path))
-        try:
-            self.delete(part)
-            with self._create(part, like=path) as stream:
-                yield stream
-            self._rename(part, path, overwrite)
-        except BaseException:
-            with suppress(OSError, Unavailable, Misconfigured):
-                self.delete(part)
-            raise
+    def has_folder(self, path: str) -> bool:
+        return (entry := self.stat(path)) is not None and entry.is_dir
 
     def part_of(self, path: str, token: str) -> str:
         """The temporary file in which `write` gathers the bytes."""
         folder, name = posixpath.split(self.resolve(path))
         return posixpath.join(folder, f".{name[:50]}.{token}.part")
-
-    def append(self, path: str, data: bytes) -> None:
-        """Adds to the end of a file, making it if need be. A crash can leave part of the data."""
-        self.mkdirs(posixpath.dirname(path))
-        with self._extend(path) as stream:
-            stream.write(data)
 
     def copy(
         self, source: str, target: str, *, overwrite: bool = False, to: FileSystem | None = None
@@ -152,7 +134,7 @@ class FileSystem(ABC):
     def glob(self, pattern: str) -> list[Entry]:
         """The files that match, by path. A file whose own name looks like a pattern is found too.
 
-        `**` stands for any depth of folders. Wildcards pass over hidden files, and Excel's "~$" lock files.
+        `**` stands for any depth of folders. Wildcards pass over hidden files.
         """
         if exact := self.stat(pattern):
             return [] if exact.is_dir else [exact]
@@ -160,19 +142,20 @@ class FileSystem(ABC):
         fixed = next((at for at, part in enumerate(parts) if _WILDCARD.search(part)), None)
         if fixed is None:
             return []
-        root = "/".join(parts[:fixed]) or ("/" if fixed else "")
+        root = "/".join(parts[:fixed])
+        # Without its slash, "C:" is the working folder on that drive.
+        root += "/" * bool(fixed and re.fullmatch("([A-Za-z]:)?", root))
         found = {entry.path: entry for entry in self._matches(root, [part for part in parts[fixed:] if part])}
         return [found[path] for path in sorted(found)]
 
     def _matches(self, folder: str, parts: list[str]) -> Iterator[Entry]:
         part, rest = parts[0], parts[1:]
-        here = self.stat(folder or ".")
-        if here is None or not here.is_dir:
+        if not self.has_folder(folder or "."):
             return
         if part == "**":
             yield from self._matches(folder, rest or ["*"])
         for entry in self.entries(folder):
-            if entry.name.startswith((".", "~$")) and not part.startswith((".", "~$")):
+            if is_hidden(entry.name) and not is_hidden(part):
                 continue
             if part == "**":
                 # Links are not followed here, since they can form a loop.
@@ -183,6 +166,36 @@ class FileSystem(ABC):
                     yield from self._matches(entry.path, rest)
                 elif not rest and not entry.is_dir:
                     yield entry
+
+
+class RenamingFileSystem(FileSystem):
+    """One in which a file appears whole by being written under another name, and then renamed."""
+
+    @abstractmethod
+    def _create(self, path: str, *, like: str) -> AbstractContextManager[IO[bytes]]:
+        """A new file with the permissions of `like`, if that exists. It is synced when the block ends."""
+
+    @contextmanager
+    def write(self, path: str, *, overwrite: bool = True, token: str | None = None) -> Iterator[IO[bytes]]:
+        path = self.resolve(path)
+        part = self.part_of(path, token or secrets.token_hex(6))
+        if self.has_folder(path):
+            raise Misconfigured(f"{self.url(path)} is a folder, so it cannot be written as a file.")
+        self.mkdirs(posixpath.dirname(path))
+        try:
+            self.delete(part)
+            with self._create(part, like=path) as stream:
+                yield stream
+            self._rename(part, path, overwrite)
+        except BaseException:
+            with suppress(OSError, Unavailable, Misconfigured):
+                self.delete(part)
+            raise
+
+
+def is_hidden(name: str) -> bool:
+    """Also Excel's lock files."""
+    return name.startswith((".", "~$"))
 
 
 def is_pattern(path: str) -> bool:
