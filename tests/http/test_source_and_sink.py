@@ -59,6 +59,8 @@ def test_every_page_is_read_each_time(web, answer, options):
         (lambda request: {"nodes": ROWS, "pageInfo": {"hasNextPage": True}}, {}, "more pages"),
         (lambda request: (200, ROWS, {"X-Total-Count": 70}), {}, "more pages.*X-Total-Count"),
         (lambda request: (200, ROWS, {"X-Next-Page": 2}), {}, "more pages.*X-Next-Page"),
+        (with_link_header, {"paging": http.Cursor("token")}, "more pages.*next link"),
+        (lambda request: {**with_next_field(request), "total": 70}, {}, "gave 7 records"),
         (with_next_field, {"records": "rows"}, "no list at 'rows'.*data, links"),
         (lambda request: ROWS, {"paging": http.Offset("skip")}, "same page again"),
         (lambda request: {"data": [], "next": "/"}, {}, "same page again"),
@@ -286,6 +288,12 @@ def test_a_record_that_the_answer_leaves_out_is_in_doubt(web):
 def test_answers_in_another_order_are_not_tied_by_position(web):
     outcomes = write(http.write(web(shuffled).url), ROWS[1:4])
     assert all(isinstance(each, OutcomeUnknown) and 'match="id"' in str(each) for each in outcomes)
+
+
+def test_ids_in_their_order_outweigh_a_field_that_the_service_has_changed(web):
+    entries = [{"id": 1, "flag": False}, {"id": 2, "flag": True}]
+    sink = http.write(web(lambda request: entries).url)
+    assert write(sink, [{"id": 1, "flag": True}, {"id": 2, "flag": False}]) == entries
 
 
 def test_ids_that_the_service_gives_out_itself_are_no_sign_of_another_order(web):

@@ -80,7 +80,7 @@ def patiently(call: Callable[[], T], patience: float, when: Callable[[Any], bool
 
 
 @contextmanager
-def no_records_part(*, maybe_sent: bool = False) -> Iterator[None]:
+def blaming_no_record(*, maybe_sent: bool = False) -> Iterator[None]:
     """For calls that no record can have made fail, such as a login: what may be an outage is one."""
     try:
         yield

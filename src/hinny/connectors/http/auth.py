@@ -12,7 +12,7 @@ from urllib.parse import quote_plus
 from hinny.connectors.http.response import StatusError, dig
 from hinny.connectors.http.transport import Transport
 from hinny.connectors.http.urls import encode_form, origin_of, shown
-from hinny.connectors.network import no_records_part
+from hinny.connectors.network import blaming_no_record
 from hinny.masking.secrets import register
 from hinny.model.errors import Misconfigured, Unavailable, UsageError
 
@@ -108,7 +108,7 @@ class OAuth(Auth):
             form.update(client_id=client_id, client_secret=secret)
         else:
             headers["authorization"] = _basic(quote_plus(client_id), quote_plus(secret))
-        with no_records_part():
+        with blaming_no_record():
             response = transport.send("POST", self._url, headers, encode_form(form).encode())
         if response.status in (408, 429) or response.status >= 500:
             raise Unavailable(f"{response.summary()}.", retry_after=response.retry_after)

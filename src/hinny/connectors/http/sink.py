@@ -163,15 +163,16 @@ def _matched(sent: list[Any], entries: list[Any], name: str) -> list[Any]:
 
 
 def _out_of_order(sent: list[Any], entries: list[Any]) -> str | None:
-    """A field that tells the records apart, and whose values the entries give back in other places."""
-    echoed = {name for entry in entries if isinstance(entry, dict) for name in entry}
-    for name in sorted(echoed):
+    """A field whose values the entries give back in other places, unless an id shows the order is right."""
+    displaced = None
+    for name in sorted({name for entry in entries if isinstance(entry, dict) for name in entry}):
         own = [str(dig(record, name)) for record in sent]
         back = {at: str(value) for at, entry in enumerate(entries) if (value := dig(entry, name)) is not None}
-        is_echo = len(set(own)) > 1 and Counter(back.values()) <= Counter(own)
-        if is_echo and any(own[at] != value for at, value in back.items()):
-            return str(name)
-    return None
+        if any(own[at] != value for at, value in back.items()):
+            displaced = displaced or (name if Counter(back.values()) <= Counter(own) else None)
+        elif len(set(back.values())) == len(sent):
+            return None
+    return displaced
 
 
 def _tells_of_errors(answer: Any) -> bool:

@@ -59,18 +59,30 @@ class _Pages(Source):
 
     def chunks(self, loading: Loading) -> Iterator[Chunk]:
         loading.sources.append(shown(self.url))
-        paging = self.paging
-        pages = self._counted(paging) if isinstance(paging, Offset | PageNumber) else self._linked(paging)
+        paging, records, totals = self.paging, 0, set()
+        if isinstance(paging, Offset | PageNumber):
+            has_total = self.trust_total and paging.start <= 1
+            pages = self._counted(paging, has_total)
+        else:
+            has_total, pages = self.trust_total, self._linked(paging)
         try:
-            yield from (Chunk(page.rows) for page in pages if page.rows)
+            for page in (page for page in pages if page.rows):
+                records += len(page.rows)
+                totals.add(page.total)
+                yield Chunk(page.rows)
         except StatusError as error:
-            if isinstance(error, Unavailable) or (error.maybe_outage and error.status != 403):
-                raise Unavailable(str(error)) from None
-            raise InputError(str(error)) from None
+            is_outage = error.maybe_outage and error.status != 403
+            raise (Unavailable if is_outage else InputError)(str(error)) from None
+        # A total that changed on the way proves nothing.
+        if has_total and len(totals) == 1 and records < (total := totals.pop() or 0):
+            raise InputError(
+                f"{shown(self.url)} gave {records:,} records, but says that it has {total:,}. Check paging= "
+                "and its start=, and whether the service limits how far it pages. If its total is only an "
+                "estimate, pass trust_total=False."
+            )
 
-    def _counted(self, paging: Offset | PageNumber) -> Iterator[Page]:
-        has_total = self.trust_total and paging.start <= 1
-        records, pages, totals, content, more = 0, 0, set(), None, None
+    def _counted(self, paging: Offset | PageNumber, has_total: bool) -> Iterator[Page]:
+        records, pages, content, more = 0, 0, None, None
         while True:
             position = paging.start + (records if isinstance(paging, Offset) else pages)
             try:
@@ -78,28 +90,20 @@ class _Pages(Source):
             except StatusError as error:
                 if error.status not in _PAST_THE_END or not pages or more:
                     raise
-                break
+                return
             if not page.rows:
-                break
+                return
             if content == (content := hash(repr(page.rows))):
                 # Some services give the last page for any number past it.
                 if has_total and page.has_total_of(records):
                     return
                 raise self._same_page()
             records, pages = records + len(page.rows), pages + 1
-            totals.add(page.total)
             more = page.sign_of_more(records, pages, totals=has_total)
             is_last = page.says_last or (has_total and not more and page.reaches_total(records, pages))
             yield page
             if is_last:
-                break
-        # A total that changed on the way proves nothing.
-        if has_total and len(totals) == 1 and records < (total := totals.pop() or 0):
-            raise InputError(
-                f"{shown(self.url)} gave {records:,} records, but says that it has {total:,}. Check start= "
-                "in paging=, and whether the service limits how far it pages. If its total is only an "
-                "estimate, pass trust_total=False."
-            )
+                return
 
     def _linked(self, paging: NextLink | Cursor) -> Iterator[Page]:
         first = page = self._fetch(self.url, first=True)
@@ -128,6 +132,7 @@ class _Pages(Source):
             # A last page often leaves its cursor out, so that alone proves no misspelling.
             sign = (is_absent and page.likely_cursor(paging)) or sign
             sign = sign or page.sign_of_more(len(page.rows), 1, totals=self.trust_total)
+            sign = sign or (is_absent and not by_record and page.next_link(None) and "next link") or None
         if sign:
             lack = f", but nothing at {field!r}" if field else ""
             raise InputError(

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from hinny.connectors.network import MaybeOutage, tls_context
-from hinny.connectors.queue.link import HEARTBEAT_SECONDS, Address, Destination, Verdict
+from hinny.connectors.queue.link import HEARTBEAT_SECONDS, Address, Destination, Settlement
 from hinny.connectors.queue.message import Message
 from hinny.masking.secrets import scrub
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable, needs_extra
@@ -118,13 +118,13 @@ class AmqpLink:
         with suppress(*_FAILURES):
             self._connection.add_callback_threadsafe(lambda: None)
 
-    def settle(self, tags: Sequence[Any], verdict: Verdict) -> None:
+    def settle(self, tags: Sequence[Any], settlement: Settlement) -> None:
         with self._explained():
             for tag in tags:
-                if verdict == "ack":
+                if settlement == "ack":
                     self._channel.basic_ack(tag)
                 else:
-                    self._channel.basic_reject(tag, requeue=verdict == "requeue")
+                    self._channel.basic_reject(tag, requeue=settlement == "requeue")
             # Those have no reply, but this has, and the broker takes them in order.
             self._channel.basic_qos(prefetch_count=self._prefetch)
 

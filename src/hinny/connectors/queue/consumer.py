@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from hinny.connectors.network import pauses
 from hinny.connectors.queue.broker import Broker, as_broker
-from hinny.connectors.queue.link import Link, Verdict
+from hinny.connectors.queue.link import Link, Settlement
 from hinny.connectors.queue.message import Message
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import Unavailable, UsageError
@@ -38,7 +38,7 @@ class Consumer:
         self._changed = threading.Condition()
         self._inbox: deque[Message] = deque()
         self._unsettled: set[Any] = set()
-        self._orders: deque[tuple[list[Any], Verdict, Future[bool]]] = deque()
+        self._orders: deque[tuple[list[Any], Settlement, Future[bool]]] = deque()
         self._link: Link | None = None
         self._thread: threading.Thread | None = None
         self._error: Exception | None = None
@@ -110,7 +110,7 @@ class Consumer:
             # One that is still connecting ends by itself.
             thread.join(2 if link else 0.1)
 
-    def _settle(self, messages: Iterable[Message], verdict: Verdict) -> bool:
+    def _settle(self, messages: Iterable[Message], settlement: Settlement) -> bool:
         deliveries = [message.delivery for message in messages]
         done: Future[bool] = Future()
         with self._changed:
@@ -119,7 +119,7 @@ class Consumer:
             current = [each for each in dict.fromkeys(deliveries) if each and each in self._unsettled]
             self._unsettled.difference_update(current)
             if current and link:
-                self._orders.append(([tag for _, tag in current], verdict, done))
+                self._orders.append(([tag for _, tag in current], settlement, done))
                 link.wake()
             else:
                 done.set_result(True)
@@ -152,8 +152,8 @@ class Consumer:
             self.outage = None
             while not self._closed.is_set():
                 while self._orders:
-                    tags, verdict, done = self._orders[0]
-                    link.settle(tags, verdict)
+                    tags, settlement, done = self._orders[0]
+                    link.settle(tags, settlement)
                     self._orders.popleft()
                     done.set_result(True)
                 link.pump(0.5)

@@ -12,7 +12,7 @@ from hinny.connectors.queue.message import Message
 from hinny.masking.secrets import scrub
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable
 
-Verdict = Literal["ack", "requeue", "reject"]
+Settlement = Literal["ack", "requeue", "reject"]
 HEARTBEAT_SECONDS = 15
 
 
@@ -63,7 +63,7 @@ class Link(Protocol):
 
     def wake(self) -> None: ...
 
-    def settle(self, tags: Sequence[Any], verdict: Verdict) -> None:
+    def settle(self, tags: Sequence[Any], settlement: Settlement) -> None:
         """Returns once the broker has heard it."""
 
     def close(self) -> None: ...

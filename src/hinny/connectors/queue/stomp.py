@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any
 
 from hinny.connectors.network import MaybeOutage, tls_context
-from hinny.connectors.queue.link import HEARTBEAT_SECONDS, Address, Destination, Verdict
+from hinny.connectors.queue.link import HEARTBEAT_SECONDS, Address, Destination, Settlement
 from hinny.connectors.queue.message import BYTES, RESERVED, Message
 from hinny.masking.secrets import scrub
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable, needs_extra
@@ -173,18 +173,18 @@ class StompLink:
     def wake(self) -> None:
         self._woken.set()
 
-    def settle(self, tags: Sequence[Any], verdict: Verdict) -> None:
-        if verdict == "requeue" and "RabbitMQ" not in self._server:
+    def settle(self, tags: Sequence[Any], settlement: Settlement) -> None:
+        if settlement == "requeue" and "RabbitMQ" not in self._server:
             # The JMS brokers take a NACK as final, but deliver again what a consumer held when it left.
             self.close()
             return
         with self._answered(maybe_sent=False):
             for position, tag in enumerate(tags, 1):
                 receipt = self._receipt() if position == len(tags) else None
-                if verdict == "ack":
+                if settlement == "ack":
                     self._connection.ack(tag, receipt=receipt)
                 else:
-                    self._connection.nack(tag, receipt=receipt, requeue=str(verdict == "requeue").lower())
+                    self._connection.nack(tag, receipt=receipt, requeue=str(settlement == "requeue").lower())
 
     def close(self) -> None:
         if not self._failure:

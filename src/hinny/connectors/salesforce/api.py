@@ -13,7 +13,7 @@ from typing import Any
 
 from hinny.connectors.http.response import Response
 from hinny.connectors.http.transport import Transport
-from hinny.connectors.network import MaybeOutage, no_records_part, patiently
+from hinny.connectors.network import MaybeOutage, blaming_no_record, patiently
 from hinny.connectors.salesforce.errors import call_error
 from hinny.connectors.salesforce.login import Login, Session
 from hinny.model.errors import Misconfigured, Unavailable
@@ -71,7 +71,7 @@ class Api:
 
     def now(self) -> datetime:
         """The org's own time, from the list of versions, which costs none of the quota."""
-        with no_records_part():
+        with blaming_no_record():
             response = self._exchange(self.session(), "GET", "/services/data/", {}, None)
             if response.status >= 500:
                 raise call_error(response)
@@ -116,7 +116,7 @@ class Api:
         return response
 
     def _renew(self, expired: Session | None) -> Session:
-        with self._lock, no_records_part():
+        with self._lock, blaming_no_record():
             if self._session is None or self._session is expired:
                 self._session = self.login.session(self.transport)
             return self._session

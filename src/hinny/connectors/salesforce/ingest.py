@@ -13,7 +13,7 @@ from decimal import Decimal
 from typing import Any
 
 from hinny.connectors.encoding import as_text
-from hinny.connectors.network import no_records_part
+from hinny.connectors.network import blaming_no_record
 from hinny.connectors.salesforce.errors import QUOTAS, Outcome, QuotaExhausted, Refused, is_lock
 from hinny.connectors.salesforce.jobs import Job, failure, finished, results, set_state, start
 from hinny.connectors.salesforce.saving import Saving
@@ -26,7 +26,7 @@ _NULL = "#N/A"
 _MAX_CELL, _MAX_ROW = 32_000, 400_000
 
 
-@no_records_part(maybe_sent=True)
+@blaming_no_record(maybe_sent=True)
 def ingest(saving: Saving, started: MutableMapping[str, Any], label: str = "") -> None:
     """`started` keeps the id of the job under way, so that one begun before a crash ends before the next."""
     if earlier := started.get(label):

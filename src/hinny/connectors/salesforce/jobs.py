@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from hinny.connectors.encoding import encode_json
-from hinny.connectors.network import no_records_part, pauses
+from hinny.connectors.network import blaming_no_record, pauses
 from hinny.connectors.salesforce.api import Api, parsed
 
 Job = dict[str, Any]
@@ -22,7 +22,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 2**28))
 def start(api: Api, kind: str, **settings: str) -> Job:
     body = {**settings, "contentType": "CSV", "lineEnding": "LF", "columnDelimiter": "COMMA"}
     # A job whose id never arrived gets no data, so it changes nothing.
-    with no_records_part():
+    with blaming_no_record():
         job: Job = parsed(api.send("POST", f"jobs/{kind}", encode_json(body)))
     return job
 

@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 from hinny.connectors.encoding import as_text, encode_json
-from hinny.connectors.network import MaybeOutage, no_records_part, pauses
+from hinny.connectors.network import MaybeOutage, blaming_no_record, pauses
 from hinny.connectors.salesforce.api import Api, parsed
 from hinny.connectors.salesforce.errors import QUOTAS, Outcome, QuotaExhausted, Refused, is_lock, item_error
 from hinny.connectors.salesforce.records import key_of, record_of
@@ -149,7 +149,7 @@ class Saving:
     def _settle_if_unreadable(self, position: int) -> bool:
         """A whole column in the wrong spelling would cost two calls for each record to find by halving."""
         if self._types is None:
-            with no_records_part():
+            with blaming_no_record():
                 fields = self.api.describe(self.target.object)["fields"] if self.target.object else []
             self._types = {field["name"].lower(): field["type"] for field in fields}
         for name, value in self.records[position].items():

@@ -36,25 +36,25 @@ def query(
     """A source of a query's records. With `watermark`, such as "SystemModstamp", only of what is new."""
     if not isinstance(org, Client):
         raise UsageError("salesforce.query takes a salesforce.Client first.")
-    outline, params, mark = Outline(soql), dict(params or {}), None
-    places_mark = watermark is not None and "watermark" in placeholders(soql)
+    outline, params, followed = Outline(soql), dict(params or {}), None
+    has_placeholder = watermark is not None and "watermark" in placeholders(soql)
     try:
-        bind(soql, {**params, "watermark": None} if places_mark else params)
+        bind(soql, {**params, "watermark": None} if has_placeholder else params)
     except BadRecord as error:
         raise UsageError(str(error)) from None
     outline.check_gives_records()
     if watermark is not None:
-        mark = Watermark(check_name(watermark, "a field"), start, lookback, watermark_name)
+        followed = Watermark(check_name(watermark, "a field"), start, lookback, watermark_name)
         if outline.has("(limit|offset)"):
             raise UsageError(
                 "A query with a watermark cannot have LIMIT or OFFSET: the records cut off would never be "
                 "loaded. For a trial, use hinny run --limit."
             )
-        if places_mark and start is None:
+        if has_placeholder and start is None:
             raise UsageError("A query that uses :watermark needs start=, as its value for the first poll.")
     elif (start, lookback, watermark_name) != (None, None, None):
         raise UsageError("start=, lookback= and watermark_name= need watermark=.")
-    return _Query(org, soql, outline, params, mark, places_mark, include_deleted, bulk)
+    return _Query(org, soql, outline, params, followed, has_placeholder, include_deleted, bulk)
 
 
 @dataclass(repr=False)
@@ -64,7 +64,7 @@ class _Query(Source):
     outline: Outline
     params: dict[str, Any]
     watermark: Watermark | None
-    places_mark: bool
+    has_placeholder: bool
     include_deleted: bool
     bulk: bool
 
@@ -98,7 +98,7 @@ class _Query(Source):
         selected = self.outline.selected
         added = field.lower() not in selected and not any(each.startswith("fields?") for each in selected)
         since = None if poll.since is None else self._typed(poll.since, field)
-        condition = None if since is None or self.places_mark else f"{field} >= {literal(since)}"
+        condition = None if since is None or self.has_placeholder else f"{field} >= {literal(since)}"
         if condition and field.lower() not in _AUDIT_FIELDS:
             condition = f"({condition} OR {field} = null)"
         soql = self.outline.rewritten(
@@ -119,7 +119,7 @@ class _Query(Source):
         yield without_added(poll.finish(lambda: self._highest(field)))
 
     def _bound(self, soql: str, since: Any) -> str:
-        return bind(soql, {**self.params, "watermark": since} if self.places_mark else self.params)
+        return bind(soql, {**self.params, "watermark": since} if self.has_placeholder else self.params)
 
     def _highest(self, field: str) -> Any:
         soql = f"SELECT {field} FROM {self.outline.object} ORDER BY {field} DESC NULLS LAST LIMIT 1"
@@ -140,7 +140,7 @@ class _Query(Source):
         if kind in ("int", "long", "double", "currency", "percent"):
             return place
         # Salesforce sorts text in its own way, so the poll is left to choose among all the records.
-        return str(since) if self.places_mark else None
+        return str(since) if self.has_placeholder else None
 
 
 def _spelling(field: str, row: Row) -> str:
