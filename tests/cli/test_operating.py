@@ -52,7 +52,7 @@ def test_an_id_that_two_jobs_share_needs_the_jobs_name():
 def test_a_damaged_instance_is_named_and_the_others_list_and_resume(home):
     write_job("""
         job = Job("halting")
-        job.input(lambda day: [1])
+        job.input(lambda day: [day + os.urandom(9000).hex()])
 
         @job.step
         def work(number):
@@ -124,7 +124,7 @@ def test_purge_keeps_failed_and_pending_records_unless_forced(home):
     hinny("run", "job.py", "--instance-id", "open", exits=1)
 
     def kept():
-        return {path.stem.partition("-")[2] for path in home.glob("instances/*.db")}
+        return {each["instance_id"] for each in lines("list") if not each["purged"]}
 
     hinny("purge")
     hinny("purge", "--older-than", "0s", "--dry-run")

@@ -61,10 +61,13 @@ def test_past_the_limit_the_rest_stay_pending_and_an_edited_input_is_refused():
     assert posted() == [1]
 
 
-def test_an_id_that_has_been_used_is_refused_and_nothing_runs():
+def test_the_id_of_a_completed_instance_runs_nothing_and_is_refused_with_other_params():
     write_ledger([1])
     hinny("run", "job.py", "--instance-id", "daily-01")
-    assert "daily-01" in hinny("run", "job.py", "--instance-id", "daily-01", exits=2).stderr
+    assert "nothing was run" in hinny("run", "job.py", "--instance-id", "daily-01").stderr
+    assert (
+        "daily-01" in hinny("run", "job.py", "--instance-id", "daily-01", "-p", "path=b.csv", exits=2).stderr
+    )
     assert posted() == [1]
     assert len(lines("list")) == 1
 
@@ -95,7 +98,7 @@ def test_a_second_signal_exits_at_once(start):
     assert one("show", "last")["status"] == "interrupted"
 
 
-def test_new_input_behind_an_interrupted_instance_exits_4():
+def test_a_new_file_behind_an_interrupted_instance_runs_after_it():
     write_job("""
         job = Job("ledger")
         job.input(lambda: files.read("tx.csv"))
@@ -109,9 +112,8 @@ def test_new_input_behind_an_interrupted_instance_exits_4():
     assert "The table is missing." in hinny("run", "job.py", exits=4).stderr
     Path("up").touch()
     Path("tx.csv").write_text("id,amount\n2,2\n3,3\n")
-    done = hinny("run", "job.py", "--json", exits=4)
-    assert counts(json.loads(done.stdout)) == (1, 0, 0)
-    assert "new input was not processed" in done.stderr
+    assert counts(one("run", "job.py")) == (2, 0, 0)
+    assert [counts(each) for each in lines("list")] == [(2, 0, 0), (1, 0, 0)]
 
 
 @pytest.mark.parametrize(

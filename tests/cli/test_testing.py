@@ -9,6 +9,7 @@ import pytest
 
 from hinny import Job, Retry, Unavailable, UsageError, testing
 from hinny.connectors import sql
+from hinny.store.homes import open_home
 
 
 def test_a_hand_built_record_can_have_failed():
@@ -57,7 +58,8 @@ def test_runs_in_one_temporary_home_share_its_state(home):
         with pytest.raises(UsageError, match="already has"):
             job.run([1], instance_id="monday")
         testing.run(job, [1])
-        assert len(list(path.glob("instances/*.db"))) == 2
+        with open_home(path) as opened:
+            assert len(list(opened.instances())) == 2
     assert not path.exists()
     assert not home.exists()
 

@@ -11,7 +11,6 @@ from hinny import Job, JobFailed, Stop, Unavailable, UsageError, Watermarked, en
 from hinny.connectors import files
 from hinny.engine import JobState
 from hinny.model.errors import StoreError
-from hinny.model.result import InputNotProcessed
 from hinny.store.homes import open_home, result_of
 from tests.engine.helpers import Target, counts, ended, fail_if, instance_of, resume, retry, story
 from tests.servers import wait_until
@@ -134,15 +133,6 @@ def test_the_same_call_continues_the_open_instance(error):
     second = job.run(range(5))
     assert (second.instance_id, second.ok, job.seen) == (first.instance_id, True, [0, 1, 2, 3, 4])
     assert job.run(range(5)).instance_id != first.instance_id
-
-
-def test_an_interrupted_instance_is_finished_when_the_input_has_changed_and_that_is_said():
-    job = halting_job(Unavailable)
-    ended(job, range(4))
-    job.halts = False
-    with pytest.raises(InputNotProcessed, match="not processed") as caught:
-        job.run(range(5))
-    assert (caught.value.result.ok, job.seen) == (True, [0, 1, 2, 3])
 
 
 def test_other_params_fresh_submit_and_a_trial_each_start_their_own_instance():
@@ -316,7 +306,7 @@ def test_an_operator_ends_a_running_instance(operation, status):
 
 def test_a_damaged_file_is_named_and_holds_up_no_other_instance():
     job = halting_job(Stop)
-    damaged, whole = ended(job, range(4), params={"n": 1}), ended(job, range(4), params={"n": 2})
+    damaged, whole = ended(job, range(4), params={"n": 1}), ended(job, range(5), params={"n": 2})
     job.halts = False
     with open_home() as home:
         path = home.file_path(instance_of(damaged))
@@ -344,7 +334,7 @@ def test_a_run_says_when_it_leaves_an_interrupted_instance_or_an_id_unused(caplo
     ended(job, range(4), instance_id="monday")
     job.halts = False
     job.run([1], params={"day": 2})
-    assert "monday has other params" in caplog.text
+    assert "monday has no param day, and stays interrupted" in caplog.text
     assert job.run(range(4), instance_id="tuesday").instance_id == "monday"
     assert "tuesday is not started" in caplog.text
 
@@ -402,7 +392,7 @@ def test_runs_leave_no_thread_or_descriptor_behind():
     job = Job("j")
     job.step(str, concurrency=4, timeout=60)
     job.aggregator(Target())
-    job.aggregator(lambda items: None, streaming=True)
+    job.aggregator(list, streaming=True)
     job.run(range(300))
     gc.collect()
     before = threading.active_count(), len(os.listdir("/proc/self/fd"))

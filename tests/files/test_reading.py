@@ -85,7 +85,7 @@ def test_a_pipe_is_read(folder):
         ("tx.dat", {}, "Pass format="),
         ("tx.xls", {}, "Save it as .xlsx"),
         ("*.csv", {"delimeter": ";"}, "Did you mean delimiter="),
-        ("s3://bucket/tx.csv", {}, "s3:// is not supported"),
+        ("ftp://host/tx.csv", {}, "ftp:// is not supported"),
         ("sftp://host.example/tx.csv?pasword=x", {}, "no option pasword="),
         (None, {}, "named by a path"),
     ],

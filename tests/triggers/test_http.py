@@ -9,7 +9,7 @@ import urllib3
 
 from hinny import Job, Misconfigured, UsageError
 from hinny.engine import Settings
-from hinny.triggers import Endpoint, HttpTrigger, Reply, firing, http
+from hinny.triggers import Endpoint, HttpTrigger, Reply, http
 from tests.servers import free_port
 from tests.triggers.serving import Clock, results, state, trigger_of
 
@@ -116,8 +116,8 @@ def test_a_request_that_is_sent_again_with_its_key_starts_nothing(listen):
 
 
 def test_only_the_newest_ids_are_remembered(listen, monkeypatch):
-    monkeypatch.setattr(firing, "MOST_REMEMBERED", 3)
-    monkeypatch.setattr(firing, "_TRIM_EVERY", 2)
+    monkeypatch.setattr("hinny.engine.lifecycle.state.MOST_REMEMBERED", 3)
+    monkeypatch.setattr("hinny.engine.lifecycle.state._TRIM_EVERY", 1)
     trigger = listen()
     for key in [*"abcdefghij", *"hij"]:
         post(trigger, headers={"Idempotency-Key": key})

@@ -19,7 +19,7 @@ class Group:
     #: An earlier attempt may have reached the target.
     maybe_sent: bool = False
     calls: int = 0
-    on_call: Callable[[], None] | None = None
+    on_call: Callable[[], object] | None = None
 
     def next_call(self) -> str:
         """An id for the next write made for this group. Each attempt gets the same ids in the same order."""
@@ -61,6 +61,9 @@ class Call(Protocol):
 
     def nothing_sent(self) -> None:
         """Takes back the last `at_most_once`, because the target is known to have refused."""
+
+    def took_effect(self) -> None:
+        """Says that a write has been made. An at-most-once step is then not called again, whatever follows."""
 
 
 current_call: ContextVar[Call | None] = ContextVar("hinny.call", default=None)

@@ -10,7 +10,7 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 from hinny.model.errors import InputError
-from hinny.model.record import Origin, PassedLine
+from hinny.model.record import Origin
 from hinny.model.tables import as_dicts
 
 
@@ -66,13 +66,12 @@ class Loading:
     #: The job's own keys and values. Changes are stored by the commit that ends loading, and not at all if
     #: loading fails or is a trial. Replace a value; a change inside one goes unnoticed.
     state: MutableMapping[str, Any] = field(default_factory=dict)
+    params: Mapping[str, Any] = field(default_factory=dict)
     #: Set by a source that gives only what is new since the last load, as one with a watermark does.
     incremental: bool = False
     #: What was read (files, tables), without passwords. The files of chunks are added without asking.
     sources: list[str] = field(default_factory=list)
     #: The lines that hold something and are no record. The result and the summary name them.
-    passed_over: list[PassedLine] = field(default_factory=list)
-    params: Mapping[str, Any] = field(default_factory=dict)
     #: The rows were changed after they were parsed, so a row's text does not give a record.
     reshaped: bool = False
     #: The files that were read, by the names that their chunks have.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any
 
 from hinny.masking.redaction import redact, redact_result, redact_text
@@ -24,10 +23,11 @@ def find(home: Home, name: str) -> Instance:
     """`name` is an id or `last`, alone or after `JOB/`."""
     job, _, instance_id = name.rpartition("/")
     if instance_id == "last":
-        found = list(islice(home.instances(job or None), 1))
-        if not found:
+        if (last := next(home.instances(job or None), None)) is None:
             raise NotFound(f"{f'The job {job}' if job else f'The home {home}'} has no instance yet.")
-        return found[0]
+        # After a refusal, it still means the instance that was in the way, and not the input set aside.
+        newest_first = [last, *home.open_before(last)] if last.is_open else []
+        return next((each for each in newest_first if not standing(home, each).summary.set_aside), last)
     found = [each for each in home.with_id(instance_id) if job in ("", each.job)]
     if len(found) > 1:
         choices = ", ".join(f"{each.job}/{each.id}" for each in found)

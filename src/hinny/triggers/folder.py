@@ -14,7 +14,8 @@ from logging import ERROR, INFO, WARNING
 from hinny.connectors import files
 from hinny.connectors.files.appending import digest
 from hinny.connectors.files.location import split_login
-from hinny.connectors.files.system import is_pattern
+from hinny.connectors.files.operations import relocate
+from hinny.connectors.files.system import is_hidden, is_pattern
 from hinny.engine import Settings
 from hinny.front.triggers import Watch
 from hinny.model.durations import seconds
@@ -191,8 +192,8 @@ class FolderTrigger(Trigger):
         system, place, done = self._files, self._place, self._watch.done
         found = system.stat(place.path)
         if found and found.is_dir:
-            entries = [each for each in system.entries(place.path) if not each.name.startswith((".", "~$"))]
-        elif found or system.exists(self._folder or ".") or self._names_one_file():
+            entries = [each for each in system.entries(place.path) if not is_hidden(each.name)]
+        elif found or system.has_folder(self._folder or ".") or self._names_one_file():
             entries = place.matches(system)
         else:
             raise InputError(f"There is no folder {place.at(self._folder)}.")
@@ -373,9 +374,7 @@ class FolderTrigger(Trigger):
         elif goal:
             inner = posixpath.dirname(entry.path).removeprefix(self._folder).strip("/")
             inner = "" if entry.path == self._folder else inner
-            moved = files.move(
-                self._file(entry), goal.at(posixpath.join(goal.path, inner, "")), if_exists="rename"
-            )
+            moved = relocate(self._file(entry), goal.at(posixpath.join(goal.path, inner, "")), "rename")
             if moved and self._watch.done is None and str(goal.at("")) == str(self._place.at("")):
                 self._moved[entry.path] = moved, self.clock() + _AFTER_MOVING, note
                 if len(self._moved) > _MOST_MOVED:

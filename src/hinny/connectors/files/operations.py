@@ -9,7 +9,8 @@ from typing import Any
 
 from hinny.connectors.files.appending import digest
 from hinny.connectors.files.location import Location, Url, locate
-from hinny.connectors.files.system import FileSystem
+from hinny.connectors.files.system import FileSystem, is_hidden
+from hinny.model.call import is_trial
 from hinny.model.errors import UsageError
 
 
@@ -40,15 +41,15 @@ def list_files(url: Url, **login: Any) -> list[File]:
     """The files in a folder, or those that match a pattern, by path. Hidden files are passed over."""
     location = locate(url, **login)
     with location.connect() as system:
-        entry = system.stat(location.path)
-        if entry is None and not location.is_pattern:
-            raise FileNotFoundError(errno.ENOENT, "No such folder", str(location))
-        if entry and entry.is_dir:
+        is_there = system.exists(location.path)
+        if (is_there or not location.is_pattern) and system.has_folder(location.path):
             found = [
-                e for e in system.entries(entry.path) if not (e.is_dir or e.name.startswith((".", "~$")))
+                each for each in system.entries(location.path) if not (each.is_dir or is_hidden(each.name))
             ]
-        else:
+        elif is_there or location.is_pattern:
             found = location.matches(system)
+        else:
+            raise FileNotFoundError(errno.ENOENT, "No such folder", str(location))
     return [File(entry.path, location.server, entry.size, entry.mtime) for entry in found]
 
 
@@ -60,7 +61,13 @@ def move(source: Url, target: Url, *, if_exists: str = "error", **login: Any) ->
     """
     if if_exists not in ("error", "replace", "rename"):
         raise UsageError(f'if_exists={if_exists!r} must be "error", "replace" or "rename".')
-    origin, goal = locate(source, **login), locate(target, **login)
+    if not is_trial():
+        relocate(locate(source, **login), locate(target, **login), if_exists)
+
+
+def relocate(origin: Location, goal: Location, if_exists: str) -> Location | None:
+    """As `move`. Returns where the last file went."""
+    moved = None
     if origin.server and goal.server and origin.server.url == goal.server.url:
         goal = origin.at(goal.path)
     with origin.connect() as here, goal.connect() as other:
@@ -75,12 +82,13 @@ def move(source: Url, target: Url, *, if_exists: str = "error", **login: Any) ->
         for path in paths or ([] if origin.is_pattern else [origin.path]):
             new = posixpath.join(goal.path, posixpath.basename(path)) if into else goal.path
             if paths:
-                _move_one(here, path, there, new, if_exists)
+                moved = goal.at(_move_one(here, path, there, new, if_exists))
             elif not there.exists(new):
                 raise FileNotFoundError(errno.ENOENT, "No such file", str(origin))
+    return moved
 
 
-def _move_one(here: FileSystem, path: str, there: FileSystem, target: str, if_exists: str) -> None:
+def _move_one(here: FileSystem, path: str, there: FileSystem, target: str, if_exists: str) -> str:
     folder, name = posixpath.split(target)
     stem, dot, extensions = name.partition(".")
     number = 1
@@ -94,7 +102,7 @@ def _move_one(here: FileSystem, path: str, there: FileSystem, target: str, if_ex
                 here.delete(aside)
             else:
                 here.move(aside, path)
-            return
+            return target
         if if_exists == "replace":
             break
         if if_exists == "error":
@@ -107,6 +115,7 @@ def _move_one(here: FileSystem, path: str, there: FileSystem, target: str, if_ex
     else:
         here.copy(path, target, overwrite=if_exists == "replace", to=there)
         here.delete(path)
+    return target
 
 
 def _same_content(here: FileSystem, path: str, there: FileSystem, target: str) -> bool:
@@ -122,4 +131,4 @@ def delete(url: Url, **login: Any) -> int:
     with location.connect() as system:
         if (entry := system.stat(location.path)) and entry.is_dir:
             raise UsageError(f"{location} is a folder. Name its files with a pattern such as *.csv.")
-        return sum(system.delete(entry.path) for entry in location.matches(system))
+        return sum(is_trial() or system.delete(entry.path) for entry in location.matches(system))

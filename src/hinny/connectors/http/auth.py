@@ -9,9 +9,10 @@ import time
 from abc import ABC, abstractmethod
 from urllib.parse import quote_plus
 
-from hinny.connectors.http.encoding import dig, encode_form
-from hinny.connectors.http.response import StatusError, shown
-from hinny.connectors.http.transport import Transport, origin_of
+from hinny.connectors.http.response import StatusError, dig
+from hinny.connectors.http.transport import Transport
+from hinny.connectors.http.urls import encode_form, origin_of, shown
+from hinny.connectors.network import blaming_no_record
 from hinny.masking.secrets import register
 from hinny.model.errors import Misconfigured, Unavailable, UsageError
 
@@ -107,11 +108,8 @@ class OAuth(Auth):
             form.update(client_id=client_id, client_secret=secret)
         else:
             headers["authorization"] = _basic(quote_plus(client_id), quote_plus(secret))
-        try:
+        with blaming_no_record():
             response = transport.send("POST", self._url, headers, encode_form(form).encode())
-        except Unavailable as outage:
-            # Whatever became of this request, the caller's was not sent.
-            raise Unavailable(str(outage)) from None
         if response.status in (408, 429) or response.status >= 500:
             raise Unavailable(f"{response.summary()}.", retry_after=response.retry_after)
         if response.status != 200:

@@ -9,14 +9,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
-from hinny.connectors.mail import message, report
-from hinny.connectors.mail.message import Addresses, Attachment, Envelope
+from hinny.connectors.mail.message import Addresses, Attachment, Envelope, build, parse_addresses
+from hinny.connectors.mail.report import compose
 from hinny.connectors.mail.smtp import Server, Stale, hang_up
 from hinny.connectors.network import File, patiently
 from hinny.masking.secrets import register
 from hinny.model.call import current_call
 from hinny.model.durations import Duration, seconds
-from hinny.model.errors import BadRecord, Misconfigured, UsageError
+from hinny.model.errors import BadRecord, Misconfigured, Unavailable, UsageError
 from hinny.model.result import Result
 
 _log = logging.getLogger("hinny.connectors.mail")
@@ -34,6 +34,7 @@ class Mailer:
         password: str | None = None,
         starttls: bool = True,
         ca_file: File | None = None,
+        greeting: str | None = None,
         timeout: Duration = 60,
         patience: Duration = 15,
     ) -> None:
@@ -49,7 +50,7 @@ class Mailer:
             ) from None
         password = password or unquote(parts.password or "")
         register(password)
-        self._server = Server(
+        self.server = Server(
             host=parts.hostname,
             port=port,
             implicit_tls=parts.scheme == "smtps",
@@ -58,6 +59,7 @@ class Mailer:
             password=password,
             timeout=seconds(timeout, "timeout"),
             ca_file=ca_file,
+            greeting=greeting,
         )
         self._sender = sender
         self._patience = seconds(patience, "patience")
@@ -65,7 +67,7 @@ class Mailer:
         weakref.finalize(self, _hang_up_all, self._idle)
 
     def __repr__(self) -> str:
-        return f"mail.Mailer({self._server.host}:{self._server.port})"
+        return f"mail.Mailer({self.server.host}:{self.server.port})"
 
     def send(
         self,
@@ -87,11 +89,11 @@ class Mailer:
         Inside a step, it makes that call of the step at-most-once.
         """
         try:
-            (author,) = message.parse_addresses(sender or self._sender or self._server.user)
+            (author,) = parse_addresses(sender or self._sender or self.server.user)
         except (BadRecord, ValueError):
             blamed = BadRecord if sender else Misconfigured
             raise blamed("The message needs one address to come from. Pass it as sender=.") from None
-        envelope = message.build(
+        envelope = build(
             sender=author,
             to=to,
             cc=cc,
@@ -103,10 +105,11 @@ class Mailer:
             attachments=attachments,
             headers=headers or {},
         )
-        if current_call.get():
-            self._deliver(envelope, skip_refused)
+        if call := current_call.get():
+            if not call.trial:
+                self._deliver(envelope, skip_refused)
         else:
-            patiently(lambda: self._deliver(envelope, skip_refused), self._patience)
+            patiently(lambda: self._deliver(envelope, skip_refused), self._patience, _is_safe_to_repeat)
             self.close()
         return envelope.message_id
 
@@ -120,7 +123,7 @@ class Mailer:
         attach_failures: bool = True,
     ) -> str:
         """Mails how an instance ended, with its failed records attached. Returns the Message-ID."""
-        subject, text, attachments = report.compose(result, attach_failures=attach_failures)
+        subject, text, attachments = compose(result, attach_failures=attach_failures)
         return self.send(
             to=to,
             cc=cc,
@@ -143,17 +146,21 @@ class Mailer:
         else:
             with suppress(Stale):
                 return self._deliver_over(kept, envelope, skip_refused)
-        return self._deliver_over(self._server.connect(), envelope, skip_refused)
+        return self._deliver_over(self.server.connect(), envelope, skip_refused)
 
     def _deliver_over(self, connection: smtplib.SMTP, envelope: Envelope, skip_refused: bool) -> None:
         try:
-            refused = self._server.deliver(connection, envelope, skip_refused)
+            refused = self.server.deliver(connection, envelope, skip_refused)
         except BaseException:
             hang_up(connection)
             raise
         self._idle.append(connection)
         for recipient, answer in refused.items():
             _log.warning("The mail was not sent to %s: %s", recipient, answer)
+
+
+def _is_safe_to_repeat(error: Exception) -> bool:
+    return isinstance(error, Unavailable) and not error.maybe_sent
 
 
 def _hang_up_all(idle: list[smtplib.SMTP]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from hinny.connectors.http.encoding import encode_json
+from hinny.connectors.encoding import encode_json
 from hinny.connectors.queue.broker import Broker, as_broker
 from hinny.connectors.queue.message import Message, check_header_names, compose
 from hinny.model.errors import BadRecord
@@ -40,6 +40,7 @@ def dead_letters(broker: Broker | str, queue: str, *, exchange: str | None = Non
 
 class _Publisher(Sink):
     name = "publish"
+    adds = True
 
     def __init__(
         self, broker: Broker, queue: str, exchange: str | None, headers: Headers, content_type: str | None
@@ -49,6 +50,8 @@ class _Publisher(Sink):
         self._broker, self._destination = broker, broker.destination(queue, exchange)
         self._headers, self._content_type = headers, content_type
         self._context = SinkContext()
+        address, path = broker.address, "/".join(filter(None, [broker.address.vhost, exchange, queue]))
+        self.target = f"{address.protocol}://{address.host}:{address.port}/{path}"
 
     def open(self, context: SinkContext) -> Sink:
         opened = copy.copy(self)
@@ -85,6 +88,7 @@ class _Publisher(Sink):
 
 class _DeadLetters(_Publisher):
     name = "dead_letters"
+    adds = False
     accept_policy = "only_failures"
 
     def _message(self, payload: Any, record: Record) -> Message:
@@ -107,6 +111,5 @@ class _DeadLetters(_Publisher):
                 shown = encode_json(payload).decode()
             except BadRecord:
                 shown = ascii(payload)
-            return super()._message(
-                {**letter, "payload": shown[: self._broker.max_message_bytes // 8]}, record
-            )
+            excerpt = {"payload": shown[: self._broker.max_message_bytes // 8], "payload_is_excerpt": True}
+            return super()._message({**letter, **excerpt}, record)

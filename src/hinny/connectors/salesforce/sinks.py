@@ -8,6 +8,7 @@ from typing import Any
 from hinny.connectors.salesforce.client import Client
 from hinny.connectors.salesforce.errors import Outcome, Refused
 from hinny.connectors.salesforce.ingest import ingest
+from hinny.connectors.salesforce.records import key_of, record_of
 from hinny.connectors.salesforce.saving import CALL_SIZE, Saving, Target
 from hinny.model.call import current_group
 from hinny.model.errors import HinnyError, OutcomeUnknown, Unavailable, UsageError
@@ -41,13 +42,22 @@ class _Saver(Sink):
     def __init__(self, org: Client, target: Target, notes: MutableMapping[str, Any] | None = None) -> None:
         if not isinstance(org, Client):
             raise UsageError(f"salesforce.{target.operation} takes a salesforce.Client first.")
+        target.check(org.api)
         self._org, self._target, self._notes = org, target, {} if notes is None else notes
         self.name = target.operation
         self.size = _BULK_GROUP if target.bulk else CALL_SIZE
         self.at_most_once = target.operation == "create"
+        self.target = f"{target.object or 'records'} in {org.api.login.origin}"
+        if target.operation in ("upsert", "update"):
+            self.key_of = self._key_of
 
     def __repr__(self) -> str:
         return f"<salesforce.{self.name} {self._target.object or ''}>"
+
+    def _key_of(self, payload: Any) -> list[Any]:
+        """An Id has a short and a long form."""
+        value = key_of(record_of(payload), name := self._target.key or "Id")
+        return [value[:15] if name.lower() == "id" else value]
 
     def open(self, context: SinkContext) -> Sink:
         return _Saver(self._org, self._target, context.notes)

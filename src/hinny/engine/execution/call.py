@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -53,6 +54,9 @@ class PhaseCall:
         """These phases run again after a crash: a report sent twice is better than none."""
 
     def nothing_sent(self) -> None:
+        pass
+
+    def took_effect(self) -> None:
         pass
 
     # Resources
@@ -171,8 +175,14 @@ class StepCall(PhaseCall):
     def nothing_sent(self) -> None:
         self.sent -= 1
 
+    def took_effect(self) -> None:
+        step = self.context.steps[self.number]
+        self.sent += step.at_most_once and not (step.sink or self.is_accept)
+
     def new_group(self, group_id: str, maybe_sent: bool) -> Group:
-        return Group(group_id, maybe_sent, on_call=self._before_a_receipt)
+        # A weak reference, since a cycle would keep the group's values until the collector runs.
+        before_a_receipt = weakref.WeakMethod(self._before_a_receipt)
+        return Group(group_id, maybe_sent, on_call=lambda: (method := before_a_receipt()) and method())
 
     def _before_a_receipt(self) -> None:
         # A sink that timed out gets the same group again, but a function's records may be regrouped.

@@ -51,7 +51,10 @@ def _is_server_error(error: BaseException) -> bool:
 def is_doubtful(error: BaseException) -> bool:
     """Whether it may be the target's fault or the record's, so that only the step's other calls can tell."""
     for each in _causes(error):
-        if (said := getattr(each, "maybe_outage", None)) is not None or isinstance(each, BadRecord):
+        # One of hinny's own errors has been judged already, whatever caused it.
+        if (said := getattr(each, "maybe_outage", None)) is not None or isinstance(
+            each, BadRecord | Unavailable
+        ):
             return bool(said)
         if isinstance(each, ConnectionError) or _is_server_error(each):
             return True
@@ -67,7 +70,8 @@ def is_outage(step: Step, error: BaseException) -> bool:
         return is_outage(step, error.__cause__) or is_doubtful(error.__cause__)
     if isinstance(error, OSError) and error.errno in _FULL_DISK:
         return True
-    return isinstance(error, (Unavailable, *step.unavailable_on))
+    is_certain = isinstance(error, Unavailable) and not getattr(error, "maybe_outage", False)
+    return is_certain or isinstance(error, step.unavailable_on)
 
 
 def halts(error: BaseException) -> bool:

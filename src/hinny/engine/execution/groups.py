@@ -28,6 +28,7 @@ class Child(NamedTuple):
     """Members that go on as a group of their own, and how far their call had come."""
 
     members: Members
+    is_blamed: bool = False
     may_retry: bool = True
     attempt: int = 1
     outages: int = 0
@@ -67,7 +68,7 @@ class GroupCall(StepCall):
     @staticmethod
     def of_child(context: WorkerContext, stored: OpenGroup, child: Child) -> GroupCall:
         call = GroupCall(context, stored, maybe_sent=False)
-        _, call.may_retry, call.attempt, call.outages, call.outage_began, call.error = child
+        _, call.is_blamed, call.may_retry, call.attempt, call.outages, call.outage_began, call.error = child
         return call
 
     @property
@@ -149,9 +150,9 @@ def send(call: GroupCall) -> Outcome | Doubt | None:
         return Doubt(call.number, call.shown(result.error))
     if type(result) is not Failed:
         return _accept(caller, call, result, started)
-    may_split = call.context.steps[call.number].isolate and not isinstance(
-        result.error, Skip | OutcomeUnknown
-    )
+    step = call.context.steps[call.number]
+    may_split = step.isolate or (step.sink and call.is_blamed and faults.is_doubtful(result.error))
+    may_split = may_split and not isinstance(result.error, Skip | OutcomeUnknown)
     # Once halted, the halves are only stored, so that no good record fails with the bad one.
     if may_split and call.size > 1 and (caller.outwait(call) or call.context.control.halted):
         return split(call, [range(call.size // 2), range(call.size // 2, call.size)])
@@ -177,7 +178,9 @@ def fail(call: GroupCall, error: BaseException, started: float | None = None) ->
 
 def split(call: GroupCall, pieces: Sequence[range]) -> Outcome:
     chosen = (call.members_at([place in piece for place in range(call.size)]) for piece in pieces)
-    children = [Child(each, may_retry=len(piece) == 1) for each, piece in zip(chosen, pieces, strict=True)]
+    children = [
+        Child(each, call.is_blamed, len(piece) == 1) for each, piece in zip(chosen, pieces, strict=True)
+    ]
     return Outcome(call.stored, [], children)
 
 
@@ -210,9 +213,8 @@ def _accept(caller: Caller, call: GroupCall, result: Any, started: float) -> Out
     outcome = _close(call, entries, started)
     if again := [error for place, error in errors.items() if finals[place] is None]:
         progress = call.attempt, call.outages, call.outage_began, caller.gravest(again)
-        return outcome._replace(
-            children=[Child(call.members_at([each is LATER for each in entries]), True, *progress)]
-        )
+        later = call.members_at([each is LATER for each in entries])
+        return outcome._replace(children=[Child(later, call.is_blamed, True, *progress)])
     return outcome
 
 
@@ -226,6 +228,7 @@ def _close(call: GroupCall, entries: list[Any] | None, started: float | None) ->
             verdict.attempts = dict.fromkeys(selections.positions(verdict.selection), call.attempt)
         if verdict.failed:
             failures += (selections.of(verdict.failed) & ~part.failed).bit_count()
+    Caller.of(context, call.number).note_ending(entries or [None])
     verdicts[0].seconds = 0 if started is None else time.perf_counter() - started
     if failures:
         context.control.count_failures(failures)

@@ -22,9 +22,9 @@ Opener = Callable[[], Any]
 def _opening(what: str) -> Iterator[None]:
     try:
         yield
-    except (Unavailable, Misconfigured):
-        raise
     except Exception as error:
+        if isinstance(error, Unavailable | Misconfigured) and not getattr(error, "maybe_outage", False):
+            raise
         raise CannotOpen(f"{what} cannot be opened. {as_sentence(error)}") from error
 
 

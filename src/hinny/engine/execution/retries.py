@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from hinny.engine.execution import faults
@@ -59,6 +59,8 @@ class Caller:
         self.attempts = Attempts(context, number, self.width)
         #: When the latest call that succeeded here began.
         self.succeeded_at = 0.0
+        #: The calls in a row whose outcome is unknown since the target failed: how many, since when, and why.
+        self.unknown: tuple[int, float, str] | None = None
         self._lock = threading.Lock()
         self._next_turn = 0.0
         self._last_warning = -1e9
@@ -76,8 +78,8 @@ class Caller:
         current_call.set(call)
         step = self._step
         while error is None or (ending := await self.recover(call, error)) is None:
-            if step.rate:
-                await self._sleep(call, self._take_turn(step.rate))
+            if step.rate or self.unknown:
+                await self._sleep(call, max(self._take_turn(step.rate), self._pause_after_unknown()))
                 if self._control.halted:
                     return ABANDONED
             began = time.monotonic()
@@ -174,6 +176,26 @@ class Caller:
             self.note_wait(call.shown(error), left)
         return max(asked, min(faults.outage_pause(call.outages), left))
 
+    def note_ending(self, entries: Sequence[Any]) -> None:
+        """Takes the answer or the error with which a call has ended, for each of its records."""
+        if all(isinstance(each, OutcomeUnknown) and each.__cause__ for each in entries):
+            count, since, _ = self.unknown or (0, time.monotonic(), "")
+            self.unknown = count + 1, since, f"{count + 1} calls in a row may or may not have happened."
+        elif self.unknown:
+            self.unknown = None
+            self._context.waits.pop(self._number, None)
+
+    def _pause_after_unknown(self) -> float:
+        """Or an outage would fail an at-most-once step's records as fast as they can be tried."""
+        count, since, reason = self.unknown or (0, 0.0, "")
+        if count < 2:
+            return 0
+        if (left := since + self._context.plan.outage_wait - time.monotonic()) <= 0:
+            self.give_up(reason)
+        else:
+            self.note_wait(reason, left)
+        return min(0.05 * 2.0 ** min(count, 10), left)
+
     def give_up(self, reason: str) -> None:
         self._halt(Status.INTERRUPTED, f"The target of {self._step.name} is unavailable. {reason}")
 
@@ -192,7 +214,9 @@ class Caller:
                 return False
         return True
 
-    def _take_turn(self, rate: float) -> float:
+    def _take_turn(self, rate: float | None) -> float:
+        if not rate:
+            return 0
         with self._lock:
             now = time.monotonic()
             turn = max(now, self._next_turn)

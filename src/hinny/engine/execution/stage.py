@@ -105,7 +105,7 @@ class StageRun:
             run = StepRun(context, block, number, values, self._checkpoint, unsaved=unsaved)
             doubt, blames = run.run(doubt, blames=blames)
             self._admit(number, selections.of(run.admitted))
-            if not doubt or not (doubt.records or doubt.has_untried) or context.control.halted:
+            if not doubt or context.control.halted:
                 break
             if not blames:
                 return doubt

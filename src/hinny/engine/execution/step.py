@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from hinny import pickling
-from hinny.engine.execution import copies, faults
+from hinny.engine.execution import copies
 from hinny.engine.execution.call import StepCall
 from hinny.engine.execution.context import WorkerContext
 from hinny.engine.execution.pools import drive
@@ -17,7 +17,7 @@ from hinny.engine.execution.records import LazyRecord, RecordFacts
 from hinny.engine.execution.retries import ABANDONED, Caller, Deferred, Doubt, Failed
 from hinny.engine.execution.verdicts import Verdict
 from hinny.model.call import current_call
-from hinny.model.errors import OutcomeUnknown, Skip
+from hinny.model.errors import Skip
 from hinny.model.step import UserFunction
 from hinny.pickling import keep
 from hinny.store import selections
@@ -86,7 +86,7 @@ class StepRun:
         self.context, self.block, self.number, self.step = context, block, number, context.steps[number]
         self._control, self._caller = context.control, Caller.of(context, number)
         self._values, self._unsaved, self._checkpoint = values, unsaved, checkpoint
-        self.facts = RecordFacts(context, block, number, values.selection, self._own_vars)
+        self.facts = RecordFacts(context, block, number, values.selection, partial(_vars_of, values, unsaved))
         self._verdict = Verdict(block.number, block.first, number)
         self._lock = threading.RLock()
         self._since = time.perf_counter()
@@ -98,10 +98,6 @@ class StepRun:
         self._blames = False
         self._doubt: Doubt | None = None
         self._doubted_at, self._in_a_row = 0.0, 0
-
-    def _own_vars(self, position: int) -> Any:
-        own = self._values.vars.get(position)
-        return own if own is None else own.copy() if self._unsaved else pickling.copy(own)
 
     def entering(self, position: int) -> Any:
         """A new copy of the payload with which a record entered the step."""
@@ -118,7 +114,8 @@ class StepRun:
             self._earlier, self._blames = earlier.records, blames
         payloads = copies.hand_out(values) if self._unsaved else values.payloads
         todo = zip(selections.positions(values.selection), payloads, strict=True)
-        function, has_rules = step.function, step.rate or step.timeout or step.at_most_once or self._earlier
+        function = step.function
+        has_rules = step.rate or step.timeout or step.at_most_once or self._earlier or self._caller.unknown
         if step.aggregates or function is None:
             self.admitted += [call.position for call in self._calls(todo)]
         elif step.concurrency:
@@ -153,7 +150,7 @@ class StepRun:
                     except Exception:
                         pass  # `_settle` says why it cannot be stored.
                 self._settle(call, result)
-            if self._in_a_row:
+            if self._in_a_row or self._caller.unknown:
                 return False
             if call.is_plain or (call.attempt == 1 and not call.is_marked and not call.sent):
                 call.built, call.is_plain = None, True
@@ -258,9 +255,9 @@ class StepRun:
                 return False
         return True
 
-    def _note_doubt(self, call: RecordCall, error: BaseException, *, is_pending: bool) -> None:
+    def _note_doubt(self, call: RecordCall, error: BaseException) -> None:
         doubt = self._doubt or Doubt(self.number, "")
-        records = doubt.records | ({self.block.first + call.position} if is_pending else set())
+        records = doubt.records | {self.block.first + call.position}
         self._doubt = doubt._replace(reason=call.shown(error), records=records)
         self._in_a_row = 1 + (0 if self._caller.succeeded_at > self._doubted_at else self._in_a_row)
         self._doubted_at = time.monotonic()
@@ -272,8 +269,10 @@ class StepRun:
         if result is ABANDONED:
             return
         if type(result) is Deferred:
-            self._note_doubt(call, result.error, is_pending=True)
+            self._note_doubt(call, result.error)
             return
+        if type(result) is Failed or self._caller.unknown:
+            self._caller.note_ending([result.error if type(result) is Failed else None])
         if call.attempt > 1:
             verdict.attempts[position] = call.attempt
         payload = call.payload if call.built is None else call.built.payload
@@ -311,9 +310,6 @@ class StepRun:
     def _fail(self, call: RecordCall, error: BaseException) -> None:
         self._verdict.fail(self.context, call.position, error, call.holders)
         self._count_failure(call.position)
-        if isinstance(error, OutcomeUnknown) and error.__cause__ and faults.is_doubtful(error.__cause__):
-            # Or an outage would fail every record as fast as it can be tried.
-            self._note_doubt(call, error.__cause__, is_pending=False)
 
     def _count_failure(self, position: int) -> None:
         if position not in self.block.failures:
@@ -354,6 +350,11 @@ class StepRun:
                 self.checkpoint(saves=True)
                 self.block.set(self.number, selections.of([position]), MARKED if marked else UNVISITED)
             self.context.port.mark_records(self.number, self.block)
+
+
+def _vars_of(values: Values, unsaved: bool, position: int) -> Any:
+    own = values.vars.get(position)
+    return own if own is None else own.copy() if unsaved else pickling.copy(own)
 
 
 def _is_true(answer: Any) -> bool:

@@ -298,17 +298,16 @@ def _open_instances(new: Candidate, others: Sequence[Other]) -> Decision | None:
     if new.mode is not Mode.RUN or new.started_by is not StartedBy.CALL or new.polls:
         return None
     named = [each for each in others if each.is_named]
+    left = [each for each in named or others if each.is_at_rest and each.is_loaded and each.is_by_command]
+    copies = [each for each in left if each.same_records and each.set_aside]
+    if copies and any(each.same_records and not each.set_aside for each in left):
+        # A crash came before it could be dropped.
+        return Decision(Action.DROP, copies[0])
     for other in named or others:
         if other.was_tried and (decision := _after_finishing(new, other)):
             return decision
-        if other.is_at_rest and other.is_loaded and other.is_by_command and not (other.trial or other.polls):
-            is_a_copy = other.set_aside and any(
-                it.same_records and not it.set_aside and it.is_open for it in others
-            )
-            if other.same_records and is_a_copy:
-                return Decision(Action.DROP, other)
-            if decision := _open_instance(new, other):
-                return decision
+        if other in left and not (other.trial or other.polls) and (decision := _open_instance(new, other)):
+            return decision
     for other in named:
         return Decision(
             Action.REFUSE, other, f"The job already has an instance {other.id}, so nothing was run."

@@ -165,7 +165,7 @@ class Grouper:
             return
         for call in calls:
             del self._held[call.stored.number]
-            call.is_blamed = call.stored.number in self._doubts.blamed
+            call.is_blamed |= call.stored.number in self._doubts.blamed
         self.out += len(calls)
         coordinator, [first, *_] = self._coordinator, calls
         # The first is sent from here, since a sink then takes the notes that a worker could not store.

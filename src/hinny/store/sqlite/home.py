@@ -6,8 +6,8 @@ import os
 import pickle
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -86,19 +86,13 @@ class FolderHome(Home):
     def named_lease(self, name: str) -> Lease:
         return FileLease(self._leases, name)
 
-    @contextmanager
-    def _changing(self, path: Path) -> Iterator[Path]:
-        try:
-            yield path
-        except OSError as error:
-            raise explain(path, error) from error
-
     def prepare_to_run(self) -> None:
-        with self._changing(self.path / "reserve") as reserve:
+        reserve = self.path / "reserve"
+        # If there is no room for it, the run's own first write says so.
+        with suppress(OSError):
             if not reserve.exists() and shutil.disk_usage(self.path).free > _RESERVE_BYTES:
-                # Random, since a file system may compress it.
                 with open(os.open(reserve, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                    file.write(os.urandom(_RESERVE_BYTES))
+                    file.write(os.urandom(_RESERVE_BYTES))  # Random, since a file system may compress it.
 
     # Logs
 
@@ -170,10 +164,13 @@ class FolderHome(Home):
             self.execute(("DELETE FROM small_log WHERE instance = ?", (instance.number,)))
 
     def _delete_files(self, instance: Instance) -> None:
-        with self._changing(self.path / "instances") as folder:
+        folder = self.path / "instances"
+        try:
             for name in os.listdir(folder):
                 if name.startswith(f"{instance.number}-"):
                     (folder / name).unlink(missing_ok=True)
+        except OSError as error:
+            raise explain(folder, error) from error
 
 
 def _make(path: Path) -> None:
