@@ -5,7 +5,7 @@ import reprlib
 import types
 import typing
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -13,22 +13,14 @@ from functools import lru_cache
 from typing import Any
 
 from hinny.formats import spellings
+from hinny.formats.stretch import Stretch
 from hinny.formats.values import as_text
 from hinny.model.errors import InputError, UsageError
-from hinny.model.source import Chunk, current_loading
 
 _NUMBERS = (int, float, Decimal)
 _DATES = (date, datetime)
-_Readings = dict[str, spellings.Readings[Any]]
-_WHAT: dict[object, str] = {
-    int: "a whole number",
-    float: "a number",
-    Decimal: "a number",
-    date: "a date",
-    datetime: "a date and time",
-    time: "a time of day",
-    bool: "true or false",
-}
+WHAT: dict[object, str] = {int: "a whole number", float: "a number", Decimal: "a number", date: "a date"}
+WHAT |= {datetime: "a date and time", time: "a time of day", bool: "true or false"}
 
 
 @lru_cache(maxsize=4096)
@@ -41,9 +33,7 @@ def _fold(name: str) -> str:
 class Columns:
     """What the user declared."""
 
-    def __init__(
-        self, declared: Mapping[str, Any] | Sequence[str], decimal: str | None, day_first: bool | None
-    ) -> None:
+    def __init__(self, declared: Any, decimal: str | None, day_first: bool | None) -> None:
         if not isinstance(declared, Mapping | list | tuple) or {type(name) for name in declared} != {str}:
             raise UsageError('columns= is a list of names, or a dict such as {"amount": Decimal}.')
         if decimal not in (None, ".", ","):
@@ -53,12 +43,13 @@ class Columns:
         self.names = tuple(declared)
         self.by_fold = {_fold(name): name for name in self.names}
         if len(self.by_fold) < len(self.names):
-            raise UsageError(
-                "columns= names a column twice. Letter case and spacing do not tell names apart."
-            )
+            raise UsageError("columns= names a column twice. Case and spacing do not tell names apart.")
         pairs = declared.items() if isinstance(declared, Mapping) else ()
         self.types = {name: _kind(name, kind) for name, kind in pairs}
-        self.decimal, self.day_first = decimal, day_first
+        #: Which reading of a number, and of a date, the options ask for.
+        self.mark = None if decimal is None else ".,".index(decimal)
+        self.order = None if day_first is None else int(not day_first)
+        self.has_functions = not {str, *WHAT}.issuperset(self.types.values())
 
     def all_in(self, names: Iterable[str]) -> bool:
         return self.by_fold.keys() <= set(map(_fold, names))
@@ -82,8 +73,6 @@ class _Convention:
     given: int | None
     #: What the file's columns of the same sort have shown. They share this set.
     shown_in_file: set[int]
-    #: The reading to take while no value has shown one.
-    usual: int | None = None
     shown: set[int] = field(default_factory=set)
     #: The first value that needed the convention, and the reading that it got.
     relied: tuple[str, int] | None = None
@@ -94,7 +83,7 @@ class _Convention:
         if self.relied and self.shown - {self.relied[1]}:
             raise InputError(self.relied[0])
 
-    def settle(self, readings: spellings.Readings[Any], describe: Callable[[], str]) -> Any:
+    def settle(self, readings: spellings.Readings[Any], place: str, point_is_usual: bool) -> Any:
         one, other = readings
         if self.given is not None:
             return readings[self.given]
@@ -102,9 +91,9 @@ class _Convention:
             return other if one is None else one
         if self.relied is None:
             first, second = (as_text(value).removesuffix("T00:00:00") for value in readings)
-            doubt = f"{describe()} could be {first} or {second}. {self.advice}"
+            doubt = f"{place} could be {first} or {second}. {self.advice}"
             # Only a point can be taken for granted: "1,234" is as often a thousand as not.
-            usual = {self.usual} if self.usual is not None and abs(one) < abs(other) else set()
+            usual = {0} if point_is_usual and abs(one) < abs(other) else set()
             choices = self.shown or usual | self.shown_in_file
             if len(choices) != 1:
                 raise InputError(doubt)
@@ -113,38 +102,24 @@ class _Convention:
 
 
 class Converter:
-    """Converts the records of one file."""
+    """Converts the records of one file, in place."""
 
-    def __init__(self, columns: Columns, name: str, point_is_decimal: bool) -> None:
+    def __init__(self, columns: Columns, name: str) -> None:
         self._columns, self._name = columns, name
-        if (loading := current_loading.get()) and not {str, *_WHAT}.issuperset(columns.types.values()):
-            loading.reshaped = True
         self._unseen = set(columns.names)
         self._keys: tuple[str, ...] = ()
-        self._conventions: dict[str, _Convention] = {}
-        marks: set[int] = set()
-        orders: set[int] = set()
-        for column, kind in columns.types.items():
-            if kind in _NUMBERS:
-                advice = 'Pass decimal="." or decimal=",".'
-                given = None if columns.decimal is None else ".,".index(columns.decimal)
-                usual = 0 if point_is_decimal and kind is not int else None
-                self._conventions[column] = _Convention(advice, given, marks, usual)
-            elif kind in _DATES:
-                advice = "Pass day_first=True or day_first=False."
-                given = None if columns.day_first is None else int(not columns.day_first)
-                self._conventions[column] = _Convention(advice, given, orders)
-
-    def check(self, header: tuple[str, ...]) -> None:
-        """Each declared name must be in the header, once."""
-        names = self._respell(header)
-        if len(set(names)) < len(names):
-            twice = [old for old, new in zip(header, names, strict=True) if names.count(new) > 1]
-            raise InputError(f"{self._name}: the columns {twice[0]!r} and {twice[1]!r} have one name.")
-        self.finish()
+        numbers = ('Pass decimal="." or decimal=",".', columns.mark, set[int]())
+        dates = ("Pass day_first=True or day_first=False.", columns.order, set[int]())
+        self._conventions = {
+            column: _Convention(*(numbers if kind in _NUMBERS else dates))
+            for column, kind in columns.types.items()
+            if kind in _NUMBERS + _DATES
+        }
 
     def _respell(self, keys: tuple[str, ...]) -> tuple[str, ...]:
-        names = tuple(self._columns.by_fold.get(_fold(key), key) for key in keys)
+        """A key that is spelled exactly as declared keeps others from taking its name."""
+        declared = self._columns.by_fold
+        names = tuple(key if (name := declared.get(_fold(key), key)) in keys else name for key in keys)
         self._unseen.difference_update(names)
         self._keys = keys
         return names
@@ -154,76 +129,57 @@ class Converter:
             missing = ", ".join(repr(name) for name in self._columns.names if name in self._unseen)
             raise InputError(f"{self._name} has no column {missing}. It has: {', '.join(self._keys[:50])}.")
 
-    def convert(self, chunk: Chunk, texts: list[str]) -> Chunk:
-        """Converts in place. A record that does not convert fails, and its value becomes its raw text."""
-        chunk.values = list(chunk.values)  # It may be the same list as `texts`.
-        good = [at for at in range(len(chunk.values)) if at not in chunk.errors]
-        problems: dict[int, str] = {}
-        if chunk.columns is None:
-            for at in good:
-                if problem := self._respell_keys(chunk, at):
-                    problems[at] = problem
-            good = [at for at in good if at not in problems]
+    def convert(self, stretch: Stretch, point_is_decimal: bool) -> None:
+        if stretch.names is None:
+            self._respell_keys(stretch)
         else:
-            chunk.columns = self._respell(chunk.columns)
-            if chunk.separator and self._columns.types:
-                for at in good:
-                    chunk.values[at] = chunk.values[at].split(chunk.separator)
-                chunk.separator = None
-        readings = {column: self._observe(chunk, good, column) for column in self._conventions}
-        for column in self._columns.types:
-            self._convert_column(chunk, good, column, readings.get(column, {}), problems)
-        for at, problem in problems.items():
-            chunk.values[at], chunk.errors[at] = texts[at].rstrip("\r\n"), f"{chunk.origin(at)}: {problem}"
-        return chunk
+            old, stretch.names = stretch.names, (names := self._respell(stretch.names))
+            if len(set(names)) < len(names):
+                twice = [key for key, name in zip(old, names, strict=True) if names.count(name) > 1]
+                raise InputError(f"{self._name}: the columns {twice[0]!r} and {twice[1]!r} have one name.")
+            self.finish()
+        if stretch.separator and self._columns.types:
+            stretch.values, stretch.separator = [item.value for item in stretch], None
+        good = [at for at in range(len(stretch)) if at not in stretch.errors]
+        keys = {name: stretch.names.index(name) if stretch.names else name for name in self._columns.types}
+        readings: dict[str, dict[str, spellings.Readings[Any]]] = {}
+        for column, convention in self._conventions.items():
+            parse = spellings.number if self._columns.types[column] in _NUMBERS else spellings.moment
+            texts = {cell for at in good if isinstance(cell := stretch.values[at][keys[column]], str)}
+            readings[column] = {text: parse(text.strip()) for text in texts}
+            convention.observe(readings[column].values())
+        for column, kind in self._columns.types.items():
+            key, is_usual = keys[column], point_is_decimal and kind in (float, Decimal)
+            for at in good:
+                value = cell = stretch.values[at][key]
+                if cell is None or (kind is not str and isinstance(cell, str) and not cell.strip()):
+                    stretch.values[at][key] = None
+                    continue
+                if column in readings and isinstance(cell, str):
+                    place = f"{self._name} line {stretch.lines[at]}: {column} {cell[:40]!r}"
+                    value = self._conventions[column].settle(readings[column][cell], place, is_usual)
+                try:
+                    stretch.values[at][key] = _cast(value, kind)
+                except Exception as error:  # A user's function may raise anything.
+                    why = f"is not {WHAT[kind]}." if kind in WHAT else f"was refused: {error}"
+                    stretch.errors.setdefault(at, f"{column} {reprlib.repr(cell)} {why}")
 
-    def _respell_keys(self, chunk: Chunk, at: int) -> str | None:
-        record = chunk.values[at]
-        if not isinstance(record, dict):
-            return "columns= is given, but this record has no named fields."
-        chunk.values[at] = respelled = dict(zip(self._respell(tuple(record)), record.values(), strict=True))
-        if len(respelled) < len(record):
-            return "two fields have one name, but for letter case or spacing."
-        for column in self._columns.names:
-            respelled.setdefault(column, None)
-        return None
-
-    def _observe(self, chunk: Chunk, good: list[int], column: str) -> _Readings:
-        key = column if chunk.columns is None else chunk.columns.index(column)
-        parse = spellings.number if self._columns.types[column] in _NUMBERS else spellings.moment
-        texts = {cell for at in good if isinstance(cell := chunk.values[at][key], str)}
-        readings: _Readings = {text: parse(text.strip()) for text in texts}
-        self._conventions[column].observe(readings.values())
-        return readings
-
-    def _convert_column(
-        self, chunk: Chunk, good: list[int], column: str, readings: _Readings, problems: dict[int, str]
-    ) -> None:
-        kind, convention = self._columns.types[column], self._conventions.get(column)
-        key = column if chunk.columns is None else chunk.columns.index(column)
-
-        def describe() -> str:
-            return f"{chunk.origin(at)}: {column} {reprlib.repr(cell)}"
-
-        for at in good:
-            value = cell = chunk.values[at][key]
-            if cell is None or (kind is not str and isinstance(cell, str) and not cell.strip()):
-                chunk.values[at][key] = None
+    def _respell_keys(self, stretch: Stretch) -> None:
+        for at, record in enumerate(stretch.values):
+            if not isinstance(record, dict):
+                stretch.errors.setdefault(at, "columns= is given, but this record has no named fields.")
                 continue
-            if convention and isinstance(cell, str):
-                value = convention.settle(readings[cell], describe)
-            try:
-                chunk.values[at][key] = _cast(value, kind)
-            except Exception as error:  # A user's function may raise anything.
-                why = f"is not {_WHAT[kind]}." if kind in _WHAT else f"was refused: {error}"
-                problems.setdefault(at, f"{column} {reprlib.repr(cell)} {why}")
+            fields = dict(zip(self._respell(tuple(record)), record.values(), strict=True))
+            if len(fields) < len(record):
+                stretch.errors.setdefault(at, "two fields have one name, but for letter case or spacing.")
+            stretch.values[at] = fields | {name: None for name in self._columns.names if name not in fields}
 
 
 def _cast(value: Any, kind: Callable[..., Any]) -> Any:
     """The value as `kind`, if that loses nothing."""
     if kind is str:
         return as_text(value)
-    if kind not in _WHAT:
+    if kind not in WHAT:
         return kind(value)
     if kind in _NUMBERS and type(value) in _NUMBERS:
         if math.isfinite(value) and (kind is not int or value == int(value)):

@@ -1,50 +1,96 @@
-"""Rows at the end of a table that are not records."""
+"""Rows of totals and notes, which stand after a table's records or among them."""
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 
 from hinny.formats import spellings
-from hinny.formats.values import as_text
-from hinny.model.source import Chunk
+from hinny.formats.kinds import NUMBER, Row, words_over_figures
+from hinny.formats.reader import File
+from hinny.formats.stretch import Stretch
 
-#: Records, and the text of each in the file.
-Parsed = tuple[Chunk, list[str]]
+_WORDS = r"(sub|grand)?[ -]?tota(l|ls|le|al)|sum|\w*summe|gesamt\w*|summ?a|razem|итого|合计|合計"
+_TOTAL = re.compile(rf"^\W*({_WORDS})\b|\b({_WORDS}|balance|saldo|average)\W*$", re.I)
+_SUBTOTAL = "this looks like a row of totals. Pass footer=0 to take such rows as records."
+_LONGEST_FOOTER = 20
 
-_TOTAL = re.compile(r"((grand )?totals?|summe?|gesamt)\s*:?", re.I)
 
-
-def without_footer(parsed: Iterable[Parsed], footer: int | None) -> Iterator[Parsed]:
-    """Drops the last `footer` rows. If that is None, a last row that adds up the others fails."""
-    held: deque[Parsed] = deque()
-    count = 0
-    for chunk, texts in parsed:
-        held.append((chunk, texts))
-        count += len(texts)
-        while count - len(held[0][1]) >= (footer or 1):
-            count -= len(held[0][1])
+def without_footer(stretches: Iterable[Stretch], count: int, file: File) -> Iterator[Stretch]:
+    """Passes over the last `count` rows."""
+    held: deque[Stretch] = deque()
+    spare = -count
+    for stretch in stretches:
+        held.append(stretch)
+        spare += len(stretch)
+        while held and len(held[0]) <= spare:
+            spare -= len(held[0])
             yield held.popleft()
-    if footer is None and held:
-        _fail_totals(*held[-1])
-    keep = count - (footer or 0)
-    for chunk, texts in held:
-        if keep > 0:
-            errors = {at: error for at, error in chunk.errors.items() if at < keep}
-            lines = chunk.lines and chunk.lines[:keep]
-            yield Chunk(chunk.values[:keep], chunk.columns, chunk.separator, chunk.file, lines, errors), texts
-        keep -= len(texts)
+    for stretch in held:
+        yield stretch.part(0, max(spare, 0))
+        for item in stretch.part(max(spare, 0), len(stretch)):
+            file.pass_over(item.line, "footer", item.text)
+        spare -= len(stretch)
 
 
-def _fail_totals(chunk: Chunk, texts: list[str]) -> None:
-    last = len(texts) - 1
-    if last in chunk.errors:
-        return
-    cells = [as_text(cell).strip() for cell in chunk.payload(last).values()]
-    label, *figures = list(filter(None, cells)) or [""]
-    adds_up = figures and all(spellings.number(figure) != (None, None) for figure in figures)
-    if _TOTAL.fullmatch(label) and adds_up:
-        chunk.values = [*chunk.values[:last], texts[last].rstrip("\r\n")]
-        chunk.errors[last] = (
-            f"{chunk.origin(last)}: this looks like a row of totals. Pass footer=1 to leave it out, or "
-            "footer=0 if it is a record."
-        )
+def failing_totals(
+    stretches: Iterable[Stretch], sample: list[Row], again: Callable[[], Iterable[Stretch]] | None
+) -> Iterator[Stretch]:
+    """`sample` is the first records. `again` reads all of them anew, or is None if the end is settled."""
+    sample = [row for row in sample if len(row.filled) > (len(row.cells) > 1) and not _says_total(row)]
+    held: deque[Stretch] = deque()
+    for stretch in stretches:
+        whole = "\n".join(stretch.texts)
+        # Before the end only these are looked for, and first by a letter, since that must be fast.
+        for word in (word for word in ("otal", "OTAL") if word[-1] in whole and word in whole):
+            for at in (at for at, text in enumerate(stretch.texts) if word in text):
+                if _says_total(row := Row(stretch.item(at))) and _is_stray(row, sample, tuple):
+                    stretch.errors.setdefault(at, _SUBTOTAL)
+        held.append(stretch)
+        if len(held) > 2:
+            yield held.popleft()
+    last = [(stretch, at) for stretch in held for at in range(len(stretch))[-_LONGEST_FOOTER:]]
+    for count, (stretch, at) in enumerate(reversed(last), 1):
+        if not again or (at not in stretch.errors and not _is_stray(Row(stretch.item(at)), sample, again)):
+            break
+        if stretch.errors.get(at, _SUBTOTAL) == _SUBTOTAL:
+            stretch.errors[at] = (
+                f"this looks like a row of totals or a note. Pass footer={count} to leave out the rows from "
+                "here on, or footer=0 if they are records."
+            )
+    yield from held
+
+
+def _label(row: Row) -> str:
+    return next((cell[:200] for cell in row.cells if re.match(r"\W*[^\W\d]", cell)), "")
+
+
+def _says_total(row: Row) -> bool:
+    return not row.error and _TOTAL.search(_label(row)) is not None
+
+
+def _is_stray(row: Row, sample: list[Row], records: Callable[[], Iterable[Stretch]]) -> bool:
+    """It takes two signs, since any one of them may be a record's."""
+    above, label = [each for each in sample if each.line < row.line], _label(row)
+    holes = [
+        at for at, cell in enumerate(row.cells) if not cell and above and all(r.cells[at] for r in above)
+    ]
+    is_foreign = 0 in words_over_figures(row, above)
+    if _says_total(row):
+        is_sure = re.search(r"^(sub|grand)\W?total|:$", label, re.I)
+        return bool(holes or is_foreign or is_sure) or _adds_up(row, records)
+    is_note = len(row.filled) == 1 and re.search(r"^\W*end\b|:|( \S+){3}", label, re.I)
+    return bool(holes and (is_foreign or is_note)) or ((is_foreign or 0 in holes) and _adds_up(row, records))
+
+
+def _adds_up(row: Row, records: Callable[[], Iterable[Stretch]]) -> bool:
+    """One of its numbers is the sum of the column above it, to a thousandth, with either decimal mark."""
+
+    def amount(cell: object, mark: int) -> Decimal:
+        return spellings.number(re.sub("[$€£¥₹%]", "", str(cell)).strip())[mark] or Decimal()
+
+    sums = {(at, mark): Decimal() for at in row.filled if row.kinds[at] == NUMBER for mark in (0, 1)}
+    for item in (item for stretch in (records() if sums else ()) for item in stretch):
+        for at, mark in sums if item.line < row.line and not item.error else ():
+            sums[at, mark] += amount(item.value[at], mark)
+    return any(abs(sum - amount(row.cells[at], mark)) < abs(sum) / 1000 for (at, mark), sum in sums.items())

@@ -1,209 +1,99 @@
-"""Finds the header of a table, in delimited text or in a sheet, and holds its rows to it."""
+"""Finds a table's header among its first rows, or says why the file has more than one reading."""
 
-import logging
 import re
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
-from typing import Any
 
-from hinny.formats import limits
-from hinny.formats.columns import Columns
-from hinny.formats.subheader import looks_like_subheader
-from hinny.model.errors import InputError, UsageError
+from hinny.formats.kinds import ADDRESS, DATE, NUMBER, Row, are_figures, column, most, words_over_figures
 
-log = logging.getLogger("hinny.files")
-
-#: Rows that are looked at to find the header.
-SAMPLE_ROWS = 100
-_MOST_TITLES = 30
-_FIGURE = re.compile(r"[-+]?\d[\d.,:/ T+-]*")
-_WORDS = re.compile(r"[^\d@]+")
 _YEAR = re.compile(r"(19|20)\d\d")
-_MEASURE = re.compile(r"-?(\d+[.,]\d+|\d{7,})")
 
 
-@dataclass
-class Row:
-    """A row that is not empty, with its cells as text."""
+def find(rows: list[Row]) -> int:
+    """The position of the first row, unless a later row of names suits the rows under it better."""
 
-    line: int
-    cells: list[str]
+    def outgrows(row: Row) -> bool:
+        return len(row.filled) > len(rows[found].filled) or not row.fits(rows[found])
 
-    @cached_property
-    def filled(self) -> list[str]:
-        return [cell for cell in self.cells if cell.strip()]
-
-    @cached_property
-    def span(self) -> int:
-        """Cells up to the last that holds something."""
-        return max((at for at, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
-
-    def fits(self, header: "Row") -> bool:
-        return len(self.cells) == len(header.cells) or self.span <= header.span <= len(self.cells)
+    found = 0
+    for at, row in enumerate(rows):
+        below = rows[at + 1 :]
+        if row.error or len(row.filled) < 2 or not outgrows(row) or not _has_names(row, below):
+            continue
+        is_wider = most(map(outgrows, below)) if below else len(rows[found].filled) == 1
+        if _stands_out(row, below) or (is_wider and not row.is_prose):
+            found = at if not below or most(each.fits(row) for each in below) else found
+    return found
 
 
-@dataclass(frozen=True)
-class Layout:
-    names: tuple[str, ...]
-    #: The position of each name's cell in a row.
-    positions: tuple[int, ...]
-    #: Cells in a row, those of empty columns without a name included.
-    width: int
-    #: The header's line, or the line before the first record.
-    line: int
-    #: The header's cells, as they come again where files or pages were joined. Such rows are not records.
-    repeats: tuple[list[str], ...] = ()
-    #: The first row under the header, if it looks like units or more names.
-    subheader_line: int | None = None
-
-    def pick(self, cells: list[Any]) -> list[Any] | str:
-        """The named cells of a row that is not too short, or what is wrong with it."""
-        if len(cells) == len(self.names):
-            return cells
-        for position in sorted(set(range(len(cells))).difference(self.positions)):
-            if cells[position] is not None and str(cells[position]).strip():
-                return f"field {position + 1} holds a value, but the header has no name for it."
-        return [cells[position] for position in self.positions]
+def doubt(rows: list[Row], at: int) -> str | None:
+    """Why the row at that position cannot be taken for the header unasked."""
+    header, below = rows[at], rows[at + 1 :]
+    if at and not _are_titles(rows[:at], header, below):
+        return either(next((row for row in rows[:at] if len(row.filled) > 1), rows[0]), header)
+    used = {position for row in below if row.fits(header) for position in row.filled}
+    if not _has_names(header, below) or len(used) > 2 * len(header.filled):
+        return (
+            f"line {header.line} ({header.text[:60]!r}) does not look like a header. If the file has none, "
+            f"pass header=False. Or it may be a title: then pass header_line={header.line + 1} or later. "
+            f"If it is the header, pass header_line={header.line}."
+        )
+    apart = [row for row in below if row.gap]
+    if len(header.filled) == len(apart) == 1 and apart[0] in below[:-1][:3] and "9" not in apart[0].kinds[0]:
+        return either(header, apart[0])
+    return None
 
 
-@dataclass(frozen=True)
-class HeaderRule:
-    """What the user said about the header."""
-
-    present: bool = True
-    line: int | None = None
-    columns: Columns | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.present, bool):
-            raise UsageError("header= is True or False. To say where the header is, pass header_line=.")
-        if self.line is not None and (type(self.line) is not int or self.line < 1 or not self.present):
-            raise UsageError("header_line= is a line number, from 1, and does not go with header=False.")
-
-    def find(self, rows: Sequence[Row]) -> int:
-        """The position of the header among the first rows, or of the first record if there is none."""
-        if self.line or not self.present:
-            return 0
-        top = rows[:_MOST_TITLES]
-        if self.columns:
-            for position, row in enumerate(top):
-                if self.columns.all_in(row.cells):
-                    return position
-        comments = next((at for at, row in enumerate(top) if not _is_comment(row)), 0)
-        return next((at for at in range(1, len(top)) if _follows_titles(rows, at)), comments)
-
-    def layout(self, rows: Sequence[Row], name: str) -> Layout:
-        if len(rows[self.find(rows)].cells) > limits.MAX_COLUMNS:
-            raise InputError(f"{name} has more than {limits.MAX_COLUMNS:,} columns, which is the limit.")
-        if not self.present:
-            width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-            names = self.columns.names if self.columns else [f"column_{n + 1}" for n in range(width)]
-            if width < len(names) or all(row.span > len(names) for row in rows):
-                width = len(names)
-            return Layout(tuple(names), tuple(range(len(names))), width, rows[0].line - 1)
-        position = self.find(rows)
-        header, body = rows[position], rows[position + 1 :]
-        where = f"{name} line {header.line}"
-        if position:
-            log.info("%s is the header. What stands above it is taken for a title.", where)
-        if not self.line and not self.columns:
-            _refuse_doubtful(header, body, where)
-        named = _names(header, body)
-        if repeated := [text for text, count in Counter(named.values()).items() if count > 1]:
-            raise InputError(
-                f"{where}: two columns are named {repeated[0]!r}. Rename one, or pass header_line= if this "
-                "line is not the header."
-            )
-        # Some programs end only the header with a separator, and some only the records.
-        widths = Counter([len(header.cells)])
-        widths.update(len(row.cells) for row in body for _ in range(2) if row.fits(header))
-        width = max(widths.most_common(1)[0][0], max(named) + 1)
-        marked = ["\ufeff" + header.cells[0], *header.cells[1:]]
-        repeats = (header.cells, marked) if len(named) > 1 and not self.line else ()
-        below = [row for row in body if row.fits(header) and row.cells not in repeats]
-        is_doubtful = below and below[0] is body[0] and looks_like_subheader([row.cells for row in below])
-        doubtful = body[0].line if is_doubtful else None
-        return Layout(tuple(named.values()), tuple(named), width, header.line, repeats, doubtful)
-
-
-def _most(rows: Sequence[Row], test: Callable[[Row], object]) -> bool:
-    return 2 * sum(1 for row in rows if test(row)) > len(rows)
-
-
-def _names(header: Row, body: Sequence[Row]) -> dict[int, str]:
-    names = {}
-    for at, cell in enumerate(header.cells):
-        if cell.strip():
-            names[at] = cell.strip()
-        elif 2 * sum(at < row.span and bool(row.cells[at].strip()) for row in body) > len(body):
-            names[at] = f"column_{at + 1}"
-    return names
-
-
-def _reads_as_names(row: Row) -> bool:
-    cells = [cell.strip() for cell in row.filled]
-    figures = [cell for cell in cells if _FIGURE.fullmatch(cell)]
-    return len(figures) < len(cells) and all(map(_YEAR.fullmatch, figures))
-
-
-def _is_comment(row: Row) -> bool:
-    """Such as "# Source: x". "# of items" is a name."""
-    return row.span == 1 and row.cells[0].startswith("# ") and ": " in row.cells[0]
-
-
-def _follows_titles(rows: Sequence[Row], position: int) -> bool:
-    header, above, body = rows[position], rows[:position], rows[position + 1 :]
-    size = len(header.filled)
-    if size < 2 or not _reads_as_names(header) or (body and not _most(body, lambda row: row.fits(header))):
-        return False
-    over_figures = bool(body) and not _most(body, _reads_as_names)
-    set_apart = header.line > above[-1].line + 1
-
-    def is_title(row: Row) -> bool:
-        if row.cells[0].startswith("#") and row.span != header.span:
-            return True
-        if over_figures and row.span == 2 < size:  # A label and its value
-            return True
-        if set_apart:
-            return len(row.filled) < size and (len(row.filled) == 1 or row.span < header.span)
-        if len(row.cells) == len(header.cells):
-            return len(row.filled) == 1 and (size > 2 or bool(row.cells[0]))
-        # "Smith, John" under "name" is a value with a comma in it, and "Sales, March" above a header a title.
-        if not body or 2 * len(row.filled) > size or (size == 2 and header.cells[1].startswith(" ")):
-            return False
-        return len(row.filled) == 1 or row.cells[1].startswith(" ") or not _reads_as_names(row)
-
-    return all(map(is_title, above))
-
-
-def _either(one: Row, other: Row) -> str:
+def either(one: Row, other: Row) -> str:
     return (
-        f"line {other.line} could be the header too. Pass header_line={one.line} or header_line={other.line}."
+        f"line {one.line} ({one.text[:40]!r}) may be a title or the header, and line {other.line} "
+        f"({other.text[:40]!r}) could be the header too. Pass header_line={one.line} or header_line={other.line}."
     )
 
 
-def _refuse_doubtful(header: Row, body: Sequence[Row], where: str) -> None:
-    settle = f"If it is the header, pass header_line={header.line}."
-    cells = [cell.strip() for cell in header.cells]
-    numbered = body and cells[0] == "1" and body[0].cells[0] == "2" and cells[1:2] != ["2"]
-    if numbered or any(map(_MEASURE.fullmatch, cells)):
-        raise InputError(
-            f"{where} looks like a record, not a header. If the file has no header, pass header=False. "
-            + settle
-        )
-    after_gaps = [row for above, row in pairwise([header, *body]) if row.line > above.line + 1]
-    if header.span == 1 and " " in cells[0] and len(after_gaps) == 1:
-        (other,) = after_gaps
-        if other in body[:-1][:3] and _WORDS.fullmatch(other.cells[0]):
-            raise InputError(f"{where} may be a title, and {_either(header, other)}")
-    if body and _reads_as_names(body[0]) and len(body[0].cells) == len(cells):
-        choice = _either(header, body[0])
-        unnamed = [at for at, cell in enumerate(cells) if at and not cell and body[0].cells[at].strip()]
-        if unnamed and (len(unnamed) > 1 or not all(map(_reads_as_names, body))):
-            raise InputError(f"{where} has no name for column {unnamed[0] + 1}, and {choice}")
-        like_title = body[0].line > header.line + 1 or cells[0][:2] == "# " or not _reads_as_names(header)
-        if like_title and len(cells) < 3 and body[1:] and not any(map(_reads_as_names, body[1:])):
-            raise InputError(f"{where} may be a title, and {choice}")
+def _stands_out(row: Row, below: list[Row]) -> bool:
+    return (row.gap and not (below and below[0].gap)) or bool(words_over_figures(row, below))
+
+
+def _has_names(row: Row, below: list[Row]) -> bool:
+    """No cell is a figure, or is like those under it. But years and dates may name columns of numbers."""
+    if (len(row.filled), row.cells[0][:2]) == (1, "# ") or (len(row.filled), row.cells[0][-1:]) == (2, ":"):
+        return False  # It is a comment, or a label with its value.
+    below = [each for each in below if each.cells != row.cells and each.fits(row)]
+    years = [at for at in row.filled if _YEAR.fullmatch(row.cells[at])]
+    recurs = False
+    for at in row.filled:
+        kind, kinds = row.kinds[at], column(below, at)
+        if kind == DATE or (at in years and len(years) > 1):
+            if NUMBER not in kinds or most(_YEAR.fullmatch("".join(r.cells[at : at + 1])) for r in below):
+                return False
+        elif kind in (NUMBER, ADDRESS) or ("9" in kind and most(each == kind for each in kinds)):
+            return False
+        recurs |= len(kind) > 1 and kind in kinds
+    return not recurs or bool(words_over_figures(row, below))
+
+
+def _are_titles(above: list[Row], header: Row, below: list[Row]) -> bool:
+    """Each is one cell, a sentence, or a label with its value, and they are no table of their own."""
+    if all(len(row.filled) == 1 for row in above) and len(header.filled) > 2 and (below or not above[1:]):
+        return True
+    pairs = [row for row in above if len(row.filled) > 1 and row.is_prose <= header.is_prose]
+    if not _stands_out(header, below) or any(len(row.filled) > 2 for row in pairs):
+        return False
+    is_apart = header.gap and len(header.filled) > 2
+    is_table = pairs[2:] and words_over_figures(pairs[0], pairs[1:])
+    return not pairs or not _has_names(pairs[0], []) or (is_apart and not is_table)
+
+
+def second_header(body: list[Row]) -> list[Row]:
+    """The rows at the top of the records that hold units, more names or a rule of dashes."""
+    if body and all(re.fullmatch("[-=]{2,}", cell) for cell in body[0].cells):
+        return body[:1]
+    for count, row in enumerate(body[:3], 1):
+        if row.has_figures:
+            break
+        words = words_over_figures(row, below := body[count:])
+        if below[1:] and words and (words[1:] or column(below, words[0])[1:]):
+            # Beside other text, one word is a record's bad value if the row fits another column of figures.
+            figures = [at for at in range(len(row.cells)) if are_figures(column(below, at))]
+            is_alone = figures == words and column(below, words[0])[0] in (NUMBER, DATE)
+            return body[:count] if len(words) >= min(2, len(row.filled)) or is_alone else []
+    return []

@@ -14,6 +14,7 @@ _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 # A value or an error this near the end of the text at hand may only be cut short, as "1.5e" or "-Infinit" is.
 _MARGIN = 16
 _LONG = 2**20
+_TOO_DEEP, _OUT_OF_RANGE = f"the record is {limits.TOO_DEEP}", "a number is out of range."
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -23,26 +24,16 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _number(text: str) -> Decimal:
-    try:
-        return Decimal(text)
-    except ArithmeticError:
-        raise ValueError("a number is out of range.") from None
-
-
-_exact = json.JSONDecoder(parse_float=_number, parse_constant=Decimal, object_pairs_hook=_object)
+_exact = json.JSONDecoder(parse_float=Decimal, parse_constant=Decimal, object_pairs_hook=_object)
 _extent = json.JSONDecoder(parse_float=len, parse_int=len, object_pairs_hook=len)
 
 
-def _check_depth(value: Any, text: str) -> None:
-    if text.count("[") + text.count("{") <= limits.MAX_DEPTH:
-        return
-    level = [value]
-    for _ in range(limits.MAX_DEPTH):
+def _depth_problem(value: Any, text: str) -> str | None:
+    level = [value] if text.count("[") + text.count("{") > limits.MAX_DEPTH and text[0] != '"' else []
+    for _ in range(limits.MAX_DEPTH if level else 0):
         children = (parent.values() if isinstance(parent, dict) else parent for parent in level)
         level = [child for group in children for child in group if isinstance(child, dict | list)]
-    if level:
-        raise ValueError(f"the record is {limits.TOO_DEEP}")
+    return _TOO_DEEP if level else None
 
 
 def loads(text: str) -> Any:
@@ -51,9 +42,10 @@ def loads(text: str) -> Any:
         value = _exact.decode(text)
     except json.JSONDecodeError as error:
         raise ValueError(f"not JSON: {error.msg.removesuffix(' at')} at column {error.colno}.") from None
-    except RecursionError:
-        raise ValueError(f"the record is {limits.TOO_DEEP}") from None
-    _check_depth(value, text)
+    except (RecursionError, ArithmeticError) as error:
+        raise ValueError(_TOO_DEEP if type(error) is RecursionError else _OUT_OF_RANGE) from None
+    if problem := _depth_problem(value, text):
+        raise ValueError(problem)
     return value
 
 
@@ -101,16 +93,13 @@ class JsonCursor:
         problem = None
         try:
             value, end = self._parse(_exact)
-        except ValueError as error:
-            value, end, problem = None, self._parse(_extent)[1], str(error)
+        except (ValueError, ArithmeticError) as error:
+            problem = str(error) if isinstance(error, ValueError) else _OUT_OF_RANGE
+            value, end = None, self._parse(_extent)[1]
         if end - self._at > limits.MAX_RECORD:
             raise limits.too_large(self._name, self.line)
         text, self._at = self._text[self._at : end], end
-        try:
-            _check_depth(value if isinstance(value, dict | list) else [], text)
-        except ValueError as error:
-            problem = str(error)
-        return value, text, problem
+        return value, text, problem or _depth_problem(value, text)
 
     def _parse(self, decoder: json.JSONDecoder) -> tuple[Any, int]:
         at_end = False
@@ -129,18 +118,15 @@ class JsonCursor:
                     self._at = error.pos
                     raise self.error(f"not JSON: {error.msg.removesuffix(' at')}.") from None
             except RecursionError:
-                raise self.error(f"the record is {limits.TOO_DEEP}") from None
+                raise self.error(_TOO_DEEP) from None
             if len(self._text) - self._at > limits.MAX_RECORD + _MARGIN:
                 raise limits.too_large(self._name, self.line)
             at_end = not self._read_more()
 
     def _take(self, allowed: str) -> str:
-        found = self.peek()
-        if not found or found not in allowed:
-            expected = " or ".join(map(repr, allowed))
-            raise self.error(
-                f"not JSON: expected {expected}, but found {repr(found) if found else 'the end'}."
-            )
+        if not (found := self.peek()) or found not in allowed:
+            expected, found = " or ".join(map(repr, allowed)), repr(found) if found else "the end"
+            raise self.error(f"not JSON: expected {expected}, but found {found}.")
         self._at += 1
         return found
 

@@ -1,96 +1,58 @@
 """Reads JSON and JSON Lines."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
-from typing import IO
+from itertools import chain, islice, starmap
 
+from hinny.formats import envelope
 from hinny.formats.json_cursor import JsonCursor, loads
-from hinny.formats.reader import Item, Reader
-from hinny.formats.text import check_encoding, decode, split_lines, whole_lines
-from hinny.model.errors import InputError, UsageError
-from hinny.model.source import Chunk
+from hinny.formats.reader import File, Reader
+from hinny.formats.stretch import Item, Stretch, gathered
+from hinny.formats.text import decode, numbered_lines
+from hinny.model.errors import InputError
 
 Path = tuple[str, ...]
-
-# Keys that describe a list, as those of a service's answer or an export do.
-_ABOUT_A_LIST = re.compile(
-    "count|total|size|length|limit|offset|page|next|prev|cursor|more|done|link|meta|status|success|^ok$|error"
-    "|version|generated|exported|timestamp|request|^@|^\\$",
-    re.I,
-)
 
 
 @dataclass(kw_only=True)
 class JsonLinesReader(Reader):
     encoding: str | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_encoding(self.encoding)
+    def read(self, file: File) -> Iterator[Stretch]:
+        lines = numbered_lines(file.stream, file.name, self.encoding)
+        head = list(islice(lines, 2))
+        first = head[0][1].strip() if head else ""
+        # It may be one array of objects, or indented, whatever its file is called.
+        if first in ("[", "{") or (first.startswith("[{") and not (head[1:] and first.endswith("]"))):
+            return gathered(_top_level(self._cursor(file)))
+        return gathered(starmap(_line, chain(head, lines)))
 
-    def chunks(self, stream: IO[bytes], name: str) -> Iterator[Chunk]:
-        blocks = whole_lines(decode(stream, name, self.encoding), name)
-        head = list(islice(blocks, 2))
-        blocks = chain(head, blocks)
-        if _is_plain_json("".join(head)):
-            return self.gather(_top_level(JsonCursor(blocks, name)), name)
-        return self.gather(_lines(blocks), name)
-
-
-def _is_plain_json(head: str) -> bool:
-    """The text is one array of objects, or is indented, whatever its file is called."""
-    first, _, rest = (part.strip() for part in head.lstrip().partition("\n"))
-    return first in ("[", "{") or (first.startswith("[{") and not (rest and first.endswith("]")))
+    def _cursor(self, file: File) -> JsonCursor:
+        file.stream.seek(0)
+        return JsonCursor(decode(file.stream, file.name, self.encoding), file.name)
 
 
-def _lines(blocks: Iterable[str]) -> Iterator[Item]:
-    for number, text in enumerate(chain.from_iterable(map(split_lines, blocks)), 1):
-        if text.strip():
-            try:
-                yield Item(number, loads(text), text, None, len(text))
-            except ValueError as error:
-                yield Item(number, None, text, str(error), len(text))
+def _line(number: int, text: str) -> Item:
+    try:
+        return Item(number, loads(text), text)
+    except ValueError as error:
+        return Item(number, None, text, str(error))
 
 
 @dataclass(kw_only=True)
 class JsonReader(JsonLinesReader):
-    """Without `record_path`, a file that is one object is read twice, so its stream must be seekable."""
-
     #: The keys that lead to the records, as in "data.items". "." is the whole file.
     record_path: str | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not isinstance(self.record_path, str | None):
-            raise UsageError('record_path= is text such as "data.items".')
-
-    def chunks(self, stream: IO[bytes], name: str) -> Iterator[Chunk]:
-        cursor = JsonCursor(decode(stream, name, self.encoding), name)
-        path = tuple(filter(None, (self.record_path or "").removeprefix("$.").split(".")))
+    def read(self, file: File) -> Iterator[Stretch]:
+        cursor = self._cursor(file)
+        path = tuple(filter(None, str(self.record_path or "").removeprefix("$.").split(".")))
         if not cursor.peek():
-            raise InputError(f"{name} is empty, which is not JSON. A file without records holds [].")
+            raise InputError(f"{file.name} is empty, which is not JSON. A file without records holds [].")
         if self.record_path is None and cursor.peek() == "{":
-            path = _find_records(cursor, name)
-            stream.seek(0)
-            cursor = JsonCursor(decode(stream, name, self.encoding), name)
-        return self.gather(_at_path(cursor, path, name) if path else _top_level(cursor), name)
-
-
-def _item(cursor: JsonCursor) -> Item:
-    cursor.peek()
-    line = cursor.line
-    value, text, problem = cursor.value()
-    return Item(line, value, text, problem, len(text))
-
-
-def _records(cursor: JsonCursor) -> Iterator[Item]:
-    if cursor.peek() == "[":
-        for _ in cursor.elements():
-            yield _item(cursor)
-    else:
-        yield _item(cursor)
+            path = _find_records(cursor, file.name)
+            cursor = self._cursor(file)
+        return gathered(_at_path(cursor, path, file.name) if path else _top_level(cursor))
 
 
 def _top_level(cursor: JsonCursor) -> Iterator[Item]:
@@ -98,14 +60,18 @@ def _top_level(cursor: JsonCursor) -> Iterator[Item]:
         yield from _records(cursor)
 
 
+def _records(cursor: JsonCursor) -> Iterator[Item]:
+    for _ in cursor.elements() if cursor.peek() == "[" else [None]:
+        cursor.peek()
+        yield Item(cursor.line, *cursor.value())
+
+
 def _at_path(cursor: JsonCursor, path: Path, name: str) -> Iterator[Item]:
-    reached = 0
-    keys: list[str] = []
+    #: By depth, the first keys that were seen there.
+    seen: dict[int, dict[str, None]] = {}
 
     def walk(depth: int) -> Iterator[Item]:
-        nonlocal reached, keys
-        if depth > reached:
-            reached, keys = depth, []
+        keys = seen.setdefault(depth, {})
         if depth == len(path):
             if cursor.peek() not in "[{":
                 raise cursor.error(f"record_path={'.'.join(path)!r} leads to a single value, not to records.")
@@ -115,11 +81,9 @@ def _at_path(cursor: JsonCursor, path: Path, name: str) -> Iterator[Item]:
                 yield from walk(depth)
         elif cursor.peek() == "{":
             for key in cursor.members():
-                if depth == reached and len(keys) < 20 and key not in keys:
-                    keys.append(key)
+                keys.update({key: None} if len(keys) < 20 else {})
                 # A key may itself hold dots.
-                parts = tuple(key.split("."))
-                if parts == path[depth : depth + len(parts)]:
+                if (parts := tuple(key.split("."))) == path[depth : depth + len(parts)]:
                     yield from walk(depth + len(parts))
                 else:
                     cursor.skip()
@@ -128,9 +92,9 @@ def _at_path(cursor: JsonCursor, path: Path, name: str) -> Iterator[Item]:
 
     while cursor.peek():
         yield from walk(0)
-    if reached < len(path):
+    if (reached := max(seen)) < len(path):
         place = repr(".".join(path[:reached])) if reached else "The top level"
-        found = ", ".join(keys) or "no keys"
+        found = ", ".join(seen[reached]) or "no keys"
         raise InputError(f"{name}: record_path={'.'.join(path)!r} matches nothing. {place} has: {found}.")
 
 
@@ -138,36 +102,27 @@ def _find_records(cursor: JsonCursor, name: str) -> Path:
     """The path of the one list of objects in an object. Empty if the object is itself a record."""
     full: list[Path] = []
     empty: list[Path] = []
-    has_id = has_data = False
+    beside: set[str] = set()
 
     def walk(path: Path) -> None:
-        nonlocal has_id, has_data
         if cursor.peek() == "{":
             for key in cursor.members():
                 walk((*path, *key.split(".")))
         elif cursor.peek() == "[":
-            kinds = set()
-            for _ in cursor.elements():
-                kinds.add(cursor.peek())
-                cursor.value()
-            found = full if kinds & {"{", "["} else None if kinds else empty
-            if found is not None and len(found) < 10:
-                found.append(path)
-            has_data |= found is not empty
+            kinds = {cursor.value()[1][0] for _ in cursor.elements()}
+            found = full if kinds & {"{", "["} else [] if kinds else empty
+            found.extend([path][: 10 - len(found)])
         else:
             cursor.value()
-            has_id |= len(path) == 1 and path[0].lower() == "id"
-            has_data |= not any(map(_ABOUT_A_LIST.search, path))
+            if len(beside) < 1000 and not any(map(envelope.describes, path)):
+                beside.add(".".join(path))
 
     walk(())
     lists = full or empty
     if cursor.peek() or not lists:
         return ()
-    # One order with its lines looks like a batch with its records, and one without lines like an empty batch.
-    if len(lists) > 1 or (has_id if full else has_data):
-        choices = " or ".join(repr(".".join(path)) for path in lists)
-        raise InputError(
-            f"{name}: it is not clear where the records are. Pass record_path={choices}, or '.' if the file "
-            "is one record."
-        )
+    # An empty list may be the day's records, beside a full one of links or errors.
+    is_doubtful = envelope.describes(lists[0][-1]) and not all(envelope.describes(e[-1]) for e in empty)
+    if len(lists) > 1 or is_doubtful or not envelope.wraps(lists[0][-1], beside):
+        raise envelope.unclear(name, [*(".".join(path) for path in full + empty), "."])
     return lists[0]

@@ -12,15 +12,22 @@ MAX_RECORD_ELEMENTS = 1_000_000
 MAX_COLUMNS = 100_000
 #: Levels of nesting in JSON and XML.
 MAX_DEPTH = 100
-#: Bytes in a workbook once it is unpacked.
-MAX_WORKBOOK = 4 * 2**30
-#: How many times larger than its file a large workbook may become when it is unpacked.
-MAX_WORKBOOK_RATIO = 200
+#: Bytes in a workbook, or in one row group of Parquet, once it is unpacked.
+MAX_UNPACKED = 4 * 2**30
+#: How many times larger a zip archive may become when it is unpacked, unless it stays small.
+MAX_RATIO, SMALL_ARCHIVE = 200, 64 * 2**20
+#: A chunk ends before it holds more characters or rows than this, unless it is one record.
+CHUNK_SIZE, CHUNK_ROWS = 2**20, 1000
 
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is the limit."
 
 
 def too_large(name: str, line: int) -> InputError:
-    return InputError(
-        f"{name} line {line}: a record is longer than {MAX_RECORD:,} characters, which is the limit."
-    )
+    return InputError(f"{name} line {line}: a record is longer than the limit of {MAX_RECORD:,} characters.")
+
+
+def check_unpacked(name: str, size: int, packed: int, most: int = 2**63) -> None:
+    """The sizes that an archive states hold, since zipfile gives no more of a member than is stated."""
+    if size > min(most, max(SMALL_ARCHIVE, MAX_RATIO * packed)):
+        limit = f"{most:,} bytes" if size > most else f"{MAX_RATIO} times the file's size"
+        raise InputError(f"{name} would unpack to {size:,} bytes. The limit is {limit}.")

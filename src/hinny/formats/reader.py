@@ -1,30 +1,41 @@
 """What the readers of all formats share. A reader's fields are its options."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import starmap
-from typing import IO, Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import IO, Any
 
 from hinny.formats.columns import Columns, Converter
-from hinny.formats.footer import Parsed, without_footer
-from hinny.formats.header import HeaderRule, Layout
-from hinny.formats.subheader import without_subheader
+from hinny.formats.stretch import Stretch
 from hinny.model.errors import UsageError
-from hinny.model.source import Chunk
+from hinny.model.record import PassedLine
+from hinny.model.source import Chunk, Loading
+
+#: Passed lines that are named: of one kind in one file, and in one load. And the characters kept of each.
+_MOST_ALIKE, _MOST_PASSED, _LONGEST = 50, 1000, 2000
 
 
-class Item(NamedTuple):
-    """One record of a format that is read a record at a time."""
+@dataclass
+class File:
+    """A file while it is read."""
 
-    line: int
-    value: Any
-    #: The record as the file has it, if the format can tell.
-    raw: str
-    #: Why the record cannot be read.
-    error: str | None = None
-    #: Characters that it took in the file.
-    size: int = 0
+    #: It is seekable, since a reader may look through it before it reads it.
+    stream: IO[bytes]
+    #: What origins and messages call it.
+    name: str
+    loading: Loading
+    #: The format suggests that "1.234" is a fraction.
+    point_is_decimal: bool = True
+    _passed: Counter[str] = field(default_factory=Counter)
+
+    def pass_over(self, line: int, kind: str, text: str) -> None:
+        passed = self.loading.passed_over
+        self._passed[kind] += 1
+        room = min(_MOST_ALIKE - self._passed[kind], _MOST_PASSED - len(passed) - 1)
+        text = text[:_LONGEST] if room >= 0 else "(This line and further ones are not listed.)"
+        if room >= -1 and (entry := PassedLine(self.name, line, kind, text)) not in passed:
+            passed.append(entry)
 
 
 @dataclass(kw_only=True)
@@ -34,73 +45,40 @@ class Reader(ABC):
     day_first: bool | None = None
 
     def __post_init__(self) -> None:
+        for option in ("header", "header_line", "subheader", "footer"):
+            if not isinstance(count := getattr(self, option, None) or 0, int) or count < 0:
+                raise UsageError(f"{option}={count!r} is not a number of lines.")
         self.declared = None if self.columns is None else Columns(self.columns, self.decimal, self.day_first)
         if self.columns is None and (self.decimal is not None or self.day_first is not None):
-            raise UsageError(
-                "decimal= and day_first= say how columns= converts values, so pass columns= too."
-            )
+            raise UsageError("decimal= and day_first= say how columns= converts values, so pass it too.")
 
     @abstractmethod
-    def chunks(self, stream: IO[bytes], name: str) -> Iterator[Chunk]:
-        """The records in the stream. `name` is what origins and messages call it."""
+    def read(self, file: File) -> Iterator[Stretch]:
+        """The records. A table without any gives an empty stretch, for its names."""
 
-    def gather(self, items: Iterable[Item], name: str) -> Iterator[Chunk]:
-        """Makes chunks of items whose values are payloads."""
-        return self.converted(in_chunks(items, name), name, None, point_is_decimal=True)
-
-    def converted(
-        self, parsed: Iterable[Parsed], name: str, header: tuple[str, ...] | None, *, point_is_decimal: bool
-    ) -> Iterator[Chunk]:
-        if self.declared is None:
-            yield from (chunk for chunk, _ in parsed)
-            return
-        converter = Converter(self.declared, name, point_is_decimal)
-        if header:
-            converter.check(header)
-        yield from starmap(converter.convert, parsed)
-        converter.finish()
-
-
-def in_chunks(items: Iterable[Item], name: str, header: tuple[str, ...] | None = None) -> Iterator[Parsed]:
-    for batch in _batches(items):
-        chunk = Chunk(
-            [item.raw if item.error else item.value for item in batch],
-            header,
-            file=name,
-            lines=[item.line for item in batch],
-            errors={at: f"{name} line {it.line}: {it.error}" for at, it in enumerate(batch) if it.error},
-        )
-        yield chunk, [item.raw for item in batch]
+    def chunks(self, stream: IO[bytes], name: str, loading: Loading | None = None) -> Iterator[Chunk]:
+        file = File(stream, name, loading or Loading())
+        converter = self.declared and Converter(self.declared, name)
+        file.loading.reshaped |= bool(self.declared and self.declared.has_functions)
+        for stretch in self.read(file):
+            if converter:
+                converter.convert(stretch, file.point_is_decimal)
+            chunk = Chunk(stretch.values, stretch.names, stretch.separator, name, stretch.lines)
+            for at, why in sorted(stretch.errors.items()):
+                chunk.values[at], chunk.errors[at] = stretch.texts[at], f"{chunk.origin(at)}: {why}"
+            if stretch:
+                yield chunk
+        if converter:
+            converter.finish()
 
 
-def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
-    batch, size = [], 0
-    for item in items:
-        batch.append(item)
-        size += item.size
-        if len(batch) == 1000 or size > 2**20:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
-@dataclass(kw_only=True)
-class TableReader(Reader):
-    header: bool = True
-    header_line: int | None = None
-    #: Rows under the header that are not records, such as one of units.
-    subheader: int | None = None
-    #: Rows at the end that are not records.
-    footer: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.footer is not None and (type(self.footer) is not int or self.footer < 0):
-            raise UsageError("footer= is the number of rows at the end that are not records.")
-        if self.subheader is not None and (type(self.subheader) is not int or self.subheader < 0):
-            raise UsageError("subheader= is the number of rows under the header that are not records.")
-        self.rule = HeaderRule(self.header, self.header_line, self.declared)
-
-    def only_records(self, parsed: Iterable[Parsed], layout: Layout) -> Iterator[Parsed]:
-        return without_footer(without_subheader(parsed, self.subheader, layout.subheader_line), self.footer)
+def distinct(names: Iterable[str]) -> tuple[str, ...]:
+    """A name that comes again gets a number: `Cur.`, `Cur._2`."""
+    found: dict[str, int] = {}
+    for name in names:
+        numbered = name
+        while numbered in found:
+            found[name] += 1
+            numbered = f"{name}_{found[name]}"
+        found[numbered] = 1
+    return tuple(found)

@@ -6,6 +6,7 @@ month first. A reading is None where the text makes no sense that way.
 
 import re
 import unicodedata
+from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import TypeVar
@@ -57,11 +58,7 @@ def number(text: str) -> Readings[Decimal]:
 
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {
-    spelling: month
-    for month, name in enumerate(_MONTH_NAMES.split(), 1)
-    for spelling in (name, name[:3], name[:4])
-}
+_MONTHS = {name[:size]: month for month, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
 _DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
@@ -100,10 +97,8 @@ def moment(text: str) -> Readings[datetime]:
     """Day first, and month first."""
     text = _tidy(text)
     if _ISO.match(text):
-        try:
+        with suppress(ValueError):
             return (datetime.fromisoformat(text),) * 2
-        except ValueError:
-            pass
     match = next(filter(None, (pattern.fullmatch(text) for pattern in _DATES)), None)
     if match is None:
         return None, None
@@ -126,7 +121,5 @@ def moment(text: str) -> Readings[datetime]:
     return day_first, None if parts["by"] == "." else reading(parts["first"], parts["second"])
 
 
-TRUTHS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "0"), False),
-}
+TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
+TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)

@@ -1,19 +1,17 @@
 """Bytes as blocks of text."""
 
 import codecs
-import logging
-import math
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import IO
 
 from hinny.formats import limits
 from hinny.model.errors import InputError, UsageError
 
-log = logging.getLogger("hinny.files")
-
 BLOCK = 2**17
-_USUAL = ["utf_16", "utf_8", "cp1252"]
-_ADVICE = 'Pass encoding=, such as "cp1252", "cp1250", "utf-16-le" or "shift_jis".'
+MARKS = {"\ufeff".encode(f"utf-{way}"): f"utf-{way[:2]}" for way in ("8", "32-le", "32-be", "16-le", "16-be")}
+# Windows ends a file that was joined from others with Ctrl-Z.
+BLANK = " \t\x1a"
 _OTHER_BREAKS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 
 
@@ -25,45 +23,30 @@ def check_encoding(encoding: str | None) -> None:
 
 
 def decode(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterator[str]:
-    """The stream's text, without a byte-order mark. A byte that does not fit is an `InputError`."""
-    decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
-    first = True
+    """The stream's text, strictly: in `encoding`, or else as its byte-order mark says, or else in UTF-8."""
+    block = stream.read(max(BLOCK, 4))
+    marked = next((kind for mark, kind in MARKS.items() if block.startswith(mark)), None)
+    if encoding and marked and not codecs.lookup(encoding).name.startswith(marked):
+        raise InputError(f"{name} is marked as {marked} text, which contradicts encoding={encoding!r}.")
+    if not (encoding or marked) and b"\0" in block[:4]:
+        raise InputError(f'{name} line 1 is not UTF-8 text. If it is UTF-16, pass encoding="utf-16-le".')
+    encoding = encoding or marked or "utf-8"
+    decoder, line, mark = codecs.getincrementaldecoder(encoding)(), 1, "\ufeff"
     while True:
-        block = stream.read(BLOCK)
-        # Plain ASCII says nothing about the encoding, so the first block that is not plain decides.
-        if decoder is None and not (block.isascii() and b"\0" not in block):
-            block = _to_whole_character(block, stream)
-            encoding = _encoding_of(block, name)
-            decoder = codecs.getincrementaldecoder(encoding)()
         try:
-            text = decoder.decode(block, not block) if decoder else block.decode()
+            text = decoder.decode(block, not block)
         except UnicodeError as error:
-            raise InputError(f"{name} is not {encoding} text throughout ({error}). {_ADVICE}") from None
+            before = block[: getattr(error, "start", 0)].decode(encoding, "replace")
+            raise InputError(
+                f"{name} line {line + count_lines(before)} is not {encoding} text. Pass the file's encoding, "
+                'which is encoding="cp1252" if Excel saved it in Western Europe or the Americas.'
+            ) from None
         if text:
-            yield text.removeprefix("\ufeff") if first else text
-            first = False
+            yield text.removeprefix(mark)
+            line, mark = line + (text.count("\n") or text.count("\r")), ""
         if not block:
             return
-
-
-def _to_whole_character(block: bytes, stream: IO[bytes]) -> bytes:
-    sample = bytearray(block)
-    while not sample[-2:].isascii() and len(sample) < 8 * BLOCK and (more := stream.read(2)):
-        sample += more
-    return bytes(sample)
-
-
-def _encoding_of(sample: bytes, name: str) -> str:
-    from charset_normalizer import from_bytes
-
-    # Its own ranking can put cp1252 before valid UTF-8 ("€5" does it), so every match is kept, in our order.
-    matches = from_bytes(sample, cp_isolation=_USUAL, threshold=math.inf, preemptive_behaviour=False)
-    match = min(matches, key=lambda match: _USUAL.index(match.encoding), default=None)
-    if match is None or "\0" in str(match)[:4]:
-        raise InputError(f"{name} is not text in UTF-8, Windows-1252, or UTF-16 with its mark. {_ADVICE}")
-    if match.encoding == "cp1252":
-        log.warning("%s is not UTF-8, so it is read as Windows-1252. To settle that, pass encoding=.", name)
-    return match.encoding
+        block = stream.read(BLOCK)
 
 
 def count_lines(text: str) -> int:
@@ -75,22 +58,16 @@ def whole_lines(blocks: Iterable[str], name: str) -> Iterator[str]:
     """The same text, cut only after line ends."""
     rest = ""
     for block in blocks:
-        # A "\r" at the very end may be half of a "\r\n".
-        cut = max(block.rfind("\n"), block.rfind("\r", 0, -1)) + 1
         if len(rest) + len(block) > limits.MAX_RECORD:
             ending = "" if rest.endswith("\r") else block.partition("\n")[0].partition("\r")[0]
             if len(rest) - rest.endswith("\r") + len(ending) > limits.MAX_RECORD:
-                raise InputError(
-                    f"{name} has a line of more than {limits.MAX_RECORD:,} characters, which is the limit."
-                )
-        if cut:
+                raise InputError(f"{name} has a line past the limit of {limits.MAX_RECORD:,} characters.")
+        # A "\r" at the very end may be half of a "\r\n".
+        cut = max(block.rfind("\n"), block.rfind("\r", 0, -1)) + 1
+        if cut or rest.endswith("\r"):
             yield rest + block[:cut]
-            rest = block[cut:]
-        elif rest.endswith("\r"):
-            yield rest
-            rest = block
-        else:
-            rest += block
+            rest = ""
+        rest += block[cut:]
     if rest:
         yield rest
 
@@ -99,7 +76,10 @@ def split_lines(text: str) -> list[str]:
     """The lines without their ends. Unlike `str.splitlines`, it takes a form feed and the like for data."""
     if not any(mark in text for mark in _OTHER_BREAKS):
         return text.splitlines()
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    if not lines[-1]:
-        lines.pop()
-    return lines
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
+
+
+def numbered_lines(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[tuple[int, str]]:
+    """The lines that hold something."""
+    lines = chain.from_iterable(map(split_lines, whole_lines(decode(stream, name, encoding), name)))
+    return ((number, text) for number, text in enumerate(lines, 1) if text.strip(BLANK))

@@ -2,70 +2,71 @@
 
 import base64
 import dataclasses
-import math
 from collections.abc import Mapping
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from json.encoder import encode_basestring
-from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
 from hinny.formats import limits
 from hinny.model.errors import BadRecord
 
+_ORDINARY = {str, int, bool, Decimal, date, datetime, dict, list, type(None)}
+
 
 def fields_of(value: Any) -> Mapping[Any, Any] | None:
-    """The named fields of a dict, a dataclass or a named tuple. None for any other value."""
+    """The named fields of a dict, a dataclass, a named tuple or a pydantic model. Otherwise None."""
     if isinstance(value, dict | Mapping):
         return value
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return dict(value._asdict())
-    return None
+    return fields_of(value.model_dump()) if hasattr(type(value), "model_dump") else None
+
+
+def plain(value: Any) -> Any:
+    """The built-in value that a library's own stands for. NaN and NaT, pandas' empty cells, are None."""
+    if type(value) in _ORDINARY:
+        return value
+    library = type(value).__module__.partition(".")[0]
+    if isinstance(value, Enum) or (library == "numpy" and value.dtype.kind in "biufUS"):
+        return plain(value.value if isinstance(value, Enum) else value.tolist())
+    if library == "pandas" and getattr(value, "nanosecond", None) == 0:
+        return value.to_pydatetime()
+    if library in ("ipaddress", "pathlib") or hasattr(value, "unicode_string"):  # pydantic's URLs
+        return str(value)
+    is_empty = value != value if isinstance(value, float) else type(value).__name__ in ("NaTType", "NAType")
+    return None if is_empty else value
 
 
 def as_text(value: Any) -> str:
     """The text of one cell. A nested value becomes JSON."""
-    if type(value) is str:
-        return value
-    text = _scalar(value)
-    return as_json(value) if text is None else text
+    return as_json(value) if (text := _scalar(plain(value))) is None else text
 
 
 def _scalar(value: Any) -> str | None:
-    if value is None:
-        return ""
-    if isinstance(value, Enum):
-        return as_text(value.value)
-    if isinstance(value, bool):
-        return "true" if value else "false"
     if isinstance(value, Decimal):
         return format(value, "f") if abs(value.adjusted()) < 50 else str(value)
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, str | int | float | UUID | PurePath | timedelta):
+    if value is None or type(value) is bool:
+        return {None: "", True: "true", False: "false"}[value]
+    if isinstance(value, (str, int, float, UUID, timedelta)):
         return str(value)
-    if isinstance(value, bytes | bytearray | memoryview):
-        return base64.b64encode(value).decode()
-    return None
+    if isinstance(value, (date, time)):
+        return value.isoformat()
+    return base64.b64encode(value).decode() if isinstance(value, bytes | bytearray | memoryview) else None
 
 
 def as_json(value: Any, depth: int = 0) -> str:
     """JSON in which a `Decimal` is a number with all its digits, which the json module cannot write."""
     if type(value) is str:
         return encode_basestring(value)
-    if value is None:
+    if (value := plain(value)) is None:
         return "null"
-    if isinstance(value, Enum):
-        return as_json(value.value, depth)
     if isinstance(value, int | float | Decimal):
-        if not (
-            isinstance(value, int)
-            or (value.is_finite() if isinstance(value, Decimal) else math.isfinite(value))
-        ):
+        if not isinstance(value, int) and not Decimal(value).is_finite():
             raise BadRecord(f"JSON has no way to write the number {value}.")
         return as_text(value)
     if type(value) is not dict and (text := _scalar(value)) is not None:

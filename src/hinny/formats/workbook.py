@@ -6,16 +6,20 @@ and openpyxl is asked only what a number format and a date serial mean.
 
 import posixpath
 import re
-import struct
 import tempfile
 import zipfile
+import zlib
+from array import array
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import contextmanager
 from datetime import datetime, time
 from decimal import Decimal
-from typing import IO, Any, NamedTuple
+from functools import lru_cache
+from typing import IO, Any
 
 from hinny.formats import limits
+from hinny.formats.stretch import Item
+from hinny.formats.values import as_text
 from hinny.formats.xml_events import END, START, Event, events, local_name
 from hinny.model.errors import InputError, needs_extra
 
@@ -25,67 +29,41 @@ with needs_extra("xlsx"):
     from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel, from_ISO8601
 
 _ESCAPED = re.compile(r"_x([0-9A-Fa-f]{4})_")
-_SPAN = struct.Struct("<QI")
-_SMALL = 64 * 2**20
-
-
-class Sheet(NamedTuple):
-    name: str
-    part: str
-    visible: bool
-
-
-class SheetRow(NamedTuple):
-    number: int
-    #: Up to the last cell that holds something.
-    cells: list[Any]
-    problem: str | None
-    size: int
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, ValueError, ArithmeticError, RuntimeError)
 
 
 class _SharedStrings:
-    """The first strings, which are those most often repeated, stay in memory. The rest go to disk."""
+    """A workbook's texts, which wait on disk. Only the place of each is kept in memory."""
 
-    def __init__(self, cleanup: ExitStack) -> None:
-        self._first: list[str] = []
-        self._room, self._end = 4 * 2**20, 0
-        self._spans, self._texts = (cleanup.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._ends, self.get = file, array("Q", [0]), lru_cache(256)(self._read)
 
     def append(self, text: str) -> None:
-        self._room -= len(text) + 60
-        if self._room > 0:
-            self._first.append(text)
-        else:
-            size = self._texts.write(text.encode(errors="surrogatepass"))
-            self._spans.write(_SPAN.pack(self._end, size))
-            self._end += size
+        self._ends.append(self._ends[-1] + self._file.write(text.encode(errors="surrogatepass")))
 
-    def __getitem__(self, index: int) -> str:
-        if index < len(self._first):
-            return self._first[index]
-        self._spans.seek((index - len(self._first)) * _SPAN.size)
-        start, size = _SPAN.unpack(self._spans.read(_SPAN.size))
-        self._texts.seek(start)
-        return self._texts.read(size).decode(errors="surrogatepass")
+    def _read(self, index: int) -> str:
+        size = self._ends[index + 1] - self._file.seek(self._ends[index])
+        return self._file.read(size).decode(errors="surrogatepass")
 
 
 class Workbook:
-    def __init__(self, stream: IO[bytes], name: str, cleanup: ExitStack) -> None:
-        self._name = name
-        self._zip = cleanup.enter_context(zipfile.ZipFile(stream))
-        self._check_size()
+    def __init__(self, archive: zipfile.ZipFile, name: str, spool: IO[bytes]) -> None:
+        self._zip, self._name, self._strings = archive, name, _SharedStrings(spool)
         (main,) = (part for _, kind, part in self._related("") if kind == "officeDocument")
-        related = self._related(main)
+        related = list(self._related(main))
         parts = {id_: part for id_, kind, part in related if kind == "worksheet"}
-        self.sheets: list[Sheet] = []
-        self._epoch = WINDOWS_EPOCH
+        #: The part of each sheet, by its name.
+        self.sheets: dict[str, str] = {}
+        self.visible: list[str] = []
+        self._epoch, self._uncalculated = WINDOWS_EPOCH, False
         for tag, attributes in self._elements(main):
             if tag == "sheet" and attributes["id"] in parts:
-                visible = attributes.get("state", "visible") == "visible"
-                self.sheets.append(Sheet(attributes["name"], parts[attributes["id"]], visible))
+                self.sheets[attributes["name"]] = parts[attributes["id"]]
+                self.visible += [attributes["name"]] * (attributes.get("state", "visible") == "visible")
+            elif tag == "calcPr":
+                self._uncalculated = attributes.get("fullCalcOnLoad") in ("1", "true")
             elif tag == "workbookPr" and attributes.get("date1904") in ("1", "true"):
                 self._epoch = MAC_EPOCH
-        self._strings = _SharedStrings(cleanup)
         self._styles: list[str | int | None] = []
         for _, kind, part in related:
             if kind == "styles":
@@ -94,17 +72,7 @@ class Workbook:
                 reading = self._events(part)
                 for event, tag, _, _ in reading:
                     if event == START and local_name(tag) == "si":
-                        self._strings.append(_unescaped(self._content(reading, tag)[0] or ""))
-
-    def _check_size(self) -> None:
-        # zipfile gives no more of a part than the size that the archive states.
-        size = sum(part.file_size for part in self._zip.infolist())
-        packed = sum(part.compress_size for part in self._zip.infolist())
-        if size > min(limits.MAX_WORKBOOK, max(_SMALL, limits.MAX_WORKBOOK_RATIO * packed)):
-            raise InputError(
-                f"{self._name} would unpack to {size:,} bytes. The limit is {limits.MAX_WORKBOOK:,} bytes, "
-                f"and {limits.MAX_WORKBOOK_RATIO} times the file's size."
-            )
+                        self._strings.append(_unescaped(self._content(reading, tag)[0]))
 
     def _events(self, part: str) -> Iterator[Event]:
         with self._zip.open(part) as stream:
@@ -115,18 +83,13 @@ class Workbook:
             if event == START:
                 yield local_name(tag), {local_name(key): value for key, value in attributes.items()}
 
-    def _related(self, part: str) -> list[tuple[str, str, str]]:
+    def _related(self, part: str) -> Iterator[tuple[str, str, str]]:
         """The id, kind and name of each part that a part refers to."""
         folder, name = posixpath.split(part)
-        return [
-            (
-                link["Id"],
-                link["Type"].rpartition("/")[2],
-                posixpath.normpath(posixpath.join(folder, link["Target"])).lstrip("/"),
-            )
-            for tag, link in self._elements(posixpath.join(folder, "_rels", name + ".rels"))
-            if tag == "Relationship"
-        ]
+        for tag, link in self._elements(posixpath.join(folder, "_rels", name + ".rels")):
+            if tag == "Relationship":
+                target = posixpath.normpath(posixpath.join(folder, link["Target"])).lstrip("/")
+                yield link["Id"], link["Type"].rpartition("/")[2], target
 
     def _read_styles(self, part: str) -> None:
         codes, section = dict(BUILTIN_FORMATS), ""
@@ -140,59 +103,56 @@ class Workbook:
             elif tag == "xf" and section == "cellXfs":
                 self._styles.append(_meaning(codes.get(int(attributes.get("numFmtId", 0)), "General")))
 
-    def _content(self, reading: Iterator[Event], until: str) -> tuple[str | None, bool]:
-        """The text of a cell or a shared string, None if it has none, and whether it has a formula."""
-        text, formula, wanted, phonetic = None, False, False, False
+    def _content(self, reading: Iterator[Event], until: str) -> tuple[str, set[str]]:
+        """The text of a cell or a shared string, and the names of the elements in it."""
+        texts, inside, seen = {"t": "", "v": ""}, "", set()
         for event, value, _, _ in reading:
             if event == START:
-                tag = value.rpartition(":")[2]
-                wanted = tag in ("v", "t") and not phonetic
-                formula |= tag == "f"
-                phonetic |= tag == "rPh"
+                seen.add(inside := value.rpartition(":")[2])
+            elif event == END and value == until:
+                break
             elif event == END:
-                if value == until:
-                    break
-                wanted = False
-            elif wanted:
-                text = value if text is None else text + value
-                if len(text) > limits.MAX_RECORD:
-                    raise InputError(
-                        f"{self._name} has a cell of more than {limits.MAX_RECORD:,} characters."
-                    )
-        return text, formula
+                inside = ""
+            elif inside in texts and "rPh" not in seen:
+                texts[inside] += value
+                if len(texts[inside]) > limits.MAX_RECORD:
+                    raise InputError(f"{self._name} has a cell of over {limits.MAX_RECORD:,} characters.")
+        # Some programs store a cell's text twice, inline and as its value.
+        return texts["t"] or texts["v"], seen
 
-    def rows(self, sheet: Sheet) -> Iterator[SheetRow]:
-        """The rows that hold something."""
-        reading = self._events(sheet.part)
+    def rows(self, sheet: str, width: int = 0, errors_as_text: bool = False) -> Iterator[Item]:
+        """The rows that hold something, with at least `width` cells."""
+        reading = self._events(self.sheets[sheet])
         cells: list[Any] = []
         number, column, size, problem = 0, 0, 0, None
         for event, tag, attributes, _ in reading:
-            tag_name = tag.rpartition(":")[2]
-            if event == START and tag_name == "c":
-                place = attributes.get("r")
+            if (name := tag.rpartition(":")[2]) == "c" and event == START:
+                place, kind = attributes.get("r"), attributes.get("t", "n")
                 column = column_index_from_string(place.rstrip("0123456789")) if place else column + 1
-                text, formula = self._content(reading, tag)
-                kind = attributes.get("t", "n")
-                if text is None and formula and kind != "str":
-                    problem = (
-                        f"the formula in column {column} has no stored result. Save the file from Excel."
-                    )
-                value = None if text is None else self._value(text, kind, int(attributes.get("s", 0)))
-                if value is not None and value != "":
+                text, parts = self._content(reading, tag)
+                # A program that cannot calculate stores nothing or 0, and asks the spreadsheet to do it.
+                has_result = text != "0" or not self._uncalculated if text else kind == "str" and "v" in parts
+                if "f" in parts and not has_result:
+                    problem = f"the formula in column {column} has no stored result. Save it from Excel."
+                elif kind == "e" and not errors_as_text:
+                    problem = f"column {column} holds the error {text}. Mend it, or pass errors_as_text=True."
+                if text and (value := self._value(text, kind, int(attributes.get("s", 0)))) != "":
                     cells += [None] * (column - len(cells))
                     cells[column - 1] = value
-                    size += len(value) if type(value) is str else 8
-                    if size > limits.MAX_RECORD:
+                    if (size := size + (len(value) if type(value) is str else 8)) > limits.MAX_RECORD:
                         raise limits.too_large(self._name, number)
-            elif event == START and tag_name == "row":
-                number, column = int(attributes.get("r", number + 1)), 0
-                cells, size, problem = [], 0, None
-            elif event == END and tag_name == "row" and (cells or problem):
-                yield SheetRow(number, cells, problem, size + len(cells))
+            elif name == "row" and event == START:
+                number, column, cells, size, problem = int(attributes.get("r", number + 1)), 0, [], 0, None
+            elif name == "row" and event == END:
+                if 0 < width < len(cells):
+                    problem = f"column {len(cells)} holds a value, but lies outside the table."
+                cells += [None] * (width - len(cells))
+                if (text := "\t".join(map(as_text, cells))).strip() or problem:
+                    yield Item(number, cells, text, problem)
 
     def _value(self, text: str, kind: str, style: int) -> Any:
         if kind == "s":
-            return self._strings[int(text)]
+            return self._strings.get(int(text))
         if kind == "b":
             return text in ("1", "true")
         if kind == "d":
@@ -210,6 +170,19 @@ class Workbook:
         if exact != exact.to_integral_value():
             return exact
         return f"{int(exact):0{meaning}}" if isinstance(meaning, int) else int(exact)
+
+
+@contextmanager
+def open_workbook(stream: IO[bytes], name: str) -> Iterator[Workbook]:
+    if stream.read(4) == b"\xd0\xcf\x11\xe0":
+        raise InputError(f"{name} has a password, or is an old .xls workbook. Save it as a plain .xlsx.")
+    try:
+        with zipfile.ZipFile(stream) as archive, tempfile.TemporaryFile() as spool:
+            size = sum(part.file_size for part in archive.infolist())
+            limits.check_unpacked(name, size, stream.seek(0, 2), limits.MAX_UNPACKED)
+            yield Workbook(archive, name, spool)
+    except _DAMAGE as error:
+        raise InputError(f"{name} is not an xlsx workbook, or is damaged: {error}.") from None
 
 
 def _meaning(code: str) -> str | int | None:

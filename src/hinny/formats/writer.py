@@ -1,11 +1,12 @@
 """What the writers of all formats share. A writer's fields are its options."""
 
 import codecs
+import zipfile
 from abc import ABC, abstractmethod
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import IO, Any, ClassVar, cast
 
-from hinny.formats.text import check_encoding
 from hinny.model.errors import BadRecord
 
 
@@ -20,8 +21,17 @@ class Writer(ABC):
     scratch_folder = cast("str | None", None)
     scratch_prefix = "hinny-"
 
+    #: The file goes into a zip archive, under this name.
+    member: str | None = None
+
     def start(self, stream: IO[bytes]) -> None:
-        self.stream = stream
+        self.stream, self.cleanup = stream, ExitStack()
+        if self.member:
+            # Its date stays at 1980, so that the same records give the same bytes.
+            entry = zipfile.ZipInfo(self.member)
+            entry.compress_type, entry.external_attr = zipfile.ZIP_DEFLATED, 0o100644 << 16
+            archive = self.cleanup.enter_context(zipfile.ZipFile(stream, "w"))
+            self.stream = self.cleanup.enter_context(archive.open(entry, "w", force_zip64=True))
 
     @abstractmethod
     def write(self, payload: Any) -> None:
@@ -31,31 +41,31 @@ class Writer(ABC):
         """Writes the raw text of a row that could not be read."""
         self.write(text)
 
-    def finish(self) -> None:  # noqa: B027
+    def finish(self) -> None:
         """Writes what follows the last record."""
+        self.close()
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Removes the writer's temporary files."""
+        self.cleanup.close()
 
 
 @dataclass(kw_only=True)
 class TextWriter(Writer):
     encoding: str = "utf-8"
 
-    def __post_init__(self) -> None:
-        check_encoding(self.encoding)
-
     def start(self, stream: IO[bytes]) -> None:
         super().start(stream)
         self._encoder = codecs.getincrementalencoder(self.encoding)()
         #: Bytes that come before the first record: a byte-order mark, a header.
-        self.head_size = stream.write(self._encoder.encode(""))
+        self.head_size = self.stream.write(self._encoder.encode(""))
 
     def put(self, text: str) -> int:
-        try:
-            return self.stream.write(self._encoder.encode(text))
-        except UnicodeEncodeError as error:
-            raise self.unfit(error) from None
+        return self.stream.write(self._encoder.encode(self.encodable(text)))
 
-    def unfit(self, error: UnicodeEncodeError) -> BadRecord:
-        return BadRecord(f"{error.object[error.start]!r} cannot be written in {self.encoding}.")
+    def encodable(self, text: str) -> str:
+        try:
+            text.encode(self.encoding)
+        except UnicodeEncodeError as error:
+            raise BadRecord(f"{error.object[error.start]!r} cannot be written in {self.encoding}.") from None
+        return text

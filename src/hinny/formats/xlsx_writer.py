@@ -1,15 +1,16 @@
 """Writes a workbook of one sheet, in which text is never a formula or a link."""
 
 import re
-import shutil
 import tempfile
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
-from typing import IO, Any
+from itertools import chain
+from typing import Any
 
 from hinny.formats.table_writer import MAX_COLUMNS, TableWriter
-from hinny.formats.values import as_text
+from hinny.formats.values import as_text, plain
 from hinny.model.errors import BadRecord, Misconfigured, UsageError, needs_extra
 
 with needs_extra("xlsx"):
@@ -29,80 +30,49 @@ class XlsxWriter(TableWriter):
     sheet: str = "Sheet1"
 
     def __post_init__(self) -> None:
-        self.check_columns()
+        super().__post_init__()
         if not re.fullmatch(r"(?!')[^\[\]:*?/\\]{1,31}(?<!')", str(self.sheet)):
             raise UsageError(f"sheet={self.sheet!r} must be 1 to 31 characters, without any of []:*?/\\.")
 
-    def start(self, stream: IO[bytes]) -> None:
-        super().start(stream)
-        self._scratch = tempfile.mkdtemp(prefix=self.scratch_prefix, dir=self.scratch_folder)
-        options = {"constant_memory": True, "tmpdir": self._scratch, "use_zip64": True}
-        self._book = xlsxwriter.Workbook(stream, options)
-        # A fixed date makes the same records give the same bytes.
-        self._book.set_properties({"created": datetime(2000, 1, 1)})
-        self._sheet = self._book.add_worksheet(str(self.sheet))
-        self._formats = {kind: self._book.add_format({"num_format": code}) for kind, code in _TIMES.items()}
-        self._row = 0
-
-    def make_row(self, cells: list[Any]) -> list[Any]:
+    def make_row(self, cells: list[Any], keys: Mapping[Any, None]) -> tuple[list[Any], int]:
         if len(cells) > MAX_COLUMNS:
             raise BadRecord(f"A sheet holds at most {MAX_COLUMNS:,} columns.")
-        return list(map(_cell, cells))
+        if self.header + self.count >= MAX_ROWS:
+            raise Misconfigured(f"A sheet holds at most {MAX_ROWS:,} rows, and there are more. Write CSV.")
+        row = list(map(_cell, cells))
+        return row, sum(len(cell) + 50 if type(cell) is str else 50 for cell in row)
 
-    def check_room(self, rows: int) -> None:
-        if rows > MAX_ROWS:
-            raise Misconfigured(
-                f"A sheet holds at most {MAX_ROWS:,} rows, and there are more. Write CSV instead."
-            )
-
-    def put_header(self, row: list[Any]) -> None:
+    def put_table(self, names: list[str], batches: Iterator[tuple[list[Any], int]]) -> None:
+        scratch = tempfile.TemporaryDirectory(prefix=self.scratch_prefix, dir=self.scratch_folder)
+        options = {"constant_memory": True, "tmpdir": self.cleanup.enter_context(scratch), "use_zip64": True}
+        book = xlsxwriter.Workbook(self.stream, options)
+        # A fixed date makes the same records give the same bytes.
+        book.set_properties({"created": datetime(2000, 1, 1)})
+        sheet = book.add_worksheet(str(self.sheet))
+        self.cleanup.callback(sheet.row_data_fh.close)
         # Wide enough for a date and time, which a narrow column shows as ####.
-        self._sheet.set_column(0, len(row) - 1, 20)
-        self.put_row(row, 0)
-
-    def put_row(self, row: list[Any], missing: int) -> None:
-        for column, value in enumerate(row):
-            self._put_cell(column, value)
-        self._row += 1
-
-    def _put_cell(self, column: int, value: Any) -> None:
-        if isinstance(value, str):
-            if _MARKUP.fullmatch(value):
-                self._sheet.write_rich_string(self._row, column, value[:1], value[1:2], value[2:])
-            elif value:
-                self._sheet.write_string(self._row, column, value)
-        elif isinstance(value, bool):
-            self._sheet.write_boolean(self._row, column, value)
-        elif type(value) in _TIMES:
-            self._sheet.write_datetime(self._row, column, value, self._formats[type(value)])
-        else:
-            self._sheet.write_number(self._row, column, value)
-
-    def finish(self) -> None:
-        super().finish()
+        sheet.set_column(0, max(len(names) - 1, 0), 20)
+        formats = {kind: book.add_format({"num_format": code}) for kind, code in _TIMES.items()}
+        for number, row in enumerate(chain([names] * self.header, (r for rows, _ in batches for r in rows))):
+            for column, value in enumerate(row):
+                if type(value) is not str:
+                    sheet.write(number, column, value, formats.get(type(value)))
+                elif _MARKUP.fullmatch(value):
+                    sheet.write_rich_string(number, column, value[:1], value[1:2], value[2:])
+                elif value:
+                    sheet.write_string(number, column, value)
         try:
-            self._book.close()
+            book.close()
         except xlsxwriter.exceptions.FileCreateError as error:
             raise error.args[0] from None
-
-    def close(self) -> None:
-        super().close()
-        try:
-            self._sheet.row_data_fh.close()
-        finally:
-            shutil.rmtree(self._scratch, ignore_errors=True)
 
 
 def _cell(value: Any) -> Any:
     """The value if a sheet can hold it without loss, and else its text."""
-    kind = type(value)
+    kind = type(value := plain(value))
     if kind is bool or (kind is float and abs(value) < 1e308):
         return value
-    if (
-        kind in (int, Decimal)
-        and Decimal(value).is_finite()
-        and Decimal(f"{float(Decimal(value)):.15g}") == value
-    ):
+    if kind in (int, Decimal) and (n := Decimal(value)).is_finite() and Decimal(f"{float(n):.15g}") == n:
         return value
     if kind in _TIMES and not getattr(value, "tzinfo", None) and getattr(value, "year", 2000) > 1900:
         return value

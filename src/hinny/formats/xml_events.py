@@ -41,17 +41,14 @@ def events(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterato
         found.append((END, tag, _NONE, 0))
 
     def refuse_entity(entity: str, *_: Any) -> None:
-        raise error(
-            f"the entity &{entity}; is refused, since entities can read other files or fill the memory."
-        )
+        raise error(f"the entity &{entity}; is refused, since entities can read files or fill the memory.")
 
     parser.StartElementHandler, parser.EndElementHandler = start, end
     parser.CharacterDataHandler = lambda text: found.append((TEXT, text, _NONE, 0))
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
 
-    blocks: Iterator[Any] = (
-        decode(stream, name, encoding) if encoding else iter(lambda: stream.read(BLOCK), b"")
-    )
+    raw = iter(lambda: stream.read(BLOCK), b"")
+    blocks: Iterator[Any] = decode(stream, name, encoding) if encoding else raw
     # People leave an empty line above the declaration, where XML allows none.
     block: Any = next(blocks, b"")
     declared = block.lstrip()
@@ -64,9 +61,8 @@ def events(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterato
             parser.Parse(block, not block)
         except expat.ExpatError as problem:
             advice = " If the file is not in the encoding that it declares, pass encoding=."
-            raise error(
-                f"not XML: {expat.ErrorString(problem.code)}.{advice * ('token' in str(problem))}"
-            ) from None
+            advice *= "token" in str(problem)
+            raise error(f"not XML: {expat.ErrorString(problem.code)}.{advice}") from None
         except (ValueError, LookupError):
             raise error("the declared encoding cannot be used as it is. Name it with encoding=.") from None
         silent = 0 if any(event[0] != TEXT for event in found) else silent + len(block)

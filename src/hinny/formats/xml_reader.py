@@ -2,67 +2,62 @@
 
 from __future__ import annotations
 
+import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
-from typing import IO, Any
+from itertools import count
+from typing import Any
 
-from hinny.formats import limits
-from hinny.formats.reader import Item, Reader
-from hinny.formats.text import check_encoding
+from hinny.formats import envelope, limits
+from hinny.formats.reader import File, Reader
+from hinny.formats.stretch import Item, Stretch, gathered
 from hinny.formats.xml_events import END, START, Event, events, local_name
 from hinny.model.errors import InputError, UsageError
-from hinny.model.source import Chunk
 
 _MOST_KINDS = 10_000
+#: Where the standards of news feeds put the records, by the root's name and namespace.
+_FEEDS = {"^rss ": "channel/item", "^feed .*/[Aa]tom": "entry", "^RDF .*/(rss|simple)/": "item"}
 
 
 @dataclass(kw_only=True)
 class XmlReader(Reader):
-    """The stream must be seekable: it is read again if `record_path` is not given, or matches nothing."""
-
     encoding: str | None = None
     #: Such as "orders/order". It matches the end of an element's path, or all of it if it starts with "/".
     record_path: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_encoding(self.encoding)
-        if self.record_path is not None and not (
-            isinstance(self.record_path, str) and _steps(self.record_path)
-        ):
+        if self.record_path is not None and not (type(self.record_path) is str and _steps(self.record_path)):
             raise UsageError('record_path= is text such as "orders/order".')
 
-    def chunks(self, stream: IO[bytes], name: str) -> Iterator[Chunk]:
-        return self.gather(self._items(stream, name), name)
+    def read(self, file: File) -> Iterator[Stretch]:
+        return gathered(self._items(file, file.name))
 
-    def _items(self, stream: IO[bytes], name: str) -> Iterator[Item]:
+    def _items(self, file: File, name: str) -> Iterator[Item]:
         def from_start() -> Iterator[Event]:
-            stream.seek(0)
-            return events(stream, name, self.encoding)
+            file.stream.seek(0)
+            return events(file.stream, name, self.encoding)
 
         path = self.record_path or _find_records(_survey(from_start(), name), name)
         if path is None:
             return
         steps, anchored = _steps(path), path.startswith("/") and not path.startswith("//")
-        matched = empty_parent = False
+        # A file may be without records on some day, if it has the element that would hold them.
         inside: list[str] = []
-        reading, before = from_start(), END
+        reading, before, is_right = from_start(), END, self.record_path is None
         for event in reading:
-            kind, tag = event[:2]
-            if kind == START:
-                inside.append(tag)
-                before = START
-                if _matches(inside, steps, anchored):
-                    yield _record(event, reading, name, keep_text=self.columns is not None)
-                    matched, before = True, END
-                    inside.pop()
-            elif kind == END:
-                empty_parent |= before == START and len(steps) > 1 and _matches(inside, steps[:-1], anchored)
-                before = END
-                inside.pop()
-        if not (matched or empty_parent):
-            known = ", ".join(_survey(from_start(), name).paths()[:12])
+            if event[0] == START and _matches([*inside, event[1]], steps, anchored):
+                yield _record(event, reading, name)
+                is_right, before = True, END
+            elif event[0] == START:
+                inside, before = [*inside, event[1]], START
+            elif event[0] == END:
+                is_right |= before == START and len(steps) > 1 and _matches(inside, steps[:-1], anchored)
+                inside, before = inside[:-1], END
+        if not is_right:
+            known = ", ".join(sorted(_survey(from_start(), name).paths(), key=lambda p: p.count("/"))[:12])
             raise InputError(f"{name}: record_path={path!r} matches nothing. The file has: {known}.")
 
 
@@ -79,136 +74,100 @@ def _matches(inside: list[str], steps: list[str], anchored: bool) -> bool:
 
 def _own(attributes: dict[str, str]) -> dict[str, Any]:
     """The attributes that are data, as keys of a payload."""
-    return {
-        f"@{key}": text for key, text in attributes.items() if key.partition(":")[0] not in ("xmlns", "xsi")
-    }
+    return {f"@{key}": text for key, text in attributes.items() if key.split(":")[0] not in ("xmlns", "xsi")}
 
 
-def _record(first: Event, reading: Iterator[Event], name: str, *, keep_text: bool) -> Item:
+def _record(first: Event, reading: Iterator[Event], name: str) -> Item:
     """Reads on to the end of the element that `first` starts."""
-    # For each open element: its attributes, its fields and the pieces of its text.
-    open_: list[tuple[dict[str, str], dict[str, Any], list[str]]] = []
-    raw: list[str] = []
-    size, elements, event = 0, 0, first
-    while True:
-        kind, text, attributes, _ = event
-        size += len(text) + 2
-        if keep_text:
-            raw.append(_markup(event))
-        if kind == START:
-            elements += 1
-            if elements > limits.MAX_RECORD_ELEMENTS:
-                raise InputError(
-                    f"{name} line {first[3]}: a record has more than {limits.MAX_RECORD_ELEMENTS:,} "
-                    "elements, which is the limit."
-                )
-            open_.append((attributes, _own(attributes) if attributes else {}, []))
-            if attributes:
-                size += sum(map(len, attributes)) + sum(map(len, attributes.values()))
-        elif kind == END:
-            value = _value(*open_.pop())
-            if not open_:
-                return Item(first[3], value, "".join(raw), None, size)
-            fields = open_[-1][1]
-            if text not in fields:
-                fields[text] = value
-            elif isinstance(fields[text], list):
-                fields[text].append(value)
+    markup, elements = io.StringIO(), count(1)
+
+    def value(tag: str, attributes: dict[str, str]) -> Any:
+        if next(elements) > limits.MAX_RECORD_ELEMENTS:
+            limit = f"{limits.MAX_RECORD_ELEMENTS:,} elements, which is the limit"
+            raise InputError(f"{name} line {first[3]}: a record has more than {limit}.")
+        fields, text = _own(attributes) if attributes else {}, ""
+        markup.write("<" + tag + "".join([f' {k}="{escape(v)}"' for k, v in attributes.items()]) + ">")
+        while markup.tell() <= limits.MAX_RECORD and (event := next(reading))[0] != END:
+            if event[0] != START:
+                text += event[1]
+                markup.write(escape(event[1], quote=False))
+            elif (key := event[1]) in fields:
+                fields[key] = fields[key] if type(fields[key]) is list else [fields[key]]
+                fields[key].append(value(key, event[2]))
             else:
-                fields[text] = [fields[text], value]
-        else:
-            open_[-1][2].append(text)
-        if size > limits.MAX_RECORD:
+                fields[key] = value(key, event[2])
+        markup.write(f"</{tag}>")
+        if markup.tell() > limits.MAX_RECORD:
             raise limits.too_large(name, first[3])
-        event = next(reading)
-
-
-def _value(attributes: dict[str, str], fields: dict[str, Any], pieces: list[str]) -> Any:
-    text = "".join(pieces)
-    if not fields:
+        if fields:
+            return fields | {"#text": text} if text.strip() else fields
         return None if attributes.get("xsi:nil") in ("true", "1") else text
-    if text.strip():
-        fields["#text"] = text
-    return fields
+
+    return Item(first[3], value(first[1], first[2]), markup.getvalue())
 
 
-def _markup(event: Event) -> str:
-    kind, text, attributes, _ = event
-    if kind == START:
-        return "<" + text + "".join(f' {key}="{escape(value)}"' for key, value in attributes.items()) + ">"
-    return f"</{text}>" if kind == END else escape(text, quote=False)
-
-
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Kind:
     """All the elements at one path."""
 
     path: str
+    name: str
     count: int = 0
-    has_attributes: bool = False
     has_text: bool = False
+    attributes: dict[str, str] = field(default_factory=dict)
     children: dict[str, _Kind] = field(default_factory=dict)
 
     def paths(self) -> list[str]:
-        below = [path for child in self.children.values() for path in child.paths()]
-        return sorted(filter(None, [self.path, *below]), key=lambda path: path.count("/"))
+        return [self.path, *(path for child in self.children.values() for path in child.paths())]
 
-    @property
-    def has_fields(self) -> bool:
-        return bool(self.children) or self.has_attributes
+    def is_list_of(self, child: _Kind) -> bool:
+        one = child.name.lower()
+        return self.name.lower() in (one + "s", one + "es", one[:-1] + "ies", one + "list", one + "set")
 
-    @property
-    def holds_list(self) -> bool:
-        if len(self.children) == 1:
-            return any(child.has_fields or child.count > 1 for child in self.children.values())
-        return any(child.count > 1 and child.has_fields for child in self.children.values())
+    def lists(self) -> list[_Kind]:
+        """The children that repeat, that may repeat by their name, or that hold such."""
+        return [c for c in self.children.values() if c.count > 1 or self.is_list_of(c) or c.lists()]
 
 
 def _survey(reading: Iterator[Event], name: str) -> _Kind:
-    inside, kinds = [_Kind("")], 0
+    inside, kinds = [_Kind("", "")], 0
     for kind, text, attributes, _ in reading:
         here = inside[-1]
         if kind == START:
             if text not in here.children:
-                here.children[text] = _Kind(f"{here.path}/{text}")
-                kinds += 1
-                if kinds > _MOST_KINDS:
-                    raise InputError(
-                        f"{name} has too many kinds of element to look through. Pass record_path=."
-                    )
-            child = here.children[text]
+                here.children[text] = _Kind(f"{here.path}/{text}", local_name(text))
+                if (kinds := kinds + 1) > _MOST_KINDS:
+                    raise InputError(f"{name} has too many kinds of element. Pass record_path=.")
+            inside.append(child := here.children[text])
             child.count += 1
-            if attributes and not child.has_attributes:
-                child.has_attributes = bool(_own(attributes))
-            inside.append(child)
+            child.attributes = child.attributes or attributes
         elif kind == END:
             inside.pop()
         elif not here.has_text:
             here.has_text = not text.isspace()
-    return inside[0]
+    return next(iter(inside[0].children.values()))
 
 
-def _find_records(document: _Kind, name: str) -> str | None:
+def _find_records(root: _Kind, name: str) -> str | None:
     """The path of the records, where the file leaves no doubt. None if it holds none."""
-    (root,) = document.children.values()
+    for sign, path in _FEEDS.items():
+        if re.search(sign, f"{root.name} {root.attributes.get('xmlns')}"):
+            return f"{root.path}/{path}"
     here = root
-    while here.count == 1:
-        children = list(here.children.values())
-        if not children:
-            return here.path if here.has_text or (here is not root and here.has_attributes) else None
-        lists = [child for child in children if child.count > 1 or child.holds_list]
-        values = [child for child in children if child.has_text and child.count == 1]
-        others = [child for child in children if child.has_fields and child not in lists]
-        if len(children) == 1 and not (values and not children[0].has_attributes):
-            here = children[0]
-        elif not lists and (values or here is not root or not others):
-            break
-        elif len(lists) == 1 and not (here is not root and (values or here.has_attributes)):
-            here = lists[0]
+    while here.count == 1 and (children := list(here.children.values())):
+        lists, values = here.lists(), {each for each in children if not envelope.describes(each.name)}
+        nested = [each for each in children if each.children or (_own(each.attributes) and not children[1:])]
+        main, *rivals = lists or [each for each in nested if each in values] or nested or [here]
+        beside = [each.name for each in children if each is not main]
+        # The root's attributes describe the file, unless one is an id.
+        beside += [key[1:] for key in _own(here.attributes) if here is not root or envelope.ID.fullmatch(key)]
+        is_clear = not rivals and main is not here and (main in values or all(c is main for c in nested))
+        if is_clear and here.is_list_of(main):
+            return main.path
+        if is_clear and envelope.wraps(main.name, beside):
+            here = main
+        elif lists or (here is root and not any(each.has_text for each in values)):
+            raise envelope.unclear(name, [each.path for each in [*(lists or children), here]])
         else:
-            # One order with several lines looks the same as a batch with a header and several orders.
-            choices = " or ".join(repr(kind.path) for kind in [*(lists or others)[:6], here])
-            raise InputError(
-                f"{name}: it is not clear which elements are the records. Pass record_path={choices}."
-            )
-    return here.path
+            return here.path
+    return here.path if here.count > 1 or here.has_text or (here is not root and here.attributes) else None

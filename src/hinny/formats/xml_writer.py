@@ -7,7 +7,7 @@ from typing import IO, Any
 from xml.parsers import expat
 
 from hinny.formats import limits
-from hinny.formats.values import as_text, fields_of
+from hinny.formats.values import as_text, fields_of, plain
 from hinny.formats.writer import TextWriter
 from hinny.model.errors import BadRecord, UsageError
 
@@ -44,7 +44,7 @@ def _escaped(value: Any, table: dict[int, str]) -> str:
 def _element(tag: str, value: Any, depth: int) -> str:
     if depth > limits.MAX_DEPTH:
         raise BadRecord(f"The payload is {limits.TOO_DEEP}")
-    if value is None:
+    if (value := plain(value)) is None:
         return f'<{tag} xsi:nil="true"/>'
     fields = None if type(value) is str else fields_of(value)
     if fields is None and not isinstance(value, list | tuple):
@@ -55,7 +55,7 @@ def _element(tag: str, value: Any, depth: int) -> str:
         if key == "#text":
             content.append(_escaped(item, _IN_TEXT))
         elif key.startswith("@"):
-            if item is not None:
+            if plain(item) is not None:
                 attributes.append(f' {_name(key[1:])}="{_escaped(item, _IN_ATTRIBUTE)}"')
         else:
             repeated = isinstance(item, list | tuple) and fields_of(item) is None
@@ -69,7 +69,6 @@ class XmlWriter(TextWriter):
     record_path: str = "records/record"
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         *self._around, self._tag = str(self.record_path).strip("/").split("/")
         if not self._around or not all(map(_is_name, [*self._around, self._tag])):
             raise UsageError('record_path= names the root and then the record, as in "orders/order".')
@@ -77,18 +76,14 @@ class XmlWriter(TextWriter):
     def start(self, stream: IO[bytes]) -> None:
         super().start(stream)
         root, *inner = self._around
-        encoding = (
-            self.encoding.replace("_", "-").upper().removesuffix("-SIG").replace("CP125", "windows-125")
-        )
-        self.put(
-            f'<?xml version="1.0" encoding="{encoding}"?>\n'
-            f'<{root} xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance">'
-            + "".join(f"<{tag}>" for tag in inner)
-            + "\n"
-        )
+        code = self.encoding.replace("_", "-").upper().removesuffix("-SIG").replace("CP125", "windows-125")
+        self.put(f'<?xml version="1.0" encoding="{code}"?>\n')
+        self.put(f'<{root} xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance">')
+        self.put("".join(f"<{tag}>" for tag in inner) + "\n")
 
     def write(self, payload: Any) -> None:
         self.put(f"  {_element(self._tag, payload, len(self._around) + 1)}\n")
 
     def finish(self) -> None:
         self.put("".join(f"</{tag}>" for tag in reversed(self._around)) + "\n")
+        super().finish()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from email.message import Message
 from io import BytesIO
 
 from hinny import formats
+from hinny.formats.text import MARKS
 from hinny.model.errors import InputError, UsageError
 from hinny.model.source import Chunk, Loading, Source
 
@@ -19,9 +20,9 @@ _FORMATS = {
     "jsonl": "jsonl",
     "jsonlines": "jsonl",
     "spreadsheetml.sheet": "xlsx",
+    "parquet": "parquet",
     "xml": "xml",
 }
-_OBJECT = re.compile(rb"(?:\xef\xbb\xbf)?(?=\s*\{)")
 
 
 @dataclass(frozen=True)
@@ -32,16 +33,20 @@ class Body:
     content_type: str | None = None
     format: str | None = None
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self, loading: Loading | None = None) -> Iterator[Chunk]:
         """A JSON array gives a record for each item, and an object gives one."""
-        media = (self.content_type or "").partition(";")[0].strip().lower()
+        header = Message()
+        header["content-type"] = self.content_type or ""
+        media, charset = header.get_content_type(), header.get_content_charset()
         told = next((format for ending, format in _FORMATS.items() if media.endswith(ending)), "json")
-        format, data = formats.format_of("", self.format or told), self.data
-        if not data.strip():
+        format = formats.format_of("", self.format or told)
+        if not self.data.strip():
             raise InputError(f"{self.name} is empty.")
-        if format == "json" and (start := _OBJECT.match(data)):
-            data = b"[" + data[start.end() :] + b"]"
-        return formats.reader(format).chunks(BytesIO(data), self.name)
+        options = {"record_path": "."} if format == "json" else {}
+        # Senders add a charset by habit, so a byte-order mark goes first.
+        if charset and format not in ("xlsx", "parquet") and not self.data.startswith(tuple(MARKS)):
+            options["encoding"] = charset
+        return formats.reader(format, **options).chunks(BytesIO(self.data), self.name, loading)
 
     def problem(self) -> str | None:
         """Why it cannot be read as a whole."""
@@ -67,4 +72,4 @@ class Bodies(Source):
                     [body.data.decode(errors="backslashreplace")], file=body.name, errors={0: problem}
                 )
             else:
-                yield from body.chunks()
+                yield from body.chunks(loading)

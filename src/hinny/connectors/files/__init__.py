@@ -1,17 +1,18 @@
-"""CSV, JSON, JSON Lines, XML and xlsx files, at a local path or an sftp:// URL."""
+"""CSV, JSON, XML, xlsx, Parquet and fixed-width files, at a local path or an sftp:// URL."""
 
 from collections.abc import Iterable
 from contextlib import closing
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from hinny import formats
 from hinny.connectors.files.location import Location, Url, locate, split_login
 from hinny.connectors.files.operations import File, delete, move
 from hinny.connectors.files.operations import list_files as list
+from hinny.connectors.files.packing import is_zip
 from hinny.connectors.files.sink import FileSink
-from hinny.connectors.files.source import FileSource
+from hinny.connectors.files.source import FileSource, StreamSource
 from hinny.connectors.files.system import Entry, FileSystem
-from hinny.model.errors import BadRecord
+from hinny.model.errors import BadRecord, UsageError
 from hinny.model.sink import Sink, SinkContext
 from hinny.model.source import Source
 
@@ -32,15 +33,20 @@ __all__ = [
 ]
 
 
-def read(url: Url, *, format: str | None = None, **options: Any) -> Source:
-    """The records of a file, or of all that match a pattern. The options are the format's, and SFTP's."""
+def read(url: Url | IO[bytes], *, format: str | None = None, **options: Any) -> Source:
+    """The records of a file, of all that match a pattern, or of an open binary stream.
+
+    The options are the format's, `member=` for a zip archive, and those for logging in.
+    """
     login, options = split_login(options)
+    if hasattr(url, "read"):
+        return StreamSource(cast(IO[bytes], url), format, options)
     return FileSource(locate(url, **login), format, options)
 
 
 def read_back(url: Url, *, format: str | None = None, **options: Any) -> Source:
     """Like `read`, for a file that hinny wrote: text that was made safe for spreadsheets is as it was."""
-    kind = formats.format_of(str(locate(url)), format)
+    kind = formats.format_of(options.get("member") or str(locate(url)), format)
     if kind in ("csv", "tsv", "xlsx"):
         header_line = 1 if options.get("header", True) else None
         options = {"subheader": 0, "footer": 0, "header_line": header_line, **options}
@@ -54,7 +60,15 @@ def read_back(url: Url, *, format: str | None = None, **options: Any) -> Source:
 def write(url: Url, *, format: str | None = None, if_exists: str | None = None, **options: Any) -> Sink:
     """A sink whose file appears whole. `if_exists` is "replace" (the default), "append" or "error"."""
     login, options = split_login(options)
-    return FileSink(locate(url, **login), format, if_exists, options)
+    location = locate(url, **login)
+    if is_zip(location.path) or "member" in options:
+        if if_exists == "append":
+            raise UsageError("Records cannot be appended to a zip archive. Use a .gz file.")
+        name = location.path.rpartition("/")[2][: -len(".zip")]
+        stem, _, extension = name.replace("{instance_id}", "").partition(".")
+        format = formats.format_of(options.get("member") or location.path, format)
+        options.setdefault("member", f"{stem.strip('-_ ') or 'records'}.{extension or format}")
+    return FileSink(location, format, if_exists, options)
 
 
 def save(url: Url, payloads: Iterable[Any], **options: Any) -> int:

@@ -44,12 +44,12 @@ def _rows(source: Source, options: Options) -> Iterator[tuple[int, list[str]]]:
         padded = re.compile(rf"(?<![^{re.escape(separator)}\r\n]) *+({q}(?:{inside})*+{q})", re.S)
         blocks = (padded.sub(r"\1", block) if f" {quote}" in block else block for block in blocks)
     for stretch in stretches(blocks, Dialect(separator, quote or None, escape or None), source.name):
-        for position, (line, cells) in enumerate(zip(stretch.lines, stretch.rows(), strict=True)):
-            if position in stretch.errors:
-                problem = stretch.errors[position].replace("pass quote=None", 'set quote=""')
+        for line, cells, text, problem, _ in stretch:
+            if problem:
+                problem = problem.replace("pass quote=None", 'set quote=""')
                 raise Error(f"{source.name} line {line}: {problem}")
-            if len(cells) > 1 or stretch.raw(position) or not options["ignoreEmptyLine"]:
-                yield line, cells or [""]
+            if len(cells) > 1 or text or not options["ignoreEmptyLine"]:
+                yield line, cells
 
 
 def read(source: Source, options: Options) -> Iterator[Any]:

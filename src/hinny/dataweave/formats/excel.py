@@ -2,17 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack
 from datetime import date, datetime, time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hinny.dataweave.errors import Error
 from hinny.dataweave.formats.options import Options, Source
 from hinny.dataweave.runtime.values import make_object
+from hinny.formats.stretch import Item
 from hinny.formats.values import as_text
-
-if TYPE_CHECKING:
-    from hinny.formats.workbook import SheetRow
 
 MIME = "application/xlsx"
 READER = {"header": True, "ignoreEmptyLine": True, "tableOffset": "A1", "zipBombCheck": True}
@@ -20,13 +17,11 @@ READER = {"header": True, "ignoreEmptyLine": True, "tableOffset": "A1", "zipBomb
 
 def read(source: Source, options: Options) -> dict[str, Any]:
     # Only a workbook needs the xlsx extra.
-    from hinny.formats.workbook import Workbook
-    from hinny.formats.xlsx_reader import refusing_damage
+    from hinny.formats.workbook import open_workbook
 
-    with refusing_damage(source.name), ExitStack() as cleanup:
-        book = Workbook(source.stream, source.name, cleanup)
+    with open_workbook(source.stream, source.name) as book:
         return {
-            sheet.name: list(_table(book.rows(sheet), options, f"{source.name} ({sheet.name})"))
+            sheet: list(_table(book.rows(sheet, errors_as_text=True), options, f"{source.name} ({sheet})"))
             for sheet in book.sheets
         }
 
@@ -46,21 +41,21 @@ def _value(cell: Any) -> Any:
     return datetime.combine(cell, time()) if type(cell) is date else "" if cell is None else cell
 
 
-def _table(rows: Iterator["SheetRow"], options: Options, name: str) -> Iterator[Any]:
+def _table(rows: Iterator[Item], options: Options, name: str) -> Iterator[Any]:
     left, top = _corner(options["tableOffset"])
     names: list[str] = []
     wants_header, last = options["header"], 0
     for row in rows:
-        if row.number < top:
+        if row.line < top:
             continue
-        if row.problem:
-            raise Error(f"{name} row {row.number}: {row.problem}")
-        cells = row.cells[left:]
+        if row.error:
+            raise Error(f"{name} row {row.line}: {row.error}")
+        cells = row.value[left:]
         if not cells:
             continue
         if last and not options["ignoreEmptyLine"]:
-            yield from (dict.fromkeys(names, "") for _ in range(last + 1, row.number))
-        last = row.number
+            yield from (dict.fromkeys(names, "") for _ in range(last + 1, row.line))
+        last = row.line
         if wants_header:
             names = [as_text(cell) or _letters(at) for at, cell in enumerate(cells, left)]
             wants_header = False
