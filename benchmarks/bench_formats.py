@@ -15,6 +15,8 @@ USUAL_ROWS = {
     "json": 50_000,
     "xml": 25_000,
     "xlsx": 20_000,
+    "parquet": 50_000,
+    "csv.zip": 50_000,
 }
 
 
@@ -50,6 +52,18 @@ def dict_reader(path: str, rows: int) -> int:
         return sum(1 for _ in csv.DictReader(file))
 
 
+def dict_writer(path: str, rows: int) -> int:
+    with open(path, "w", newline="") as file:
+        writer = csv.DictWriter(file, next(transactions(1)))
+        writer.writeheader()
+        writer.writerows(transactions(rows))
+    return rows
+
+
+def make_rows(path: str, rows: int) -> int:
+    return sum(1 for _ in transactions(rows))
+
+
 def run(folder: Path, scale: float = 1) -> None:
     def timed(task: Callable[[str, int], int], name: str, rows: int) -> tuple[float, float]:
         measured = measure([sys.executable, "-m", __name__, task.__name__, name, rows], folder)
@@ -60,9 +74,11 @@ def run(folder: Path, scale: float = 1) -> None:
 
     for extension, usual in USUAL_ROWS.items():
         rows, name = int(usual * scale), f"large.{extension}"
+        times = {}
         for task in (write, read):
             _, usual_memory = timed(task, f"usual.{extension}", rows)
             seconds, memory = timed(task, name, 10 * rows)
+            times[task] = seconds
             what = f"{task.__name__} {extension}, {10 * rows:,} rows"
             report(what, 10 * rows / seconds, "rows/s")
             report(f"{what}: memory", memory, "MB", at_most=150)
@@ -70,6 +86,9 @@ def run(folder: Path, scale: float = 1) -> None:
         if extension == "csv":
             bare, _ = timed(dict_reader, name, 10 * rows)
             report("read csv, 1% of rows with quotes: time, to csv.DictReader", seconds / bare, "x")
+            bare, making = (timed(task, name, 10 * rows)[0] for task in (dict_writer, make_rows))
+            ratio = (times[write] - making) / (bare - making)
+            report("write csv, without making the rows: time, to csv.DictWriter", ratio, "x", at_most=2)
         (folder / name).unlink()
 
 

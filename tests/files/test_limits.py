@@ -10,6 +10,7 @@ import pytest
 from hinny.connectors import files
 from hinny.formats.limits import MAX_COLUMNS, MAX_DEPTH, MAX_RECORD, MAX_RECORD_ELEMENTS, MAX_RECORD_LINES
 from hinny.model.errors import BadRecord
+from hinny.model.source import Loading
 
 CAPPED = """
 import resource, sys
@@ -22,6 +23,7 @@ try:
 except HinnyError as error:
     print(error)
 """
+FIXED = {"format": "fixed", "fields": {"a": (1, MAX_RECORD)}}
 ONE, TOO_LONG = "records: 1\n", "16,777,216 characters"
 
 
@@ -51,6 +53,8 @@ CASES = {
     "longest.json": (lambda: '["' + "x" * (MAX_RECORD - 2) + '"]', ONE),
     "longer.json": (lambda: '["' + "x" * (MAX_RECORD - 1) + '"]', TOO_LONG),
     "millions of numbers.json": (lambda: "[[" + "1.1," * (MAX_RECORD // 2) + "1]]", TOO_LONG),
+    "longest.txt": (lambda: "x" * MAX_RECORD + "\n", ONE),
+    "longer.txt": (lambda: "x" * (MAX_RECORD + 1) + "\n", TOO_LONG),
     "longer.jsonl": (lambda: '"' + "x" * (MAX_RECORD - 1) + '"\n', TOO_LONG),
     "deepest.jsonl": (lambda: nested(MAX_DEPTH), ONE),
     "deeper.jsonl": (lambda: nested(MAX_DEPTH + 1), "100 levels"),
@@ -67,7 +71,7 @@ CASES = {
 def test_a_file_is_read_up_to_a_limit_and_refused_past_it(name, tmp_path):
     make, expected = CASES[name]
     (tmp_path / name).write_bytes(make().encode())
-    options = {"record_path": "/a"} if name.endswith(".xml") else {}
+    options = {"xml": {"record_path": "/a"}, "txt": FIXED}.get(name[-3:], {})
     assert expected in read_capped(tmp_path / name, **options)
 
 
@@ -97,3 +101,33 @@ def test_a_cell_is_written_whole_or_refused(tmp_path):
     with pytest.raises(BadRecord, match="32,767"):
         files.save(tmp_path / "out.xlsx", [{"a": "x" * 32_768}])
     assert list(files.read(tmp_path / "out.xlsx")) == [{"a": "x" * 32_767}]
+
+
+@pytest.mark.parametrize(("megabytes", "expected"), [(64, "records: 64"), (65, "200 times")])
+def test_a_zip_archive_may_unpack_only_so_far(tmp_path, megabytes, expected):
+    with zipfile.ZipFile(tmp_path / "tx.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for number in range(megabytes):
+            archive.writestr(f"{number}.jsonl", "1".ljust(2**20))
+    assert expected in read_capped(tmp_path / "tx.zip", member="*")
+
+
+@pytest.mark.parametrize(
+    "name", ["a.csv", "quoted.csv", "a.json", "a.jsonl", "a.xml", "a.xlsx", "a.parquet", "a.txt"]
+)
+def test_a_chunk_holds_about_a_megabyte_or_one_record(tmp_path, name):
+    sizes = [30_000] * 80 + [3_000_000] * 3 * ("xlsx" not in name) + [10] * 3
+    options = {"format": "fixed", "fields": {"id": (1, 3), "text": (4, 3_000_003)}} if "txt" in name else {}
+    text = "x\n" if "quoted" in name else "xy"
+    payloads = [
+        {"id": n, "text": (text.ljust(100, "z") * (size // 100 + 1))[:size]} for n, size in enumerate(sizes)
+    ]
+    if options:
+        (tmp_path / name).write_text("".join(f"{each['id']:3}{each['text']}\n" for each in payloads))
+    else:
+        files.save(tmp_path / name, payloads)
+    chunks = [
+        [len(each["text"]) for each in chunk.payloads()]
+        for chunk in files.read(tmp_path / name, **options).chunks(Loading())
+    ]
+    assert [size for chunk in chunks for size in chunk] == sizes
+    assert all(sum(chunk) <= 2**20 or len(chunk) == 1 for chunk in chunks)

@@ -13,7 +13,7 @@ from tests.files.sinks import rows
 
 
 @pytest.mark.parametrize("packing", ["", ".gz"])
-@pytest.mark.parametrize("extension", ["csv", "TSV", "txt", "json", "jsonl", "xml", "xlsx"])
+@pytest.mark.parametrize("extension", ["csv", "TSV", "txt", "json", "jsonl", "xml", "xlsx", "parquet"])
 def test_each_format_is_told_by_its_name(folder, url, extension, packing):
     payloads = [{"id": "007", "name": "Zoë"}, {"id": "008", "name": "a,\nb"}]
     path = folder / f"März 100%.{extension}{packing}"
@@ -99,4 +99,4 @@ def test_plain_csv_loads_no_heavy_library(folder):
     (folder / "tx.csv").write_text("id\n1\n")
     script = "import sys; from hinny.connectors import files; files.save('b.csv', files.read('tx.csv'))\n"
     loaded = subprocess.check_output([sys.executable, "-c", script + "print(*sys.modules)"], cwd=folder)
-    assert not {b"paramiko", b"openpyxl", b"xlsxwriter", b"charset_normalizer"} & set(loaded.split())
+    assert not {b"paramiko", b"openpyxl", b"xlsxwriter", b"pyarrow"} & set(loaded.split())

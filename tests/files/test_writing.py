@@ -55,7 +55,7 @@ def test_a_job_that_reads_only_what_is_new_may_not_overwrite_unasked():
         ("out.csv", dict.fromkeys(range(20_000)), "16,384 columns"),
         ("out.csv", "text", "is not a row"),
         ("out.csv", {"id": "\ud800"}, "cannot be written in utf-8"),
-        ("out.json", {"id": float("nan")}, "no way to write"),
+        ("out.json", {"id": float("inf")}, "no way to write"),
         ("out.jsonl", {"id": object()}, "type object"),
         ("out.xml", {"id": "\0"}, "cannot hold"),
         ("out.xml", {"a b": "2"}, "cannot be a name"),

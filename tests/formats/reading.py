@@ -1,11 +1,12 @@
 import io
 
 from hinny import formats
+from hinny.model.source import Loading
 
 
-def chunks(data, format="csv", **options):
+def chunks(data, format="csv", loading=None, **options):
     stream = io.BytesIO(data.encode() if isinstance(data, str) else data)
-    return list(formats.reader(format, **options).chunks(stream, f"tx.{format}"))
+    return list(formats.reader(format, **options).chunks(stream, f"tx.{format}", loading))
 
 
 def outcomes(data, format="csv", **options):
@@ -22,6 +23,12 @@ def records(data, format="csv", **options):
     found = outcomes(data, format, **options)
     assert [error for _, _, error in found if error] == []
     return [payload for _, payload, _ in found]
+
+
+def passed_over(data, format="csv", **options):
+    """The line, kind and text of each line that is no record."""
+    chunks(data, format, loading := Loading(), **options)
+    return [each[1:] for each in loading.passed_over]
 
 
 def written(payloads, format="csv", **options):

@@ -26,7 +26,7 @@ SAVED = {
     "bars": CLEAN.replace(",", "|"),
     "excel's hint": "sep=;\r\n" + CLEAN.replace(",", ";"),
     "hint of an unusual separator": "\ufeffsep=^\n" + CLEAN.replace(",", "^"),
-    "cp1252": CLEAN.encode("cp1252"),
+    "utf-32": CLEAN.encode("utf-32"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "utf-16, big end first": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "empty rows": "\n\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
@@ -75,7 +75,7 @@ def test_rows_of_the_wrong_width_fail_alone_with_their_line_and_text(quote):
 
 @pytest.mark.parametrize(
     "data",
-    ["a,b\nw,x,y,z\np,q,r,s\n", "name\nSmith, John\nDoe, Jane\n", "amount\n1,5\n2,5\n", "a,b,\n1,2,3\n1,2\n"],
+    ["a,b\n1,2,3,4\n5,6,7,8\n", "name\nSmith, John\nDoe, Jane\n", "amount\n1,5\n2,5\n", "a,b\n1,2,3\n1,2,\n"],
 )
 def test_a_header_is_not_taken_for_a_title_because_its_rows_are_too_wide(data):
     line, payload, error = outcomes(data)[0]
@@ -131,13 +131,12 @@ def test_quotes_that_keep_reopening_are_refused_before_the_work_explodes(monkeyp
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ("a,b,a\n1,2,3\n", "line 1: two columns are named 'a'"),
         ('a,"b\n1,2\n', "line 1: a quote opens"),
         ("a,b|c\n1,2|3\n", "could be the separator. Pass delimiter="),
         ("Report,2026-03-01\nid,name\n1,a\n", "may be a title.*header_line=2"),
         ("Report\n\nid\n1\n2\n", "may be a title.*header_line=3"),
         ("March report\n\nemail\nann@example.com\n", "may be a title.*header_line=3"),
-        ("<html><body>Not found</body></html>\n", "holds XML or a web page"),
+        ("<html><body>Not found</body></html>\n", "a web page"),
         ('{"a": 1, "b": 2}\n', "holds JSON"),
         ("PK\x03\x04\x14\0\0", "xlsx workbook"),
         ("T1,5.99\nT2,6.99\n", "pass header=False"),
@@ -156,9 +155,18 @@ def test_what_cannot_be_read_with_certainty_is_refused_with_its_cause(data, mess
         records(data)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
-def test_the_first_accent_may_come_late(encoding):
-    assert records(("name\n" + "Ann\n" * 100_000 + "€5 José\n").encode(encoding))[-1] == {"name": "€5 José"}
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_byte_that_is_not_utf_8_is_refused_with_its_line_however_late_it_comes(end):
+    data = ("name\n" + "Ann\n" * 100_000 + "€5 José\nBo\n").replace("\n", end).encode("cp1252")
+    with pytest.raises(InputError, match=r'line 100002 is not utf-8 text.*encoding="cp1252"'):
+        records(data)
+    assert records(data, encoding="cp1252")[-2] == {"name": "€5 José"}
+
+
+def test_an_encoding_that_contradicts_the_files_mark_is_refused():
+    with pytest.raises(InputError, match="marked as utf-8"):
+        records(CLEAN.encode("utf-8-sig"), encoding="cp1252")
+    assert records(CLEAN.encode("utf-8-sig"), encoding="UTF8") == RECORDS
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -184,7 +192,13 @@ def test_a_character_across_two_blocks_does_not_confuse_the_encoding(encoding, s
         ("a,b\n1,2\nTRAILER\nend,1\n\n", {"footer": 2}, [{"a": "1", "b": "2"}]),
         ("a,b,c\nTotal,,3\n", {"footer": 0}, [{"a": "Total", "b": "", "c": "3"}]),
         ("a,b\na,b\n", {"header_line": 1}, [{"a": "a", "b": "b"}]),
-        ("# Made: today\n# By: x\nname\n# No: 1\n", {}, [{"name": "# No: 1"}]),
+        ("# Made: today\nname\n# No: 1\n", {"header_line": 2}, [{"name": "# No: 1"}]),
+        ("a,a_2,a\n1,2,3\n", {}, [{"a": "1", "a_2": "2", "a_3": "3"}]),
+        ("1,5;2,5\n", {"header": False}, [{"column_1": "1,5", "column_2": "2,5"}]),
+        ("Item;Price, EUR\nNut;1,5\n", {}, [{"Item": "Nut", "Price, EUR": "1,5"}]),
+        ("id,tags\n1,a;b;c\n2,d;e;f\n", {"footer": 1}, [{"id": "1", "tags": "a;b;c"}]),
+        ("id,_id\n1,2\n", {"columns": {"_id": int}}, [{"id": "1", "_id": 2}]),
+        ("Statement\nday,text,amount\n", {}, []),
         ("a,b\n", {}, []),
         ("", {}, []),
         ("\n,,\n", {}, []),
@@ -192,14 +206,6 @@ def test_a_character_across_two_blocks_does_not_confuse_the_encoding(encoding, s
 )
 def test_options_and_unusual_tables(data, options, expected):
     assert records(data, **options) == expected
-
-
-def test_a_row_of_totals_is_not_taken_for_a_record():
-    assert outcomes("id,name,amount\n1,Total,5\nTotal,,5\n") == [
-        (2, {"id": "1", "name": "Total", "amount": "5"}, None),
-        (3, "Total,,5", mock.ANY),
-    ]
-    assert "footer=1" in outcomes("id,amount\n1,5\nTotal,5\n")[1][2]
 
 
 def test_a_footer_may_span_chunks(monkeypatch):
@@ -231,11 +237,6 @@ def test_rows_with_quotes_come_in_the_cheapest_form_too():
     ]
 
 
-def test_a_file_that_is_read_as_windows_1252_says_so(caplog):
-    assert records(CLEAN.encode("cp1252")) == RECORDS
-    assert "read as Windows-1252" in caplog.text
-
-
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(
     st.text('a,,\n\n\r ""é\0\x1f\f', max_size=60),
@@ -244,7 +245,7 @@ def test_a_file_that_is_read_as_windows_1252_says_so(caplog):
 )
 def test_neither_the_plain_path_nor_the_size_of_blocks_changes_the_outcome(body, header, block):
     data = f"{header}\n" + f"{header}\n" * 100 + body
-    options = {"delimiter": ",", "encoding": "utf-8", "header_line": 1}
+    options = {"delimiter": ",", "encoding": "utf-8", "header_line": 1, "footer": 0}
     usual = outcomes(data, **options)
     with mock.patch.object(tokens, "_line_by_line", return_value=None):
         assert outcomes(data, **options) == usual

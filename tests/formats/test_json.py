@@ -116,3 +116,37 @@ def test_what_is_written_is_json_and_comes_back_whatever_the_size_of_blocks(payl
     with mock.patch.object(text, "BLOCK", block):
         for format in ("json", "jsonl"):
             assert records(written(payloads, format), format, encoding="utf-8") == payloads
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"order_id": 7, "items": TWO},
+        {"customer": "Ann", "lines": TWO},
+        {"invoiceNumber": "7", "rows": TWO},
+        {"orders": [], "links": TWO},
+    ],
+    ids=str,
+)
+def test_a_list_that_may_be_a_part_of_one_record_is_not_taken_for_the_records(data):
+    with pytest.raises(InputError, match="record_path="):
+        records(json.dumps(data), "json")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"totalSize": 2, "done": True, "records": TWO},
+        {"type": "FeatureCollection", "features": TWO},
+        {"exported_at": "today", "meta": {"by": "shop"}, "customers": TWO},
+    ],
+    ids=str,
+)
+def test_what_only_describes_a_list_does_not_hide_it(data):
+    assert records(json.dumps(data), "json") == TWO
+
+
+def test_a_number_out_of_range_fails_alone():
+    for format, data in [("json", "[1e99999999999999999999, 2]"), ("jsonl", "1e99999999999999999999\n2")]:
+        first, second = outcomes(data, format)
+        assert "out of range" in first[2] and second[1:] == (2, None)

@@ -1,14 +1,20 @@
 import csv
 import io
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
+import numpy
+import pandas
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hinny.formats.safe import escape
 from tests.formats.reading import records, written
+
+FORMATS = ["csv", "tsv", "json", "jsonl", "xml", "xlsx", "parquet"]
 
 
 @dataclass
@@ -35,7 +41,7 @@ def test_a_key_that_comes_late_gets_its_column():
 
 def test_without_records_a_file_is_still_well_formed():
     assert written([], columns=["a", "b"]) == b"a,b\n"
-    for format in ("csv", "json", "jsonl", "xml", "xlsx"):
+    for format in FORMATS:
         assert records(written([], format), format) == []
 
 
@@ -56,3 +62,41 @@ def test_negative_numbers_stay_numbers(number):
 def test_any_text_comes_back_from_a_spreadsheet_safe_file(texts, format):
     payloads = [{"id": "x", "=v": text} for text in texts]
     assert records(written(payloads, format), format, spreadsheet_safe=True) == payloads
+
+
+class Address(pydantic.BaseModel):
+    city: str
+
+
+class Customer(pydantic.BaseModel):
+    id: int
+    site: pydantic.HttpUrl
+    address: Address
+    pin: str = pydantic.Field(exclude=True)
+
+
+OPTIONS = {"fixed": {"fields": {"id": (1, 3), "site": (4, 30), "address": (31, 50)}}}
+
+
+@pytest.mark.parametrize("format", [*FORMATS, "fixed"])
+def test_a_pydantic_model_is_written_as_its_fields(format):
+    model = Customer(id=7, site="https://example.com/", address=Address(city="Rome"), pin="1234")
+    fields = {"id": 7, "site": "https://example.com/", "address": {"city": "Rome"}}
+    options = OPTIONS.get(format, {})
+    assert written([model], format, **options) == written([fields], format, **options)
+
+
+@pytest.mark.parametrize("format", [*FORMATS, "fixed"])
+@pytest.mark.parametrize("empty", [float("nan"), numpy.float32("nan"), pandas.NaT, pandas.NA], ids=repr)
+def test_an_empty_cell_of_pandas_is_written_as_an_empty_one(format, empty):
+    theirs = [{"id": numpy.int64(1), "site": empty}, {"id": 2, "site": pandas.Timestamp("2026-03-01 10:00")}]
+    ours = [{"id": 1, "site": None}, {"id": 2, "site": datetime(2026, 3, 1, 10)}]
+    options = OPTIONS.get(format, {})
+    assert written(theirs, format, **options) == written(ours, format, **options)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.lists(st.text("'=-1.,;\"\n\t ", max_size=4), min_size=1, max_size=3), st.sampled_from(",;\t"))
+def test_each_cell_is_escaped_as_it_would_be_alone(cells, delimiter):
+    data = written([cells], header=False, delimiter=delimiter).decode()
+    assert list(csv.reader(io.StringIO(data, newline=""), delimiter=delimiter)) == [list(map(escape, cells))]

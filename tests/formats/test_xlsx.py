@@ -9,7 +9,7 @@ import xlsxwriter
 
 from hinny.formats import xlsx_writer
 from hinny.model.errors import InputError, Misconfigured
-from tests.formats.reading import outcomes, records, written
+from tests.formats.reading import outcomes, passed_over, records, written
 
 
 def workbook(change=lambda book: None, **sheets):
@@ -49,14 +49,35 @@ def test_a_header_that_comes_again_is_not_a_record():
     assert records(workbook(data=TABLE * 2), "xlsx") == [{"id": 1, "name": "Ann"}] * 2
 
 
-def test_a_value_outside_the_table_or_a_formula_without_a_result_fails_its_row():
-    found = outcomes(workbook(data=[*TABLE, [2, "Bob", "stray"], [3, "=A1"], [4, "Di"]]), "xlsx")
-    assert [bool(error) for _, _, error in found] == [False, True, True, False]
-    assert found[1][1:] == (
-        "2\tBob\tstray",
-        "tx.xlsx line 3: field 3 holds a value, but the header has no name for it.",
+def test_a_value_beside_the_table_is_never_dropped():
+    assert records(workbook(data=[*TABLE, [2, "Bob", "vip"]]), "xlsx")[1]["column_3"] == "vip"
+    late = outcomes(workbook(data=[*TABLE, *[[2, "Bob"]] * 100, [3, "Cy", "vip"]]), "xlsx")[-1]
+    assert late == (
+        103,
+        "3\tCy\tvip",
+        "tx.xlsx line 103: column 3 holds a value, but lies outside the table.",
     )
-    assert "no stored result" in found[2][2]
+
+
+def test_a_formula_that_was_never_calculated_fails_its_row():
+    assert "no stored result" in outcomes(workbook(data=[*TABLE, [3, "=A1"]]), "xlsx")[1][2]
+    with xlsxwriter.Workbook(stream := io.BytesIO(), {"in_memory": True}) as book:
+        book.add_worksheet().write_column(0, 0, ["sum", 5, "=A2*2"])
+    assert [bool(error) for _, _, error in outcomes(stream.getvalue(), "xlsx")] == [False, True]
+
+
+def test_an_error_cell_is_text_only_on_request():
+    data = workbook(data=[*TABLE, [2, "#REF!"]])
+    assert "column 2 holds the error #REF!" in outcomes(data, "xlsx")[1][2]
+    assert records(data, "xlsx", errors_as_text=True)[1] == {"id": 2, "name": "#REF!"}
+
+
+def test_a_sheet_of_notes_is_passed_over_but_a_list_is_a_table():
+    data = workbook(notes=[["Exported by the shop"], ["Prices are in euros"]], data=TABLE, empty=[])
+    assert records(data, "xlsx") == [{"id": 1, "name": "Ann"}]
+    assert passed_over(data, "xlsx") == [(1, "sheet", "notes: Exported by the shop")]
+    with pytest.raises(InputError, match="sheet="):
+        records(workbook(people=[["full name"], ["Ann B Lee"]], data=TABLE), "xlsx")
 
 
 def test_the_sheet_with_the_table_is_read_and_a_choice_is_left_to_the_user():
@@ -70,7 +91,7 @@ def test_the_sheet_with_the_table_is_read_and_a_choice_is_left_to_the_user():
         records(both, "xlsx", sheet="x")
 
 
-def test_text_beyond_what_is_kept_in_memory_and_formula_results_are_read():
+def test_long_and_rich_text_and_formula_results_are_read():
     stream, texts = io.BytesIO(), [f"{n} {hash(str(n))} é" * 1000 for n in range(250)]
     with xlsxwriter.Workbook(stream, {"in_memory": True}) as book:
         sheet = book.add_worksheet()

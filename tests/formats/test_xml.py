@@ -85,3 +85,35 @@ def test_what_is_written_is_xml_and_comes_back(encoding):
     data = written(payloads, "xml", record_path="export/all/tx", encoding=encoding)
     assert [tx.findtext("memo") for tx in ElementTree.fromstring(data).iter("tx")] == ["</tx>&\r\né"] * 2
     assert records(data, "xml") == payloads
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        f"<order><customer>Ann</customer>{ROWS}</order>",
+        f'<order id="7">{ROWS}</order>',
+        f"<order><id>7</id><lines>{ROWS}</lines></order>",
+        '<export><link to="a"/><link to="b"/><order><id>1</id></order></export>',
+        "<export><sender>x</sender><orders><order><id>1</id></order></orders></export>",
+        "<orders><count>0</count></orders>",
+    ],
+)
+def test_elements_that_may_be_a_part_of_one_record_or_of_none_are_not_taken_for_the_records(data):
+    with pytest.raises(InputError, match="record_path="):
+        records(data, "xml")
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        ("<orders><count>1</count><order><id>1</id></order></orders>", [{"id": "1"}]),
+        ("<orders><order><tag>a</tag><tag>b</tag></order></orders>", [{"tag": ["a", "b"]}]),
+        ('<all><tx id="1"/></all>', [{"@id": "1"}]),
+        (f'<catalog vendor="Acme">{ROWS}</catalog>', TWO),
+        ("<rss><channel><title>Quiet</title></channel></rss>", []),
+        ('<feed xmlns="http://www.w3.org/2005/Atom"><link href="a"/><link href="b"/></feed>', []),
+        (f"<feed>{ROWS}</feed>", TWO),
+    ],
+)
+def test_a_day_with_one_record_or_none_is_read_like_any_other(data, expected):
+    assert records(data, "xml") == expected

@@ -15,10 +15,11 @@ import pytest
 from hinny import Job, UsageError
 from hinny.connectors import files
 from hinny.operations import export, instances
-from hinny.operations.mending import read_mended
+from hinny.operations.mending import mend_record, read_mended
 from hinny.operations.records import Query
 from hinny.operations.respelling import is_respelled
 from hinny.store.home import Home
+from tests.cli.command import hinny, one, write_job
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -57,13 +58,17 @@ class Slotted:
         self.n = n
 
 
+def download(name="bad.csv"):
+    with Home() as home, home.open_file(instances.find(home, "last")) as file:
+        export.save(file, Query(status="failed"), Path(name))
+
+
 def export_failures(records, name="bad.csv", good=(), **options):
     """Fails every record but those with the numbers in `good`."""
     job = Job("job", max_failed_records=-1, **options)
     job.step(lambda payload, record: None if record.number in good else 1 / 0)
     job.run(records)
-    with Home() as home, home.open_file(instances.find(home, "last")) as file:
-        export.save(file, Query(status="failed"), Path(name))
+    download(name)
 
 
 def read_back(name="bad.csv", **options):
@@ -219,7 +224,6 @@ def test_what_a_spreadsheet_does_is_recognised(written, cell):
         *[
             ("7", "007"),
             ("12,50", "12.50"),
-            ("12,50", "12.5"),
             ("1.5", "1.50"),
             ("12.34", "12.3"),
             ("-5", "5"),
@@ -228,15 +232,13 @@ def test_what_a_spreadsheet_does_is_recognised(written, cell):
             ("05/01/2026", "2026-01-05"),
             ("2026-01-05", "2026-05-01"),
             ("2026-01-05", "1/6/2026"),
-            (" 1", "1"),
         ],
         *[
             ("1926-01-05", "1/5/2026"),
             ("05/01/1926", "05/01/2026"),
-            ("05/01/26", "05/01/2026"),
             ("eur", "EUR"),
         ],
-        *[("05/01/2026", "01/05/2026"), ("123456789012", "123456789010"), ("05.01.2026", "05/01/2026")],
+        *[("05/01/2026", "01/05/2026"), ("123456789012", "123456789010"), ("$5.00", "5"), ("1-2", "1-3")],
     ],
 )
 def test_what_a_person_does_is_a_change(written, cell):
@@ -290,7 +292,9 @@ def test_a_step_named_load_is_not_taken_for_the_loading():
     with Home() as home, home.open_file(instance := instances.find(home, "last")) as file:
         export.save(file, Query(status="failed"), Path("bad.csv"))
         assert instances.standing(home, instance).unparsed == 1
-    assert Path("bad.csv").read_text().startswith("a,b,_record,_error,_raw,_instance\n4,5,1,load: ")
+    assert (
+        Path("bad.csv").read_text("utf-8-sig").startswith("a,b,_record,_error,_raw,_instance\n4,5,1,load: ")
+    )
 
 
 def test_a_broken_json_line_is_mended_in_its_raw_text():
@@ -343,20 +347,6 @@ def test_an_added_column_is_a_note_and_a_renamed_one_is_refused(caplog):
         read_back()
 
 
-def test_a_format_applied_to_a_column_changes_nothing():
-    row = {"sum": "1234.50", "day": "2026-01-25"}
-    export_failures([row] * 3, good=[1])
-    edit({"sum": "1,234.50", "day": "46047"}, {"sum": "1.234,50"})
-    assert read_back() == {2: row, 3: row}
-
-
-def test_a_date_that_may_have_been_turned_round_is_refused():
-    export_failures([{"day": "2026-01-25"}, {"day": "2026-01-05"}])
-    edit({"day": "1/25/2026"}, {"day": "5/1/2026"})
-    with pytest.raises(UsageError, match="days or months come first"):
-        read_back()
-
-
 def test_the_input_file_is_not_taken_for_a_mended_one():
     export_failures([{"id": "1", "sum": "x"}])
     Path("bad.csv").write_text("id,sum\n1,5\n")
@@ -369,3 +359,122 @@ def test_a_formula_is_exported_as_text():
     assert openpyxl.load_workbook("bad.xlsx").active["A2"].data_type == "s"
     export_failures([{"memo": "=cmd()"}])
     assert Path("bad.csv").read_text().splitlines()[1].startswith("'=cmd()")
+
+
+def save_as_excel_does(encoding, name="bad.csv"):
+    Path(name).write_bytes(Path(name).read_text("utf-8-sig").encode(encoding, "replace"))
+
+
+def test_a_download_is_marked_as_utf_8_so_that_excel_keeps_it_so():
+    export_failures([{"who": "Zoe"}])
+    assert Path("bad.csv").read_bytes().startswith(b"\xef\xbb\xbfwho,")
+    edit({"who": "Zoë 名"})
+    save_as_excel_does("utf-8-sig")
+    assert read_back() == {1: {"who": "Zoë 名"}}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "column", "known", "typed"),
+    [
+        ("cp1252", "Größe", "Peña Ólafur Þór", "Françoise €"),
+        ("cp1250", "Jméno", "Dvořák", "Černý"),
+        ("cp1251", "Имя", "Иван", "Пётр"),
+        ("cp932", "名前", "表示", "東京"),
+        ("mac_roman", "Größe", "Müller", "José"),
+    ],
+)
+def test_a_file_in_the_machines_code_page_shows_it_by_what_was_written(encoding, column, known, typed):
+    row = {column: known, "other": "Łódź 😀", "new": "x"}
+    export_failures([row])
+    edit({"new": typed})
+    save_as_excel_does(encoding)
+    assert read_back() == {1: {**row, "new": typed}}
+
+
+def test_letters_that_nothing_in_the_file_explains_need_the_encoding():
+    export_failures([{"who": "Dvorak", "n": "x"}])
+    edit({"who": "Dvořák", "_note": "à faire"})
+    save_as_excel_does("cp1250")
+    with pytest.raises(UsageError, match=r"line 2: .*--encoding"):
+        read_back()
+    assert read_back(encoding="cp1250") == {1: {"who": "Dvořák", "n": "x"}}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_half_an_emoji_is_downloaded_and_kept(name):
+    row = {"id": 1, "text": "hi \ud83d", "in": {"\ude00": ["\ud83d"]}, "\ud83d": "x"}
+    job = Job("job", max_failed_records=-1)
+
+    @job.step
+    def check(payload):
+        raise ValueError(str(payload if isinstance(payload, str) else payload["text"]))
+
+    job.run([row, "\ud83d"])
+    download(name)
+    assert read_back(name) == {1: row, 2: "\ud83d"}
+
+
+def test_a_title_and_columns_named_like_ours_do_not_hide_the_header():
+    export_failures([{"record": "1", "Instance": "2026", "7": "Total"}])
+    Path("bad.csv").write_text("To mend\n\n" + Path("bad.csv").read_text("utf-8-sig").replace("Total", "x"))
+    assert read_back() == {1: {"record": "1", "Instance": "2026", "7": "x"}}
+
+
+def mend_and_fail(*changes, name="bad.csv", exits=3):
+    """Gives what was said, and the record's input afterwards."""
+    if changes:
+        edit(*changes, name=name)
+    said = hinny("retry", "last", "--with", name, exits=exits).stderr
+    return said, one("show", "last", "--record", 1)["mended_input"]
+
+
+@pytest.mark.parametrize("line", ["x,y,z", "x,y"], ids=["parsed", "not parsed"])
+def test_a_second_mend_keeps_the_first_or_refuses(line):
+    write_job("""
+        job = Job("job", max_failed_records=-1)
+        job.input(lambda: files.read("in.csv"))
+        job.step(lambda row: 1 / 0, name="check")
+    """)
+    Path("in.csv").write_text(f"a,b,c\n{line}\n")
+    hinny("run", "job.py", exits=3)
+    download("first.csv")
+    download("copy.csv")
+    mend_and_fail({"a": "1", "b": "y", "c": "z"}, name="first.csv")
+    download("second.csv")
+    said, now = mend_and_fail({"b": "2"}, name="copy.csv")
+    assert now == {"a": "1", "b": "2", "c": "z"} and "Kept an earlier mend" in said
+    said, now = mend_and_fail({"c": "3"}, name="second.csv", exits=2)
+    assert now == {"a": "1", "b": "2", "c": "z"} and "Download it again" in said
+    download("third.csv")
+    assert mend_and_fail({"a": "x"}, name="third.csv")[1] == {"a": "x", "b": "2", "c": "z"}
+
+
+def mend(number, changes):
+    with Home() as home:
+        return mend_record(home, instances.find(home, "last"), number, changes)
+
+
+def test_one_record_is_mended_from_the_text_of_its_changed_fields():
+    row = {"zip": "01067", "sum": Decimal(1), "card": "41110001"}
+    export_failures([row, row], good=[1], redact=["card"])
+    assert mend(2, {"zip": "1067", "sum": "2.50", "card": "***"}) == {
+        **row,
+        "zip": "1067",
+        "sum": Decimal("2.5"),
+    }
+    for number, changes, message in [
+        (2, {"sum": "x"}, "Record 2: sum is not a number"),
+        (2, {"summ": "1"}, "no field summ"),
+        (1, {}, "no failed record 1"),
+        (9, {}, "no failed record 9"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            mend(number, changes)
+
+
+def test_one_row_that_could_not_be_parsed_is_mended_in_its_fields_or_its_text():
+    Path("in.csv").write_text("id,sum\n1,5\n2\n")
+    export_failures(files.read("in.csv", columns={"sum": int}), good=[1])
+    assert mend(2, {"_raw": "2,6"}) == mend(2, {"id": "2", "sum": "6"}) == {"id": "2", "sum": 6}
+    with pytest.raises(UsageError, match="could not be parsed"):
+        mend(2, {})

@@ -24,7 +24,7 @@ WHAT |= {datetime: "a date and time", time: "a time of day", bool: "true or fals
 
 
 @lru_cache(maxsize=4096)
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
     """What is left of a name without its letter case and spacing."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return "".join(c for c in folded if not c.isspace() and c not in "_-")
@@ -41,7 +41,7 @@ class Columns:
         if day_first not in (None, True, False):
             raise UsageError(f"day_first={day_first!r} must be True or False.")
         self.names = tuple(declared)
-        self.by_fold = {_fold(name): name for name in self.names}
+        self.by_fold = {fold(name): name for name in self.names}
         if len(self.by_fold) < len(self.names):
             raise UsageError("columns= names a column twice. Case and spacing do not tell names apart.")
         pairs = declared.items() if isinstance(declared, Mapping) else ()
@@ -52,7 +52,7 @@ class Columns:
         self.has_functions = not {str, *WHAT}.issuperset(self.types.values())
 
     def all_in(self, names: Iterable[str]) -> bool:
-        return self.by_fold.keys() <= set(map(_fold, names))
+        return self.by_fold.keys() <= set(map(fold, names))
 
 
 def _kind(name: str, kind: Any) -> Callable[..., Any]:
@@ -119,7 +119,7 @@ class Converter:
     def _respell(self, keys: tuple[str, ...]) -> tuple[str, ...]:
         """A key that is spelled exactly as declared keeps others from taking its name."""
         declared = self._columns.by_fold
-        names = tuple(key if (name := declared.get(_fold(key), key)) in keys else name for key in keys)
+        names = tuple(key if (name := declared.get(fold(key), key)) in keys else name for key in keys)
         self._unseen.difference_update(names)
         self._keys = keys
         return names

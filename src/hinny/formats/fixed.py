@@ -13,7 +13,7 @@ from hinny.formats.kinds import Row, most, words_over_figures
 from hinny.formats.reader import File, Reader
 from hinny.formats.stretch import Item, Stretch, first_items, gathered
 from hinny.formats.text import numbered_lines
-from hinny.formats.values import as_text, fields_of
+from hinny.formats.values import as_text, fields_of, plain
 from hinny.formats.writer import TextWriter
 from hinny.model.errors import BadRecord, UsageError
 
@@ -84,7 +84,7 @@ class FixedWriter(TextWriter):
         if values is None or not values.keys() <= self._slices.keys():
             raise BadRecord(f"A record has only the fields {', '.join(self.fields)}.")
         for name, part in self._slices.items():
-            text, width = as_text(value := values.get(name)), part.stop - part.start
+            text, width = as_text(value := plain(values.get(name))), part.stop - part.start
             if len(text) > width or re.search("[\r\n]", text):
                 raise BadRecord(f"{name} does not fit into {width} characters on one line.")
             pad = text.rjust if type(value) in (int, float, Decimal) else text.ljust

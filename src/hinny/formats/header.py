@@ -30,12 +30,15 @@ def doubt(rows: list[Row], at: int) -> str | None:
     if at and not _are_titles(rows[:at], header, below):
         return either(next((row for row in rows[:at] if len(row.filled) > 1), rows[0]), header)
     used = {position for row in below if row.fits(header) for position in row.filled}
-    if not _has_names(header, below) or len(used) > 2 * len(header.filled):
+    is_title = header.filled == [0] and (len(used) > 1 or most(len(row.filled) > 2 for row in below))
+    if is_title or len(used) > 2 * len(header.filled) or not _has_names(header, below):
         return (
             f"line {header.line} ({header.text[:60]!r}) does not look like a header. If the file has none, "
             f"pass header=False. Or it may be a title: then pass header_line={header.line + 1} or later. "
             f"If it is the header, pass header_line={header.line}."
         )
+    if below and len(used & {*below[0].filled} - {*header.filled}) > 1 and not below[0].has_figures:
+        return either(header, below[0])
     apart = [row for row in below if row.gap]
     if len(header.filled) == len(apart) == 1 and apart[0] in below[:-1][:3] and "9" not in apart[0].kinds[0]:
         return either(header, apart[0])
@@ -45,7 +48,8 @@ def doubt(rows: list[Row], at: int) -> str | None:
 def either(one: Row, other: Row) -> str:
     return (
         f"line {one.line} ({one.text[:40]!r}) may be a title or the header, and line {other.line} "
-        f"({other.text[:40]!r}) could be the header too. Pass header_line={one.line} or header_line={other.line}."
+        f"({other.text[:40]!r}) could be the header too. "
+        f"Pass header_line={one.line} or header_line={other.line}."
     )
 
 
@@ -94,6 +98,7 @@ def second_header(body: list[Row]) -> list[Row]:
         if below[1:] and words and (words[1:] or column(below, words[0])[1:]):
             # Beside other text, one word is a record's bad value if the row fits another column of figures.
             figures = [at for at in range(len(row.cells)) if are_figures(column(below, at))]
-            is_alone = figures == words and column(below, words[0])[0] in (NUMBER, DATE)
+            is_name = not re.search(r"[\d#]", row.cells[words[0]])
+            is_alone = is_name and figures == words and column(below, words[0])[0] in (NUMBER, DATE)
             return body[:count] if len(words) >= min(2, len(row.filled)) or is_alone else []
     return []

@@ -10,7 +10,7 @@ from hinny.formats.values import as_text
 
 # The kind of any figure holds a 9.
 NUMBER, DATE, ADDRESS = "9", "9-9-9", "9@9"
-_NOTHING = re.compile(r"[-?.]*|#?n/?a|nan|null|none|nil|unknown|missing|tbd|\\N|.{200,}", re.I | re.S)
+_NOTHING = re.compile(r"[-?.]*|#?n/?a|nan|-?inf|null|none|nil|unknown|missing|tbd|\\N|.{200,}", re.I | re.S)
 _PLAIN = {
     DATE: re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}([ T].*)?|\d{4}-\d\d|\d\d?:\d\d.{0,13}"),
     NUMBER: re.compile(r"[-+−($€£¥₹\s]*+[.,]?\d[\d.,'’\s]*+([eE][-+]?\d+)?[-)%$€£¥₹\s]*"),
@@ -68,6 +68,7 @@ def are_figures(kinds: list[str]) -> bool:
 
 def words_over_figures(row: Row, rows: list[Row]) -> list[int]:
     """The positions at which the row has a word, and the others have only figures."""
+    rows = [each for each in rows if each.cells != row.cells]
     words = (at for at in row.filled if row.kinds[at] and row.kinds[at] not in _PLAIN)
     return [at for at in words if are_figures(kinds := column(rows, at)) and row.kinds[at] != kinds[0]]
 

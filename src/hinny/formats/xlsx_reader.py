@@ -27,21 +27,29 @@ class XlsxReader(TableReader):
 
         file.point_is_decimal = False
         with open_workbook(file.stream, file.name) as book:
-            sheet = self._choose(book, file.name, lambda name: first_rows(stretches(name)))
+            sheet = self._choose(book, file, lambda name: first_rows(stretches(name)))
             for row in takewhile(lambda row: row.line < (self.header_line or 0), book.rows(sheet)):
                 file.pass_over(row.line, "title", row.text)
             width = max((len(row.cells) for row in first_rows(stretches(sheet))), default=0)
             yield from self.records(lambda: stretches(sheet, width), file)
 
-    def _choose(self, book: Workbook, file: str, top: Callable[[str], list[Row]]) -> str:
+    def _choose(self, book: Workbook, file: File, top: Callable[[str], list[Row]]) -> str:
         if self.sheet is not None:
             for position, name in enumerate(book.sheets, 1):
                 if self.sheet == position or (type(self.sheet) is str and self.sheet.lower() == name.lower()):
                     return name
-            raise InputError(f"{file} has no sheet {self.sheet!r}. It has: {', '.join(book.sheets)}.")
+            raise InputError(f"{file.name} has no sheet {self.sheet!r}. It has: {', '.join(book.sheets)}.")
         tops = {name: top(name) for name in book.visible or book.sheets}
-        filled = [name for name, rows in tops.items() if sum(len(row.filled) for row in rows) > 1]
-        likely = [name for name in tops if any(map(self.is_declared, tops[name]))] or filled
-        if len(likely) > 1:
-            raise InputError(f"{file} has rows on the sheets {', '.join(map(repr, likely))}. Pass sheet=.")
-        return (likely or sorted(tops, key=lambda name: not tops[name]))[0]
+        tables = [name for name, rows in tops.items() if not _is_note(rows)]
+        declared = [name for name, rows in tops.items() if any(map(self.is_declared, rows))]
+        chosen, *others = declared or tables or [max(tops, key=lambda n: len(tops[n]))]
+        if others:
+            raise InputError(f"{file.name} has the sheets {str([chosen, *others])[1:-1]}. Pass sheet=.")
+        for name in (name for name, rows in tops.items() if rows and name != chosen):
+            file.pass_over(tops[name][0].line, "sheet", f"{name}: {tops[name][0].text}")
+        return chosen
+
+
+def _is_note(rows: list[Row]) -> bool:
+    """It is one cell, or a few sentences."""
+    return len(rows) < 20 and all(not r.filled[1:] and (not rows[1:] or r.text.count(" ") > 1) for r in rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import hashlib
 import os
 import pickle
 import re
@@ -32,6 +33,7 @@ VALUE = "value"
 TABLES = ("csv", "tsv", "xlsx")
 FORMATS = (*TABLES, "jsonl", "json")
 
+_MENDED = " mended:"
 _LIKE_OURS = re.compile(f"_*({'|'.join(OURS)})")
 
 
@@ -48,6 +50,18 @@ def mark_of(summary: Summary) -> str:
     return f"{summary.job}/{summary.id}"
 
 
+def version_of(shown: RecordHistory) -> str:
+    """Tells a record's mended inputs apart. It is empty for the one that was loaded."""
+    text = ascii(shown.latest_input)
+    return "" if text == ascii(shown.input) else hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def split_mark(cell: Any) -> tuple[str, str]:
+    """The instance and the version that a row's `_instance` names."""
+    mark, _, version = str(cell or "").strip().partition(_MENDED)
+    return mark, version
+
+
 def format_of(path: Path) -> str:
     with suppress(UsageError):
         if path.suffix != ".gz" and (found := formats.format_of(path.name)) in FORMATS:
@@ -60,8 +74,11 @@ def fields_in(raw: str, columns: tuple[str, ...] | None) -> dict[str, Any] | Non
     with suppress(ValueError, csv.Error):
         if columns is None:
             return value if isinstance(value := loads(raw), dict) else None
-        [cells] = csv.reader([raw.rstrip("\r\n")], delimiter=max(",;\t|", key=raw.count), strict=True)
-        return dict(zip(columns, cells, strict=True))
+        # The commonest separator must give the row's columns, and no other may.
+        cut = {mark: next(csv.reader([raw.rstrip("\r\n")], delimiter=mark), []) for mark in ",;\t|"}
+        [cells] = csv.reader([raw.rstrip("\r\n")], delimiter=max(cut, key=raw.count), strict=True)
+        if all(other == cells for other in cut.values() if len(other) == len(columns)):
+            return dict(zip(columns, cells, strict=True))
     return None
 
 
@@ -69,15 +86,30 @@ def cells_of(history: RecordHistory, shown: RecordHistory, examples: Examples | 
     """A record's own cells, by field. `examples` is needed for a row that could not be parsed."""
     if is_unparsed(history):
         assert examples is not None
-        empty = dict.fromkeys(examples.fields or history.columns or ())
-        if examples.reshaped:
-            return empty
-        found = shown.latest_input != MASK and fields_in(str(shown.latest_input), history.columns)
-        return found if found and (not empty or found.keys() & empty.keys()) else empty
-    if not isinstance(shown.latest_input, dict):
-        return {VALUE: _typed(history.latest_input, shown.latest_input)}
-    stored = members(history.latest_input) or {}
-    return {name: _typed(stored.get(name), value) for name, value in shown.latest_input.items()}
+        return cells_of_unparsed(shown.latest_input, history.columns, examples)
+    return cells_of_input(history.latest_input, shown.latest_input)
+
+
+def cells_of_unparsed(raw: Any, columns: tuple[str, ...] | None, examples: Examples) -> dict[str, Any]:
+    empty = dict.fromkeys(examples.fields or columns or ())
+    found = not examples.reshaped and raw != MASK and fields_in(str(raw), columns)
+    return dict(writable(found if found and (not empty or found.keys() & empty.keys()) else empty))
+
+
+def cells_of_input(stored: Any, shown: Any) -> dict[str, Any]:
+    if not isinstance(shown, dict):
+        return {VALUE: writable(_typed(stored, shown))}
+    fields = members(stored) or {}
+    return dict(writable({name: _typed(fields.get(name), value) for name, value in shown.items()}))
+
+
+def writable(value: Any) -> Any:
+    """No file can hold half of an emoji, so it is shown as its escape, \\ud83d."""
+    if isinstance(value, dict):
+        return {writable(key): writable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(writable, value))
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
 def _typed(stored: Any, shown: Any) -> Any:
@@ -104,27 +136,26 @@ def _rows(file: InstanceFile, query: Query) -> Iterator[tuple[dict[str, Any], di
             if is_unparsed(history):
                 ours[RAW] = shown.latest_input
             own = {column_of(name): cell for name, cell in cells_of(history, shown, examples).items()}
-            yield own, {**ours, INSTANCE: mark_of(summary)}
+            version = version_of(shown)
+            yield own, writable({**ours, INSTANCE: mark_of(summary) + (version and _MENDED + version)})
 
 
 def write(file: InstanceFile, query: Query, stream: IO[bytes], format: str, limit: int | None = None) -> int:
     """Returns the number of records."""
     columns: dict[str, None] = {}
-    used, count, is_ascii = {RECORD, ERROR, INSTANCE}, 0, True
+    used, count = {RECORD, ERROR, INSTANCE}, 0
     # The header depends on all the rows, so they wait on disk.
     with tempfile.TemporaryFile(dir=file.path.parent) as waiting:
         for own, ours in islice(_rows(file, query), limit):
             columns.update(dict.fromkeys(own))
             used.update(ours)
-            row = own | ours
-            is_ascii = is_ascii and str(row).isascii()
-            pickle.dump(row, waiting)
+            pickle.dump(own | ours, waiting)
             count += 1
         options: dict[str, Any] = {}
         if format in TABLES:
             options["columns"] = [*columns, *(name for name in OURS if name in used)]
-        if format in ("csv", "tsv") and not is_ascii:
-            # Without the mark, Excel takes the file for one in its own code page.
+        if format in ("csv", "tsv"):
+            # Without the mark, Excel reads the file in its machine's code page, and saves it so.
             options["encoding"] = "utf-8-sig"
         writer = formats.writer(format, **options)
         writer.start(stream)

@@ -15,6 +15,7 @@ from typing import Any
 from uuid import UUID
 
 from hinny.formats import spellings
+from hinny.formats.columns import WHAT
 from hinny.formats.json_cursor import loads
 from hinny.formats.values import as_text
 from hinny.masking.secrets import MASK
@@ -22,17 +23,7 @@ from hinny.operations.examples import Examples, members, wrapped
 from hinny.store import inert
 
 _NUMBERS = (int, float, Decimal)
-_NAMES: dict[type, str] = {
-    int: "a whole number",
-    float: "a number",
-    Decimal: "a number",
-    bool: "true or false",
-    date: "a date",
-    datetime: "a date and time",
-    time: "a time of day",
-    dict: "a JSON object",
-    list: "a JSON list",
-}
+_NAMES = WHAT | {dict: "a JSON object", list: "a JSON list"}
 
 
 class Unfit(ValueError):
@@ -155,7 +146,6 @@ def _inner(cell: Any, original: Any, shown: Any, examples: Sequence[Any]) -> Any
 
 
 def _nested(cell: Any, model: Any, shown: Any, examples: Sequence[Any]) -> Any:
-
     shown = inert.plain(model) if shown is None else shown
     if isinstance(model, list | tuple | set | frozenset) and isinstance(cell, list):
         items = (
