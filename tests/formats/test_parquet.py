@@ -148,3 +148,18 @@ def test_a_row_group_past_the_limit_is_refused(monkeypatch):
     assert len(records(parquet(table, row_group_size=500), "parquet")) == 2000
     with pytest.raises(InputError, match="row group past the limit of 10,000 bytes"):
         records(parquet(table), "parquet")
+
+
+def test_a_row_that_could_not_be_parsed_has_a_column_of_its_own():
+    with closing(formats.writer("parquet")) as writer:
+        writer.start(stream := io.BytesIO())
+        writer.write_unparsed("1,2,3")
+        writer.write({"id": 4})
+        writer.finish()
+    assert records(stream.getvalue(), "parquet") == [{"_raw": "1,2,3", "id": None}, {"_raw": None, "id": 4}]
+
+
+def test_a_float_that_is_declared_a_decimal_gains_no_digits():
+    assert records(written([{"v": 0.1}], "parquet"), "parquet", columns={"v": Decimal}) == [
+        {"v": Decimal("0.1")}
+    ]

@@ -15,12 +15,8 @@ __all__ = ["Reader", "Writer", "format_of", "reader", "writer"]
 
 # The module of each format, and the start of its classes' names.
 _FORMATS = {"csv": "csv_{}.Csv", "tsv": "csv_{}.Tsv", "json": "json_{}.Json", "jsonl": "json_{}.JsonLines"}
-_FORMATS |= {
-    "xml": "xml_{}.Xml",
-    "xlsx": "xlsx_{}.Xlsx",
-    "parquet": "parquet.Parquet",
-    "fixed": "fixed.Fixed",
-}
+_FORMATS |= {"xml": "xml_{}.Xml", "xlsx": "xlsx_{}.Xlsx"}
+_FORMATS |= {"parquet": "parquet.Parquet", "fixed": "fixed.Fixed"}
 _OTHER_NAMES = {"txt": "csv", "tab": "tsv", "ndjson": "jsonl", "xlsm": "xlsx"}
 
 

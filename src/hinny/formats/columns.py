@@ -36,10 +36,8 @@ class Columns:
     def __init__(self, declared: Any, decimal: str | None, day_first: bool | None) -> None:
         if not isinstance(declared, Mapping | list | tuple) or {type(name) for name in declared} != {str}:
             raise UsageError('columns= is a list of names, or a dict such as {"amount": Decimal}.')
-        if decimal not in (None, ".", ","):
-            raise UsageError(f'decimal={decimal!r} must be "." or ",".')
-        if day_first not in (None, True, False):
-            raise UsageError(f"day_first={day_first!r} must be True or False.")
+        if decimal not in (None, ".", ",") or day_first not in (None, True, False):
+            raise UsageError('decimal= is "." or ",", and day_first= is True or False.')
         self.names = tuple(declared)
         self.by_fold = {fold(name): name for name in self.names}
         if len(self.by_fold) < len(self.names):
@@ -83,7 +81,7 @@ class _Convention:
         if self.relied and self.shown - {self.relied[1]}:
             raise InputError(self.relied[0])
 
-    def settle(self, readings: spellings.Readings[Any], place: str, point_is_usual: bool) -> Any:
+    def settle(self, readings: spellings.Readings[Any], place: tuple[Any, ...], point_is_usual: bool) -> Any:
         one, other = readings
         if self.given is not None:
             return readings[self.given]
@@ -91,7 +89,7 @@ class _Convention:
             return other if one is None else one
         if self.relied is None:
             first, second = (as_text(value).removesuffix("T00:00:00") for value in readings)
-            doubt = f"{place} could be {first} or {second}. {self.advice}"
+            doubt = "{} line {}: {} {!r} could be {} or {}. {}".format(*place, first, second, self.advice)
             # Only a point can be taken for granted: "1,234" is as often a thousand as not.
             usual = {0} if point_is_usual and abs(one) < abs(other) else set()
             choices = self.shown or usual | self.shown_in_file
@@ -138,8 +136,8 @@ class Converter:
                 twice = [key for key, name in zip(old, names, strict=True) if names.count(name) > 1]
                 raise InputError(f"{self._name}: the columns {twice[0]!r} and {twice[1]!r} have one name.")
             self.finish()
-        if stretch.separator and self._columns.types:
-            stretch.values, stretch.separator = [item.value for item in stretch], None
+        if (mark := stretch.separator) and self._columns.types:
+            stretch.values, stretch.separator = [line.split(mark) for line in stretch.values], None
         good = [at for at in range(len(stretch)) if at not in stretch.errors]
         keys = {name: stretch.names.index(name) if stretch.names else name for name in self._columns.types}
         readings: dict[str, dict[str, spellings.Readings[Any]]] = {}
@@ -156,7 +154,7 @@ class Converter:
                     stretch.values[at][key] = None
                     continue
                 if column in readings and isinstance(cell, str):
-                    place = f"{self._name} line {stretch.lines[at]}: {column} {cell[:40]!r}"
+                    place = (self._name, stretch.lines[at], column, cell)
                     value = self._conventions[column].settle(readings[column][cell], place, is_usual)
                 try:
                     stretch.values[at][key] = _cast(value, kind)
@@ -183,7 +181,8 @@ def _cast(value: Any, kind: Callable[..., Any]) -> Any:
         return kind(value)
     if kind in _NUMBERS and type(value) in _NUMBERS:
         if math.isfinite(value) and (kind is not int or value == int(value)):
-            return kind(value)
+            # A float becomes the decimal that it is shown as, not its binary expansion.
+            return Decimal(str(value)) if kind is Decimal and type(value) is float else kind(value)
     elif type(value) is kind:
         return value
     elif kind is date and type(value) is datetime and value.time() == time():

@@ -84,7 +84,8 @@ class CsvReader(TableReader):
         return stretches(filter(None, chain([head], blocks)), dialect, file.name, line)
 
     def _try(self, file: File, dialect: Dialect) -> Table | None:
-        if not (rows := first_rows(self._stretches(replace(file, loading=Loading()), dialect))):
+        found = self._stretches(replace(file, loading=Loading()), dialect)
+        if not (rows := first_rows(chain.from_iterable(found))):
             return None
         header = rows[at := self.find_header(rows)]
         if header.is_prose and self.header and not dialect.padded:
@@ -116,9 +117,9 @@ class CsvReader(TableReader):
         header = best.header
         # A line that is a sound record under one separator is no header under another.
         is_unclear: object = sum(each.header.line in (header.line, *best.misfits) for each in tied) > 1
-        if len(header.cells) == 1:
-            is_cut = any(most(len(row.cells) > 1 for row in each.rows) for each in tables[1:])
-            is_unclear = (is_cut or _OTHER_MARK.search(header.text)) and not self.is_declared(header)
+        if (len(header.cells) == 1 or best.dialect.padded) and not self.is_declared(header):
+            is_cut = any(most(len(row.cells) > 1 for row in e.rows) for e in tables[1:] if e is not best)
+            is_unclear = is_cut or (not header.cells[1:] and _OTHER_MARK.search(header.text))
         if is_unclear:
             raise InputError(
                 f"{name} line {header.line}: in {header.text[:60]!r}, more than one character "

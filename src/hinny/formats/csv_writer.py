@@ -31,14 +31,16 @@ class CsvWriter(TableWriter, TextWriter):
         mark = re.escape(self.delimiter)
         # Semicolons and tabs are quoted too, since a spreadsheet may take either for the separator.
         self._quoted = re.compile("" if self.quote_all else f'[";\t\r\n{mark}]').search
-        self._specials = re.compile("[" + '";\t\r\n'.replace(self.delimiter, "") + "]").search
-        self._suspect = re.compile(rf"{mark}{SUSPECT}(?<!-(?=[\d.]+(?:{mark}|$)))").search
+        self._unsure = re.compile(mark + SUSPECT).search
+        self._suspect = re.compile(rf"{mark}{SUSPECT}(?<!-(?=\d[\d.]*(?:{mark}|$)))").search
 
     def make_row(self, cells: list[Any], keys: Mapping[Any, None]) -> tuple[str, int]:
         mark, texts = self.delimiter, [cell if type(cell) is str else as_text(cell) for cell in cells]
         line = mark.join(texts)
-        is_plain = line and line.count(mark) < len(texts) and not (self.quote_all or self._specials(line))
-        if self.spreadsheet_safe and (not is_plain or self._suspect(mark + line)):
+        # Most rows need no look at single cells.
+        is_plain = line.count(mark) < len(texts) and not (self.quote_all or '"' in line or "\n" in line)
+        is_plain &= not ("\r" in line or (";" in line and mark != ";") or ("\t" in line and mark != "\t"))
+        if self.spreadsheet_safe and (self._suspect if is_plain else self._unsure)(mark + line):
             texts, is_plain = list(map(escape, texts)), False
         if not is_plain:
             line = mark.join(['"' + t.replace('"', '""') + '"' if self._quoted(t) else t for t in texts])

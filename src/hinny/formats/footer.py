@@ -4,11 +4,13 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
+from functools import partial
 
 from hinny.formats import spellings
 from hinny.formats.kinds import NUMBER, Row, words_over_figures
 from hinny.formats.reader import File
 from hinny.formats.stretch import Stretch
+from hinny.formats.text import contains
 
 _WORDS = r"(sub|grand)?[ -]?tota(l|ls|le|al)|sum|\w*summe|gesamt\w*|summ?a|razem|итого|合计|合計"
 _TOTAL = re.compile(rf"^\W*({_WORDS})\b|\b({_WORDS}|balance|saldo|average)\W*$", re.I)
@@ -37,14 +39,13 @@ def failing_totals(
     stretches: Iterable[Stretch], sample: list[Row], again: Callable[[], Iterable[Stretch]] | None
 ) -> Iterator[Stretch]:
     """`sample` is the first records. `again` reads all of them anew, or is None if the end is settled."""
-    sample = [row for row in sample if len(row.filled) > (len(row.cells) > 1) and not _says_total(row)]
+    sample = [r for r in sample if (r.filled[1:] or not r.cells[1:]) and not _TOTAL.search(_label(r))]
     held: deque[Stretch] = deque()
     for stretch in stretches:
-        whole = "\n".join(stretch.texts)
-        # Before the end only these are looked for, and first by a letter, since that must be fast.
-        for word in (word for word in ("otal", "OTAL") if word[-1] in whole and word in whole):
+        # Before the end only these are looked for, since that must be fast.
+        for word in filter(partial(contains, "\n".join(stretch.texts)), ("otal", "OTAL")):
             for at in (at for at, text in enumerate(stretch.texts) if word in text):
-                if _says_total(row := Row(stretch.item(at))) and _is_stray(row, sample, tuple):
+                if _TOTAL.search(_label(row := Row(stretch.item(at)))) and _is_stray(row, sample, tuple):
                     stretch.errors.setdefault(at, _SUBTOTAL)
         held.append(stretch)
         if len(held) > 2:
@@ -62,11 +63,7 @@ def failing_totals(
 
 
 def _label(row: Row) -> str:
-    return next((cell[:200] for cell in row.cells if re.match(r"\W*[^\W\d]", cell)), "")
-
-
-def _says_total(row: Row) -> bool:
-    return not row.error and _TOTAL.search(_label(row)) is not None
+    return "" if row.error else next((cell[:200] for cell in row.cells if re.match(r"\W*[^\W\d]", cell)), "")
 
 
 def _is_stray(row: Row, sample: list[Row], records: Callable[[], Iterable[Stretch]]) -> bool:
@@ -76,7 +73,7 @@ def _is_stray(row: Row, sample: list[Row], records: Callable[[], Iterable[Stretc
         at for at, cell in enumerate(row.cells) if not cell and above and all(r.cells[at] for r in above)
     ]
     is_foreign = 0 in words_over_figures(row, above)
-    if _says_total(row):
+    if _TOTAL.search(label):
         is_sure = re.search(r"^(sub|grand)\W?total|:$", label, re.I)
         return bool(holes or is_foreign or is_sure) or _adds_up(row, records)
     is_note = len(row.filled) == 1 and re.search(r"^\W*end\b|:|( \S+){3}", label, re.I)

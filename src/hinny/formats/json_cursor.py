@@ -90,9 +90,8 @@ class JsonCursor:
     def value(self) -> tuple[Any, str, str | None]:
         """The next value, its text, and what is wrong with it if it is well formed but unfit for a record."""
         self.peek()
-        problem = None
         try:
-            value, end = self._parse(_exact)
+            (value, end), problem = self._parse(_exact), None
         except (ValueError, ArithmeticError) as error:
             problem = str(error) if isinstance(error, ValueError) else _OUT_OF_RANGE
             value, end = None, self._parse(_extent)[1]

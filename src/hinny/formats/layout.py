@@ -8,7 +8,7 @@ from itertools import compress
 from hinny.formats.kinds import Row, words_over_figures
 from hinny.formats.reader import File
 from hinny.formats.stretch import Item, Stretch, first_items, gathered
-from hinny.formats.text import BLANK, count_lines
+from hinny.formats.text import BLANK, contains, count_lines
 from hinny.formats.values import as_text
 from hinny.model.errors import InputError
 
@@ -17,14 +17,14 @@ def _filled(items: Iterable[Item]) -> Iterator[Item]:
     """The rows that hold something. Each says whether an empty line stands between it and the one before."""
     end = None
     for item in items:
-        cells = item.value if len(item.value) > 1 or item.text.strip(BLANK) else ()
-        if item.error or any(cell not in (None, "") for cell in cells):
+        cells = item.value if len(item.value) > 1 or item.text.strip(BLANK) else []
+        if item.error or cells.count(None) + cells.count("") < len(cells):
             yield item._replace(gap=True) if end and item.line > end + 1 else item
             end = item.line + count_lines(item.text)
 
 
-def first_rows(stretches: Iterable[Stretch]) -> list[Row]:
-    return list(map(Row, first_items(_filled(item for stretch in stretches for item in stretch))))
+def first_rows(items: Iterable[Item]) -> list[Row]:
+    return list(map(Row, first_items(_filled(items))))
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Layout:
         if text.encode(errors="replace").translate(None, others) != f"{bare}\n".encode() * len(stretch):
             return False
         name = max(self.names, key=len)
-        may_repeat = self.header and name in text and (name + mark in text or mark + name in text)
+        may_repeat = self.header and contains(text, name) and (name + mark in text or mark + name in text)
         has_empty = bare in stretch.values or (not bare and any(map(str.isspace, stretch.values)))
         return not (may_repeat or has_empty)
 

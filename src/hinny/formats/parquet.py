@@ -121,20 +121,24 @@ class ParquetWriter(TableWriter):
     def start(self, stream: IO[bytes]) -> None:
         super().start(stream)
         self._shapes: dict[Any, Any] = {}
+        self.header = True
+
+    def write_unparsed(self, text: str) -> None:
+        self.write({"_raw": text})
 
     def make_row(self, cells: list[Any], keys: Mapping[Any, None]) -> tuple[list[Any], int]:
         shapes = {}
-        for at, key in enumerate([*keys, None][: len(cells)]):
+        for at, key in enumerate(keys or cells):
             try:
                 cells[at], shapes[key] = _fit(cells[at], old := self._shapes.get(key))
             except ValueError as error:
                 raise BadRecord(f"The column {key!r} ({_arrow(old)}) cannot take a value: {error}.") from None
-        self._shapes |= shapes
+        self._shapes |= shapes if keys else {}
         return cells, sum(len(cell if type(cell) in (str, bytes) else str(cell)) for cell in cells)
 
     def put_table(self, names: list[str], batches: Iterator[tuple[list[Any], int]]) -> None:
-        types = (_arrow(self._shapes.get(key)) for key in self.keys or [None])
-        schema = pa.schema(zip(distinct(names), types, strict=False))
+        types = (_arrow(self._shapes.get(key)) for key in self.keys)
+        schema = pa.schema(zip(distinct(names), types, strict=True))
         columns = ([*zip(*rows, strict=True), *[[None] * len(rows)] * missing] for rows, missing in batches)
         arrow = (pa.record_batch(each, schema=schema) for each in columns)
         with pq.ParquetWriter(self.stream, schema, write_batch_size=64) as file:

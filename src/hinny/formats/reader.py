@@ -1,7 +1,6 @@
 """What the readers of all formats share. A reader's fields are its options."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -27,15 +26,14 @@ class File:
     loading: Loading
     #: The format suggests that "1.234" is a fraction.
     point_is_decimal: bool = True
-    _passed: Counter[str] = field(default_factory=Counter)
+    _passed: dict[str, set[int]] = field(default_factory=dict)
 
     def pass_over(self, line: int, kind: str, text: str) -> None:
-        passed = self.loading.passed_over
-        self._passed[kind] += 1
-        room = min(_MOST_ALIKE - self._passed[kind], _MOST_PASSED - len(passed) - 1)
-        text = text[:_LONGEST] if room >= 0 else "(This line and further ones are not listed.)"
-        if room >= -1 and (entry := PassedLine(self.name, line, kind, text)) not in passed:
-            passed.append(entry)
+        passed, lines = self.loading.passed_over, self._passed.setdefault(kind, set())
+        if (room := min(_MOST_ALIKE - len(lines), _MOST_PASSED - len(passed))) >= 0 and line not in lines:
+            lines.add(line)
+            text = text[:_LONGEST] if room else "(This line and further ones are not listed.)"
+            passed.append(PassedLine(self.name, line, kind, text))
 
 
 @dataclass(kw_only=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import compress, takewhile
+from itertools import chain, compress, takewhile
 from statistics import mode
 
 from hinny.formats import header, limits
@@ -65,7 +65,7 @@ class TableReader(Reader):
 
     def records(self, read: Callable[[], Iterable[Stretch]], file: File) -> Iterator[Stretch]:
         """`read` gives the file's rows from its start."""
-        if not (rows := first_rows(read())):
+        if not (rows := first_rows(chain.from_iterable(read()))):
             if self.header_line:
                 raise InputError(f"{file.name} has nothing at header_line={self.header_line}.")
             return iter(())

@@ -2,7 +2,7 @@
 
 import base64
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -13,7 +13,9 @@ from uuid import UUID
 from hinny.formats import limits
 from hinny.model.errors import BadRecord
 
-_ORDINARY = {str, int, bool, Decimal, date, datetime, dict, list, type(None)}
+_SPELLINGS: dict[type, Callable[[Any], str]] = {str: str, int: str, date: str, datetime: datetime.isoformat}
+_SPELLINGS |= {type(None): lambda _: "", bool: lambda truth: "true" if truth else "false"}
+_SPELLINGS[Decimal] = lambda number: format(number, "f") if abs(number.adjusted()) < 50 else str(number)
 
 
 def fields_of(value: Any) -> Mapping[Any, Any] | None:
@@ -29,7 +31,7 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
 
 def plain(value: Any) -> Any:
     """The built-in value that a library's own stands for. NaN and NaT, pandas' empty cells, are None."""
-    if type(value) in _ORDINARY:
+    if type(value) in _SPELLINGS or type(value) in (dict, list):
         return value
     library = type(value).__module__.partition(".")[0]
     if isinstance(value, Enum) or (library == "numpy" and value.dtype.kind in "biufUS"):
@@ -44,15 +46,13 @@ def plain(value: Any) -> Any:
 
 def as_text(value: Any) -> str:
     """The text of one cell. A nested value becomes JSON."""
-    return as_json(value) if (text := _scalar(plain(value))) is None else text
+    if spell := _SPELLINGS.get(type(value)) or _SPELLINGS.get(type(value := plain(value))):
+        return spell(value)
+    return as_json(value) if (text := _scalar(value)) is None else text
 
 
 def _scalar(value: Any) -> str | None:
-    if isinstance(value, Decimal):
-        return format(value, "f") if abs(value.adjusted()) < 50 else str(value)
-    if value is None or type(value) is bool:
-        return {None: "", True: "true", False: "false"}[value]
-    if isinstance(value, (str, int, float, UUID, timedelta)):
+    if isinstance(value, (str, int, float, Decimal, UUID, timedelta)):
         return str(value)
     if isinstance(value, (date, time)):
         return value.isoformat()

@@ -65,7 +65,6 @@ class TextWriter(Writer):
 
     def encodable(self, text: str) -> str:
         try:
-            text.encode(self.encoding)
+            return text if text.isascii() or text.encode(self.encoding) else ""
         except UnicodeEncodeError as error:
             raise BadRecord(f"{error.object[error.start]!r} cannot be written in {self.encoding}.") from None
-        return text

@@ -7,7 +7,7 @@ from itertools import takewhile
 from hinny.formats.kinds import Row
 from hinny.formats.layout import first_rows
 from hinny.formats.reader import File
-from hinny.formats.stretch import Stretch, gathered
+from hinny.formats.stretch import Item, Stretch, gathered
 from hinny.formats.table import TableReader
 from hinny.formats.workbook import Workbook, open_workbook
 from hinny.model.errors import InputError
@@ -21,17 +21,17 @@ class XlsxReader(TableReader):
     errors_as_text: bool = False
 
     def read(self, file: File) -> Iterator[Stretch]:
-        def stretches(sheet: str, width: int = 0) -> Iterator[Stretch]:
-            rows = book.rows(sheet, width, self.errors_as_text)
-            return gathered(row for row in rows if row.line >= (self.header_line or 0))
+        def rows(sheet: str, width: int = 0) -> Iterator[Item]:
+            found = book.rows(sheet, width, self.errors_as_text)
+            return (row for row in found if row.line >= (self.header_line or 0))
 
         file.point_is_decimal = False
         with open_workbook(file.stream, file.name) as book:
-            sheet = self._choose(book, file, lambda name: first_rows(stretches(name)))
+            sheet = self._choose(book, file, lambda name: first_rows(rows(name)))
             for row in takewhile(lambda row: row.line < (self.header_line or 0), book.rows(sheet)):
                 file.pass_over(row.line, "title", row.text)
-            width = max((len(row.cells) for row in first_rows(stretches(sheet))), default=0)
-            yield from self.records(lambda: stretches(sheet, width), file)
+            width = max((len(row.cells) for row in first_rows(rows(sheet))), default=0)
+            yield from self.records(lambda: gathered(rows(sheet, width)), file)
 
     def _choose(self, book: Workbook, file: File, top: Callable[[str], list[Row]]) -> str:
         if self.sheet is not None:

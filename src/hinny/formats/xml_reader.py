@@ -86,7 +86,8 @@ def _record(first: Event, reading: Iterator[Event], name: str) -> Item:
             limit = f"{limits.MAX_RECORD_ELEMENTS:,} elements, which is the limit"
             raise InputError(f"{name} line {first[3]}: a record has more than {limit}.")
         fields, text = _own(attributes) if attributes else {}, ""
-        markup.write("<" + tag + "".join([f' {k}="{escape(v)}"' for k, v in attributes.items()]) + ">")
+        pairs = "".join([f' {k}="{escape(v)}"' for k, v in attributes.items()]) if attributes else ""
+        markup.write(f"<{tag}{pairs}>")
         while markup.tell() <= limits.MAX_RECORD and (event := next(reading))[0] != END:
             if event[0] != START:
                 text += event[1]
