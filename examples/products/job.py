@@ -15,7 +15,7 @@ job = Job("products", max_failed_records="30%")
 
 @job.input
 def price_list(path: str = "products.csv"):
-    return files.read(path, columns=COLUMNS)
+    return files.read(path, columns=COLUMNS, encoding="cp1252")
 
 
 @job.step

@@ -142,7 +142,7 @@ def test_failures_are_written_mended_and_retried():
     write_ledger([1, "x", "3,extra", 4])
     hinny("run", "job.py", exits=3)
     hinny("failures", "last", "--output", "bad.csv")
-    with open("bad.csv", newline="") as file:
+    with open("bad.csv", newline="", encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert [(row["id"], row["amount"], row["_record"], row["_raw"]) for row in rows] == [
         ("2", "x", "2", ""),

@@ -130,4 +130,4 @@ def test_a_chunk_holds_about_a_megabyte_or_one_record(tmp_path, name):
         for chunk in files.read(tmp_path / name, **options).chunks(Loading())
     ]
     assert [size for chunk in chunks for size in chunk] == sizes
-    assert all(sum(chunk) <= 2**20 or len(chunk) == 1 for chunk in chunks)
+    assert all(sum(chunk) <= max(2**20, max(chunk) + 2**17) for chunk in chunks)

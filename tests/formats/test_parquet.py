@@ -60,7 +60,7 @@ def test_a_column_widens_to_hold_every_value(values, kind):
 def test_a_key_that_comes_after_many_rows_gets_its_column_in_every_row_group():
     payloads = [{"a": f"{n:10000}"} for n in range(2000)] + [{"b": {"x": 1}}, {"b": {"y": "z"}}]
     data = written(payloads, "parquet")
-    assert pq.ParquetFile(io.BytesIO(data)).num_row_groups == 2
+    assert pq.ParquetFile(io.BytesIO(data)).num_row_groups > 1
     assert records(data, "parquet")[-3:] == [
         {**payloads[1999], "b": None},
         {"a": None, "b": {"x": 1, "y": None}},

@@ -147,6 +147,11 @@ def test_a_subtotal_fails_wherever_it_stands():
     assert [line for line, _, error in found if error] == [60_002]
 
 
+def test_in_a_table_whose_records_say_total_one_with_an_empty_cell_is_a_record():
+    rows = "Peru,Men,5\nTotal,Men,6\n" * 100
+    assert len(records(f"land,group,count\n{rows}Total,Women,\n{rows}")) == 401
+
+
 def test_each_kind_of_passed_line_is_named():
     data = "sep=;\nMarch\n\nid;kg\n;(kg)\n1;5\nid;kg\n2;6\nend;2\n"
     expected = [(1, "separator", "sep=;"), (2, "title", "March"), (5, "header", ";(kg)")]
@@ -195,5 +200,6 @@ def test_whatever_surrounds_a_table_no_wrong_record_succeeds():
         except InputError:
             refused += names in rows
         else:
-            assert good == [dict(zip(names, row, strict=True)) for row in body], stream.getvalue()
+            expected = [dict(zip(names, row, strict=True)) for row in body if names in rows]
+            assert good == expected, stream.getvalue()
     assert refused < 40

@@ -84,7 +84,7 @@ class CsvReader(TableReader):
         return stretches(filter(None, chain([head], blocks)), dialect, file.name, line)
 
     def _try(self, file: File, dialect: Dialect) -> Table | None:
-        found = self._stretches(replace(file, loading=Loading()), dialect)
+        found = self._stretches(File(file.stream, file.name, Loading()), dialect)
         if not (rows := first_rows(chain.from_iterable(found))):
             return None
         header = rows[at := self.find_header(rows)]

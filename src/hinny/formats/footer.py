@@ -39,11 +39,13 @@ def failing_totals(
     stretches: Iterable[Stretch], sample: list[Row], again: Callable[[], Iterable[Stretch]] | None
 ) -> Iterator[Stretch]:
     """`sample` is the first records. `again` reads all of them anew, or is None if the end is settled."""
-    sample = [r for r in sample if (r.filled[1:] or not r.cells[1:]) and not _TOTAL.search(_label(r))]
+    labelled = [row for row in sample if _TOTAL.search(_label(row))]
+    sample = [row for row in sample if (row.filled[1:] or not row.cells[1:]) and row not in labelled]
+    # Before the end only these are looked for, since that must be fast, and only if records do not say them.
+    words = ("otal", "OTAL") if sum(not _is_stray(row, sample, tuple) for row in labelled) < 3 else ()
     held: deque[Stretch] = deque()
     for stretch in stretches:
-        # Before the end only these are looked for, since that must be fast.
-        for word in filter(partial(contains, "\n".join(stretch.texts)), ("otal", "OTAL")):
+        for word in filter(partial(contains, "\n".join(stretch.texts)), words):
             for at in (at for at, text in enumerate(stretch.texts) if word in text):
                 if _TOTAL.search(_label(row := Row(stretch.item(at)))) and _is_stray(row, sample, tuple):
                     stretch.errors.setdefault(at, _SUBTOTAL)

@@ -1,4 +1,4 @@
-"""Writes JSON and JSON Lines."""
+"""Writes JSON Lines, and JSON as one array with a record on each line."""
 
 from typing import Any
 
@@ -14,8 +14,6 @@ class JsonLinesWriter(TextWriter):
 
 
 class JsonWriter(TextWriter):
-    """One array, with a record on each line."""
-
     _before = "["
 
     def write(self, payload: Any) -> None:

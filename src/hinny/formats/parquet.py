@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from typing import IO, Any, NamedTuple
 from uuid import UUID
@@ -18,7 +19,7 @@ with needs_extra("parquet"):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-_BATCHES_IN_GROUP = 16
+_GROUP = 6  # Batches, of about a megabyte each, in a row group.
 _UNFIT = (pa.ArrowException, ValueError, OverflowError, LookupError)
 # Spark's times are in microseconds, and its year 9999 would overflow as nanoseconds.
 _READING = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True, "pre_buffer": False}
@@ -140,7 +141,8 @@ class ParquetWriter(TableWriter):
         types = (_arrow(self._shapes.get(key)) for key in self.keys)
         schema = pa.schema(zip(distinct(names), types, strict=True))
         columns = ([*zip(*rows, strict=True), *[[None] * len(rows)] * missing] for rows, missing in batches)
-        arrow = (pa.record_batch(each, schema=schema) for each in columns)
-        with pq.ParquetWriter(self.stream, schema, write_batch_size=64) as file:
-            while group := list(islice(arrow, _BATCHES_IN_GROUP)):
+        pool = pa.system_memory_pool()  # Arrow's own keeps tens of megabytes that it no longer needs.
+        arrays = (list(map(partial(pa.array, memory_pool=pool), each, schema.types)) for each in columns)
+        with pq.ParquetWriter(self.stream, schema, write_batch_size=64, memory_pool=pool) as file:
+            while group := [pa.record_batch(each, schema=schema) for each in islice(arrays, _GROUP)]:
                 file.write_table(pa.Table.from_batches(group))

@@ -55,7 +55,8 @@ def stretches(blocks: Iterable[str], dialect: Dialect, name: str, line: int = 1)
 
 def _line_by_line(text: str, dialect: Dialect, line: int) -> Stretch | None:
     """The fast way, in which only lines with quotes are parsed. None unless each line is one sound row."""
-    if dialect.padded or (dialect.escape and dialect.escape in text) or len(text) > _MOST_CELLS:
+    is_wide = len(text) > _MOST_CELLS and text.count(dialect.delimiter) > _MOST_CELLS
+    if is_wide or dialect.padded or (dialect.escape and dialect.escape in text):
         return None
     texts, quote = split_lines(text), dialect.quote
     lines = range(line, line + len(texts))

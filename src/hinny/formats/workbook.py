@@ -75,8 +75,7 @@ class Workbook:
                         self._strings.append(_unescaped(self._content(reading, tag)[0]))
 
     def _events(self, part: str) -> Iterator[Event]:
-        with self._zip.open(part) as stream:
-            yield from events(stream, f"{self._name} ({part})")
+        return events(self._zip.open(part), f"{self._name} ({part})")
 
     def _elements(self, part: str) -> Iterator[tuple[str, dict[str, str]]]:
         for event, tag, attributes, _ in self._events(part):
@@ -151,14 +150,10 @@ class Workbook:
                     yield Item(number, cells, text, problem)
 
     def _value(self, text: str, kind: str, style: int) -> Any:
-        if kind == "s":
-            return self._strings.get(int(text))
-        if kind == "b":
-            return text in ("1", "true")
-        if kind == "d":
-            return from_ISO8601(text)
+        if kind in ("b", "d"):
+            return text in ("1", "true") if kind == "b" else from_ISO8601(text)
         if kind != "n":
-            return _unescaped(text)
+            return self._strings.get(int(text)) if kind == "s" else _unescaped(text)
         meaning = self._styles[style] if style < len(self._styles) else None
         number = float(text)
         if isinstance(meaning, str) and abs(number) < 2_900_000:
@@ -189,9 +184,8 @@ def _meaning(code: str) -> str | int | None:
     """What a number format makes of a number: a kind of time, or digits padded with zeros to a length."""
     if re.fullmatch("0{2,99}", code):
         return len(code)
-    if not is_date_format(code):
-        return None
-    return "duration" if is_timedelta_format(code) else "moment" if "h" in code.lower() else "date"
+    kind = "duration" if is_timedelta_format(code) else "moment" if "h" in code.lower() else "date"
+    return kind if is_date_format(code) else None
 
 
 def _unescaped(text: str) -> str:

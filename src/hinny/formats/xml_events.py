@@ -1,6 +1,7 @@
 """XML of any size as a stream of events. No entity is expanded and nothing outside the stream is read."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import IO, Any
 from xml.parsers import expat
 
@@ -18,12 +19,15 @@ _NONE: dict[str, str] = {}
 
 def events(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterator[Event]:
     """One text may come as several events. `encoding` overrules the one that the document declares."""
+    return chain.from_iterable(_batches(stream, name, encoding))
+
+
+def _batches(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[list[Event]]:
     parser = expat.ParserCreate(intern=None)
     parser.buffer_text = True
     # Default values of attributes could multiply a document's size, as entities can.
     parser.specified_attributes = True
-    found: list[Event] = []
-    depth = 0
+    found, depth = list[Event](), 0
 
     def error(problem: str) -> InputError:
         return InputError(f"{name} line {parser.CurrentLineNumber}: {problem}")
@@ -68,7 +72,7 @@ def events(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterato
         silent = 0 if any(event[0] != TEXT for event in found) else silent + len(block)
         if silent > limits.MAX_RECORD:
             raise limits.too_large(name, parser.CurrentLineNumber)
-        yield from found
+        yield found
         found.clear()
         if not block:
             return

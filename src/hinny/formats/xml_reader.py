@@ -104,7 +104,8 @@ def _record(first: Event, reading: Iterator[Event], name: str) -> Item:
             return fields | {"#text": text} if text.strip() else fields
         return None if attributes.get("xsi:nil") in ("true", "1") else text
 
-    return Item(first[3], value(first[1], first[2]), markup.getvalue())
+    with markup:
+        return Item(first[3], value(first[1], first[2]), markup.getvalue())
 
 
 @dataclass(slots=True, eq=False)
