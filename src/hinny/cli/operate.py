@@ -110,7 +110,9 @@ def retry(
                     from hinny.operations.mending import is_failures_file, read_mended
 
                     if is_failures_file(mended):
-                        how["mended"] = stack.enter_context(read_mended(home, instance, mended, exact=exact))
+                        how["mended"] = stack.enter_context(
+                            read_mended(home, instance, mended, exact=exact, encoding=encoding)
+                        )
                     else:
                         how["source"] = actions.mended_source(plan, before.summary, str(mended), encoding)
             result = engine.retry(plan, instance, settings, engine.Resumption(**how))

@@ -20,7 +20,7 @@ class PassedLine(NamedTuple):
 
     file: str
     line: int
-    #: What it was taken for: "title", "separator", "header" or "footer".
+    #: What it was taken for: "title", "separator", "header", "footer" or "sheet".
     kind: str
     text: str
 

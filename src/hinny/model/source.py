@@ -10,7 +10,7 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 from hinny.model.errors import InputError
-from hinny.model.record import Origin
+from hinny.model.record import Origin, PassedLine
 from hinny.model.tables import as_dicts
 
 
@@ -72,6 +72,7 @@ class Loading:
     #: What was read (files, tables), without passwords. The files of chunks are added without asking.
     sources: list[str] = field(default_factory=list)
     #: The lines that hold something and are no record. The result and the summary name them.
+    passed_over: list[PassedLine] = field(default_factory=list)
     #: The rows were changed after they were parsed, so a row's text does not give a record.
     reshaped: bool = False
     #: The files that were read, by the names that their chunks have.

@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote
 
+import hinny.connectors.files.appending as appending
 from hinny import formats
-from hinny.connectors.files import appending
 from hinny.connectors.files.location import Location, locate
 from hinny.connectors.files.packing import packed, unpacked
 from hinny.connectors.files.system import FileSystem, whose_fault
