@@ -80,7 +80,8 @@ def options_to_match(
         if not delimited or not options.get("header", True):
             return options
         safe = options.get("spreadsheet_safe", True)
-        reader = CsvReader(encoding=encoding, delimiter=options.get("delimiter"), spreadsheet_safe=safe)
+        known = {"header_line": 1} if options.get("columns") else {}
+        reader = CsvReader(encoding=encoding, delimiter=options.get("delimiter"), spreadsheet_safe=safe, **known)
         table = reader.table(old, name)
     except InputError as error:
         raise Misconfigured(f"Records cannot be appended: {error}") from None

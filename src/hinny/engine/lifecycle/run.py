@@ -99,7 +99,8 @@ class Run:
     def log_new_kind(self, kind: str, text: str) -> None:
         if kind not in self._logged_kinds:
             self._logged_kinds.add(kind)
-            logger.warning("%s", text)
+            # A record may hold half an emoji, which a handler cannot write.
+            logger.warning("%s", text.encode(errors="backslashreplace").decode())
 
     @contextmanager
     def phase(self, name: str) -> Iterator[PhaseCall]:
