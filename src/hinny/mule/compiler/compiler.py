@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from hinny.model.errors import HinnyError, Skip, StoreError
 from hinny.model.step import Plan
@@ -16,13 +16,11 @@ from hinny.mule.compiler.usage import Usage
 from hinny.mule.reading.markup import Node
 from hinny.mule.reading.problems import Problem, Refusal, Unresolved
 from hinny.mule.reading.sources import Sources
+from hinny.mule.running.starter import Starter
 from hinny.mule.runtime.errors import MuleError, failure, qualified, typed
 from hinny.mule.runtime.event import Event, Processor
 from hinny.mule.runtime.keys import Keys
 from hinny.mule.runtime.paths import PathMap
-
-if TYPE_CHECKING:
-    from hinny.mule.running.starter import Starter
 
 T = TypeVar("T")
 _OUT_OF_REACH = {
@@ -63,7 +61,7 @@ class Compiler:
         self.table = TABLES[self.version]
         self.elements = sources.elements
         self.keys = Keys(self.layout.name)
-        self.expressions = Expressions(self)
+        self.expressions = Expressions(self.table.language(self))
         self.flows: dict[Node, Flow] = {}
         #: Each job's plan, and the flow that holds it.
         self.jobs: dict[str, tuple[Plan, Flow]] = {}

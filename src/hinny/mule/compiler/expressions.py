@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from hinny.dataweave import type_name
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.documents import as_text, opened, shown
 from hinny.mule.runtime.errors import EXPRESSION, failure
 from hinny.mule.runtime.event import Event, Expression
-
-if TYPE_CHECKING:
-    from hinny.mule.compiler.compiler import Compiler
 
 
 class Language(Protocol):
@@ -24,16 +21,8 @@ class Language(Protocol):
 
 
 class Expressions:
-    def __init__(self, compiler: Compiler) -> None:
-        self.language: Language
-        if compiler.version == 3:
-            from hinny.mule.mule3.mel import Mel
-
-            self.language = Mel(compiler)
-        else:
-            from hinny.mule.compiler.weave import Weave
-
-            self.language = Weave(compiler)
+    def __init__(self, language: Language) -> None:
+        self.language = language
 
     def parts(self, node: Node, text: str) -> Iterator[str | Expression]:
         done = 0

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from hinny.mule.compiler.expressions import Language
 from hinny.mule.reading.markup import Node
+from hinny.mule.running.starter import Starter
 from hinny.mule.runtime.errors import Classify
 from hinny.mule.runtime.event import Processor
-
-if TYPE_CHECKING:
-    from hinny.mule.compiler.compiler import Compiler
-    from hinny.mule.running.starter import Starter
 
 B = TypeVar("B", bound=Callable[..., Any])
 
 
 @dataclass
 class Table:
-    processors: dict[str, Callable[[Compiler, Node], Processor]] = field(default_factory=dict)
+    """Each builder takes the compiler and the element."""
+
+    #: Makes the version's expression language, for a compiler.
+    language: Callable[[Any], Language] = field(init=False)
+    processors: dict[str, Callable[[Any, Node], Processor]] = field(default_factory=dict)
     #: The processors that change nothing outside the event, or whose children do whatever is done.
     harmless: set[str] = field(default_factory=set)
-    sources: dict[str, Callable[[Compiler, Node], Starter]] = field(default_factory=dict)
-    configs: dict[str, Callable[[Compiler, Node], Any]] = field(default_factory=dict)
+    sources: dict[str, Callable[[Any, Node], Starter]] = field(default_factory=dict)
+    configs: dict[str, Callable[[Any, Node], Any]] = field(default_factory=dict)
 
 
 TABLES = {3: Table(), 4: Table()}

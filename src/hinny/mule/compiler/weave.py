@@ -12,10 +12,12 @@ from contextvars import ContextVar
 from functools import cached_property, partial
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hinny import dataweave
 from hinny.model.call import current_call
+from hinny.mule.compiler.compiler import Compiler
+from hinny.mule.compiler.table import TABLES
 from hinny.mule.compiler.usage import EVERY, Usage
 from hinny.mule.reading.markup import Node
 from hinny.mule.reading.problems import Problem, Refusal, Unresolved
@@ -37,9 +39,6 @@ from hinny.mule.runtime.documents import (
 from hinny.mule.runtime.errors import lineage, qualified
 from hinny.mule.runtime.event import Event, Expression, all_opened
 from hinny.store.values import IMMUTABLE
-
-if TYPE_CHECKING:
-    from hinny.mule.compiler.compiler import Compiler
 
 _VARIABLE = re.compile(r"""\bvars\b(?:\s*\.\s*(\w+)|\s*[.\[]\s*["']([^"'$\\]+)["'](?!\s*\+))?""")
 _INDEXES_PAYLOAD = re.compile(
@@ -218,6 +217,9 @@ class Weave:
             with suppress(Unresolved):
                 compiler.properties.get(name)
         return variables
+
+
+TABLES[4].language = Weave
 
 
 def _on_failures(function: Callable[..., Any]) -> Callable[..., Any]:

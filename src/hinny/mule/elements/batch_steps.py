@@ -271,7 +271,9 @@ def _aggregating(part: _Part, *, is_streaming: bool) -> UserFunction:
                 for each in records
             )
         event = _event_for(part, payload, None if records is None else next(iter(records)))
-        members = event.members = Members(payload, records, part.variables, range(count), event.vars)
+        members = event.members = Members(
+            payload, records, part.variables.each_record, range(count), event.vars
+        )
         members.changed = {} if is_streaming and part.hands_on else None
         try:
             part.run(event)

@@ -61,7 +61,7 @@ def _for_each(compiler: Compiler, node: Node) -> Processor:
         outer = {name: event.vars[name] for name in (counter, root) if name in event.vars}
         is_of_members = members is not None and members.are(opened(items))
         has_records = members and members.records is not None and items is members.payload and size < 2
-        turns = members.each_record(event) if members and has_records else itertools.repeat(None)
+        turns = members.each_record(members, event) if members and has_records else itertools.repeat(None)
         is_in_job, step = current_call.get() is not None, max(size, 1)
         try:
             for number, element in enumerate(elements_of(items)):

@@ -5,15 +5,13 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, overload
+from typing import overload
 
 from hinny.formats.xml_events import START, TEXT, events
 from hinny.masking.secrets import scrub
 from hinny.model.errors import InputError
 from hinny.mule.reading.problems import Problem, Refusal, Unresolved
-
-if TYPE_CHECKING:
-    from hinny.mule.reading.properties import Properties
+from hinny.mule.reading.properties import Properties
 
 _SCHEMAS = re.compile(r"https?://www\.(?:mulesoft|springframework)\.(?:org|com)/schema/(?:mule/)?(.+?)/?")
 _PREFIXES = {"core": "", "ee/core": "ee", "beans": "spring"}

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hinny.model.record import StepError
 from hinny.mule.runtime.documents import Document, opened
-
-if TYPE_CHECKING:
-    from hinny.mule.runtime.errors import MuleError
-    from hinny.mule.runtime.members import Members
+from hinny.mule.runtime.errors import MuleError
+from hinny.mule.runtime.members import Members
 
 
 class Event:

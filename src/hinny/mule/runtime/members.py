@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hinny.model.record import Record
 from hinny.mule.runtime.errors import MuleError
-
-if TYPE_CHECKING:
-    from hinny.mule.runtime.event import Event
-    from hinny.mule.runtime.variables import RecordVariables
 
 
 @dataclass
@@ -28,7 +24,8 @@ class Members:
     payload: Any
     #: Each member's record, if anything in the aggregator needs them.
     records: Iterable[Record] | None
-    variables: RecordVariables
+    #: `RecordVariables.each_record` of the aggregator.
+    each_record: Callable[..., Iterator[None]]
     #: The members that the payload stands for now. A For Each narrows it.
     window: range
     #: The variables as they were when the aggregator began.
@@ -70,20 +67,3 @@ class Members:
             if not isinstance(entries.get(at), Exception):
                 entries[at] = Carried(entries.get(at, record.payload), record.vars)
         return list(map(entries.get, self.window)) if entries else None
-
-    def each_record(self, event: Event) -> Iterator[None]:
-        """Gives the event each record's variables in turn, and gives the record what was set meanwhile."""
-        assert self.records is not None
-        outer, failures = event.vars, event.failures
-        carried = {name: value for name, value in outer.items() if self.initial.get(name, self) is not value}
-        for at, given in enumerate(self.records):
-            record = self.changed.get(at, given) if self.changed else given
-            stored = dict(record.vars)
-            self.variables.load(event, record, carried)
-            before = event.vars
-            yield
-            carried |= self.variables.save(event, before, record)
-            if self.changed is not None and record.vars != stored:
-                self.changed[at] = record
-        event.vars, event.failures = {**outer, **carried}, failures
-        yield

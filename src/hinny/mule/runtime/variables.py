@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -14,6 +14,7 @@ from hinny.mule.reading.problems import Unresolved
 from hinny.mule.reading.properties import Properties
 from hinny.mule.runtime.documents import PLAIN, Document
 from hinny.mule.runtime.event import AnyCase, Event
+from hinny.mule.runtime.members import Members
 from hinny.mule.runtime.visit import workshop
 from hinny.store.values import IMMUTABLE
 
@@ -148,3 +149,22 @@ class RecordVariables:
             )
             record.vars.update(conceal(kept, self._properties))
         return changed
+
+    def each_record(self, members: Members, event: Event) -> Iterator[None]:
+        """Gives the event each record's variables in turn, and gives the record what was set meanwhile."""
+        assert members.records is not None
+        outer, failures, changed = event.vars, event.failures, members.changed
+        carried = {
+            name: value for name, value in outer.items() if members.initial.get(name, self) is not value
+        }
+        for at, given in enumerate(members.records):
+            record = changed.get(at, given) if changed else given
+            stored = dict(record.vars)
+            self.load(event, record, carried)
+            before = event.vars
+            yield
+            carried |= self.save(event, before, record)
+            if changed is not None and record.vars != stored:
+                changed[at] = record
+        event.vars, event.failures = {**outer, **carried}, failures
+        yield

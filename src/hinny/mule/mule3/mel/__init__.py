@@ -6,8 +6,10 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from hinny.mule.compiler.compiler import Compiler
+from hinny.mule.compiler.table import TABLES
 from hinny.mule.compiler.usage import EVERY
 from hinny.mule.mule3.mel import java
 from hinny.mule.mule3.mel.parser import MelSyntaxError, Parser, Return, Term
@@ -15,9 +17,6 @@ from hinny.mule.mule3.mel.scope import Scope
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.errors import EXPRESSION, failure
 from hinny.mule.runtime.event import Event, Expression
-
-if TYPE_CHECKING:
-    from hinny.mule.compiler.compiler import Compiler
 
 _BRACKETS = re.compile(r"""[\[\]]|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""", re.S)
 _EVALUATOR = re.compile(r"\s*([a-z][\w-]*):(?!:)(.*)", re.S)
@@ -107,6 +106,9 @@ class Mel:
                 raise _failed(source, error) from None
 
         return assign
+
+
+TABLES[3].language = Mel
 
 
 def _failed(source: str, error: Exception) -> Exception:
