@@ -57,7 +57,8 @@ def test_what_is_wrong_or_unsupported_is_refused_when_compiling(source, words):
         ("(1 to 10000000000) orderBy $", "too long to hold"),
         ('dw::core::Strings::repeat("ab", 1000000000)', "which is the limit"),
         ('read("[1e999999999]", "json")', "out of range"),
-        ('read("now()")', "more than literal values"),
+        ('read("payload")', "Unable to resolve `payload`"),
+        ('read("now()", "application/dw", {onlyData: true})', "more than literal values"),
     ],
 )
 def test_a_failure_names_the_operation_and_the_values(source, words):

@@ -46,7 +46,9 @@ def test_a_backslash_before_an_ordinary_character_keeps_the_lines_of_records(app
     assert (counts(result), apps.logged) == ((1, 1, 0), ["C:\\temp"])
 
 
-@pytest.mark.parametrize("script", ["payload map (row) -> row[0].id", "payload map ((row, at) -> row.id)"])
+@pytest.mark.parametrize(
+    "script", ["payload map (row) -> row[0].id", "payload map ((row, at) -> row.id as Number)"]
+)
 def test_an_aggregator_may_index_each_row_of_a_csv_file_or_not(apps, script):
     apps.file("in.csv", "id,name\n1,a\n2,b\n")
     assert apps.says(READ + job(step("s", aggregator(transform(script) + LOG)))) == ["[1, 2]"]

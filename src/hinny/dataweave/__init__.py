@@ -25,6 +25,7 @@ For a host that runs many scripts, such as the Mule front:
   `script.render(**inputs)`, `script.chunks(**inputs)` and `script.write(file, **inputs)` evaluate and write.
 - `read(source, mime, properties, lazy=False)` takes text, bytes or a binary file. With `lazy=True`, CSV,
   JSON Lines and a JSON array come as an iterator, which needs the file to stay open.
+  `csv_records` gives CSV as the chunks of a job's source.
 - An iterator is an Array. `map`, `filter` and the like give an iterator for it, and so then does `run`.
   Its errors come as it is read. An input that a script names twice is first read into a list.
 - Any `Mapping` or dataclass is an Object. A selector asks a mapping with `mapping[key]`, so one that
@@ -45,11 +46,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from hinny.dataweave.errors import CompileError, Error
-from hinny.dataweave.formats import chunks, mime_type, read, render, to_text
+from hinny.dataweave.formats import check_input, chunks, csv_records, encode, mime_type, read, render, to_text
 from hinny.dataweave.runtime.coercion import to_date, to_local_datetime, to_string
 from hinny.dataweave.runtime.plain import plain
 from hinny.dataweave.runtime.regex import pattern as java_regex
-from hinny.dataweave.runtime.values import entries, type_name
+from hinny.dataweave.runtime.values import Single, entries, sole, type_name
 from hinny.dataweave.script import Script
 from hinny.dataweave.syntax.parser import expression_end
 
@@ -57,8 +58,12 @@ __all__ = [
     "CompileError",
     "Error",
     "Script",
+    "Single",
+    "check_input",
     "chunks",
     "compile",
+    "csv_records",
+    "encode",
     "entries",
     "expression_end",
     "java_regex",
@@ -66,6 +71,7 @@ __all__ = [
     "plain",
     "read",
     "render",
+    "sole",
     "to_date",
     "to_local_datetime",
     "to_string",

@@ -49,6 +49,7 @@ class Script:
             if block.output and fixed is None:
                 blocks.append(replace(block, body=block.output.properties))
             compiled, uses = linker.compile(source, name, blocks, allowed and [*allowed, *block.inputs])
+        self.tree = block
         #: The inputs that the script uses. The positional methods take their values in this order.
         self.uses: tuple[str, ...] = uses
         #: The result as DataWeave holds it, with formats and XML attributes, for `write` or another script.

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hinny.dataweave import library
+from hinny.dataweave import formats, library
 from hinny.dataweave.compiler.code import Variable
 from hinny.dataweave.compiler.expressions import Compiler
 from hinny.dataweave.errors import CompileError, Error
+from hinny.dataweave.runtime.coercion import to_string
+from hinny.dataweave.runtime.overloads import Builtin
 from hinny.dataweave.runtime.plain import plain
 from hinny.dataweave.runtime.values import Function
 from hinny.dataweave.syntax import nodes as n
@@ -64,11 +66,12 @@ class Linker:
         self.functions: Mapping[str, Any] = _HostFunctions(functions)
         #: Whether a result could hold an object that lives on in a module.
         self.shares_values = False
+        self.core: Mapping[str, Any] = _CORE
         self._path = path
         self._modules: dict[str, Mapping[str, Any] | None] = {}
 
     def module(self, name: str) -> Mapping[str, Any] | None:
-        if (built_in := library.module(name)) is not None:
+        if (built_in := self.core if name == "dw::Core" else library.module(name)) is not None:
             return built_in
         prefix = name.removeprefix("dw::") + "::"
         if own := [each for each in self.functions if each.startswith(prefix)]:
@@ -126,6 +129,27 @@ class Linker:
             parameters = [compiler.inputs.get(each) or Variable(compiler.code.name(), 0) for each in uses]
             functions.append(compiler.code.finish(parameters, result))
         return functions, uses
+
+
+def _read(source: str | bytes, mime: str = formats.DATAWEAVE, properties: Any = None) -> Any:
+    """As in Mule, text in DataWeave's own format is a script. It gets no input, module or host's function."""
+    if formats.mime_type(mime) != formats.DATAWEAVE or properties:
+        return formats.read(source, mime, properties)
+    text, name = to_string(source), "The application/dw input"
+    try:
+        with within_limits(text, name):
+            (script,), _ = Linker({}, ()).compile(text, name, [parse(text, name)], ())
+    except CompileError as error:
+        raise Error(
+            f"{name} line {error.line}: {error.reason} If it has another format, name that."
+        ) from None
+    return script()
+
+
+READ = Builtin("read")
+READ.add("String String? Object?", _read)
+READ.add("Binary String? Object?", _read)
+_CORE = {**library.CORE, "read": READ}
 
 
 def _is_file(file: Path) -> bool:

@@ -26,6 +26,7 @@ _OTHER_TYPES |= {"Comparable": "Any", "SimpleType": "Any", "StringCoerceable": "
 
 class Surroundings(Protocol):
     functions: Mapping[str, Any]
+    core: Mapping[str, Any]
 
     def module(self, name: str) -> Mapping[str, Any] | None: ...
 
@@ -93,7 +94,7 @@ class Names:
         module, _, name = node.name.rpartition("::")
         if module:
             return self._member(node, self._module(node, module), module, name)
-        for names in (*self.scope.maps, self.around.functions, library.CORE):
+        for names in (*self.scope.maps, self.around.functions, self.around.core):
             found = names.get(name, ABSENT)
             # The definition of a variable does not see that variable, nor later ones.
             unborn = isinstance(found, Variable) and not found.ready and found.depth == self.code.depth
@@ -105,7 +106,7 @@ class Names:
             advice = "It belongs on the right of a function such as `map`. In text, write \\$."
             raise self.error(node, f"`{name}` means nothing here. {advice}")
         if called or (name not in self.allowed if self.allowed is not None else name in self.scope):
-            known = [*self.scope, *self.around.functions, *library.CORE, *(self.allowed or ())]
+            known = [*self.scope, *self.around.functions, *self.around.core, *(self.allowed or ())]
             raise self.error(node, f"Unable to resolve `{name}`.{library.advice(name) or _hint(name, known)}")
         return self.inputs.setdefault(name, Variable(self.code.name(), 0))
 

@@ -13,6 +13,7 @@ from hinny.dataweave.formats.xml_writer import XSI
 from hinny.dataweave.runtime.coercion import to_binary
 from hinny.dataweave.runtime.values import kind
 from hinny.model.errors import InputError
+from hinny.model.source import Chunk
 
 __all__ = ["BINARY", "DATAWEAVE", "JAVA", "JSON", "XSI", "chunks", "mime_type", "read", "render", "to_text"]
 
@@ -41,7 +42,7 @@ _FORMATS = {
     "application/x-www-form-urlencoded": _Format(simple.read_form, {}, simple.write_form, {}),
     "text/plain": _Format(simple.read_text, {}, simple.write_text, {}),
     BINARY: _Format(simple.read_bytes, {}, simple.write_text, {}),
-    DATAWEAVE: _Format(native.read, {}, native.write, native.WRITER),
+    DATAWEAVE: _Format(native.read, {"onlyData": True}, native.write, native.WRITER),
 }
 _SUBTYPES = {mime.partition("/")[2]: mime for mime in _FORMATS}
 _SUBTYPES |= {"ndjson": "application/x-ndjson", "jsonl": "application/x-ndjson", "binary": BINARY}
@@ -74,6 +75,12 @@ def check_output(mime: str, properties: Mapping[str, Any]) -> str:
     return mime_type(mime)
 
 
+def check_input(mime: str, properties: Mapping[str, Any]) -> None:
+    """Raises for a reader property or an encoding with which nothing could be read."""
+    format = _FORMATS.get(mime_type(mime))
+    settle(format.reader_options if format else excel.READER, properties, mime)
+
+
 def read(
     source: str | bytes | IO[bytes],
     mime: str,
@@ -96,6 +103,12 @@ def read(
         return _translated(value) if lazy else list(value)
     except (InputError, *OVERRUNS) as error:
         raise _as_error(error) from None
+
+
+def csv_records(stream: IO[bytes], mime: str, properties: Mapping[str, Any], name: str) -> Iterator[Chunk]:
+    """The rows that `read` gives, with their lines. One that is broken or ragged has an error."""
+    options = settle(csv.READER, properties, mime)
+    return _translated(csv.chunks(Source(stream, name, options["encoding"]), options, ragged=False))
 
 
 def _as_error(error: BaseException) -> Error:
@@ -123,10 +136,10 @@ def chunks(value: Any, mime: str = JSON, properties: Mapping[str, Any] | None = 
     options = settle(format.writer_options, properties, mime)
     if format.write is simple.write_text and (kind(value) == "Binary" or mime_type(mime) == BINARY):
         return iter([to_binary(value)])
-    return _translated(_encoded(format.write(value, options), options["encoding"] or "utf-8"))
+    return _translated(encode(format.write(value, options), options["encoding"] or "utf-8"))
 
 
-def _encoded(texts: Iterable[str], encoding: str) -> Iterator[bytes]:
+def encode(texts: Iterable[str], encoding: str) -> Iterator[bytes]:
     encoder = codecs.getincrementalencoder(encoding)()
     pending, size = [], 0
     try:

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, repeat
 from typing import Any
 
 from hinny.dataweave.errors import Error
@@ -11,7 +12,8 @@ from hinny.dataweave.runtime.building import object_entries
 from hinny.dataweave.runtime.coercion import describe, to_string, written
 from hinny.dataweave.runtime.values import is_null, items, kind, make_object
 from hinny.formats.text import whole_lines
-from hinny.formats.tokens import Dialect, stretches
+from hinny.formats.tokens import Dialect, Stretch, stretches
+from hinny.model.source import Chunk
 
 _log = logging.getLogger("hinny.dataweave")
 _BOTH = {"separator": ",", "quote": '"', "escape": "\\", "header": True, "ignoreEmptyLine": True}
@@ -28,7 +30,7 @@ def _marks(options: Options) -> tuple[str, str, str]:
     return separator, quote, escape
 
 
-def _rows(source: Source, options: Options) -> Iterator[tuple[int, list[str]]]:
+def _stretches(source: Source, options: Options) -> Iterator[Stretch]:
     separator, quote, escape = _marks(options)
     escape = "" if escape == quote else escape
     blocks: Iterable[str] = whole_lines(source.blocks(), source.name)
@@ -43,21 +45,11 @@ def _rows(source: Source, options: Options) -> Iterator[tuple[int, list[str]]]:
         inside = rf"[^{q}{e}]|{q}{q}" + (rf"|{e}." if escape else "")
         padded = re.compile(rf"(?<![^{re.escape(separator)}\r\n]) *+({q}(?:{inside})*+{q})", re.S)
         blocks = (padded.sub(r"\1", block) if f" {quote}" in block else block for block in blocks)
-    for stretch in stretches(blocks, Dialect(separator, quote or None, escape or None), source.name):
-        for position, (line, cells) in enumerate(zip(stretch.lines, stretch.rows(), strict=True)):
-            if position in stretch.errors:
-                problem = stretch.errors[position].replace("pass quote=None", 'set quote=""')
-                raise Error(f"{source.name} line {line}: {problem}")
-            if len(cells) > 1 or stretch.raw(position) or not options["ignoreEmptyLine"]:
-                yield line, cells or [""]
+    return stretches(blocks, Dialect(separator, quote or None, escape or None), source.name)
 
 
-def read(source: Source, options: Options) -> Iterator[Any]:
-    rows = _rows(source, options)
-    names: list[str] = []
-    if options["header"]:
-        names = next((cells for line, cells in rows if line >= options["headerLineNumber"]), [])
-    if len(names) == 1 and (other := next((sign for sign in ";\t|" if sign in names[0]), None)):
+def _header(cells: list[str], source: Source) -> list[str]:
+    if len(cells) == 1 and (other := next((sign for sign in ";\t|" if sign in cells[0]), None)):
         _log.warning(
             "%s is read as one column, although its header has %r. If that is the separator, say so: "
             'application/csv; separator="%s"',
@@ -65,13 +57,69 @@ def read(source: Source, options: Options) -> Iterator[Any]:
             other,
             other.replace("\t", "\\t"),
         )
-    first, repeats = options["bodyStartLineNumber"], len(set(names)) < len(names)
-    for line, cells in rows:
-        if line >= first:
-            if len(cells) > len(names):
-                names += (f"column_{at}" for at in range(len(names), len(cells)))
-            pairs = zip(names, cells, strict=False)
-            yield make_object(list(pairs)) if repeats else dict(pairs)
+    return cells
+
+
+def _row(names: list[str], cells: list[str]) -> dict[str, Any]:
+    extra = (f"column_{at}" for at in range(len(names), len(cells)))
+    return make_object(list(zip(chain(names, extra), cells, strict=False)))
+
+
+def chunks(source: Source, options: Options, *, ragged: bool) -> Iterator[Chunk]:
+    """The rows with their lines. Unless they may be `ragged`, each must be as wide as the header."""
+    names: list[str] | None = None if options["header"] else []
+    for stretch in _stretches(source, options):
+        while names is None and stretch.lines:
+            line, first = stretch.lines[0], stretch.values[0]
+            cells = first.split(stretch.separator) if stretch.separator else first
+            if 0 in stretch.errors:
+                raise Error(_problem(stretch, 0, source))
+            if line >= options["headerLineNumber"] and (stretch.raw(0) or not options["ignoreEmptyLine"]):
+                names = _header(cells or [""], source)
+            stretch = stretch.after(line)
+        stretch = stretch.after(options["bodyStartLineNumber"] - 1)
+        if names is None or not stretch.lines:
+            continue
+        values, separator = stretch.values, stretch.separator
+        widths = (
+            {n + 1 for n in set(map(str.count, values, repeat(separator)))}
+            if separator
+            else set(map(len, values))
+        )
+        if widths == {len(names)} == {len(set(names))} and not stretch.errors and "" not in values:
+            yield Chunk(values, tuple(names), separator, source.name, stretch.lines)
+        else:
+            yield _row_by_row(stretch, names, source, options["ignoreEmptyLine"], ragged or not names)
+
+
+def _problem(stretch: Stretch, position: int, source: Source) -> str:
+    reason = stretch.errors[position].replace("pass quote=None", 'set quote=""')
+    return f"{source.name} line {stretch.lines[position]}: {reason}"
+
+
+def _row_by_row(stretch: Stretch, names: list[str], source: Source, skips_empty: bool, ragged: bool) -> Chunk:
+    lines: list[int] = []
+    chunk = Chunk([], file=source.name, lines=lines)
+    for position, cells in enumerate(stretch.rows()):
+        if skips_empty and not stretch.raw(position):
+            continue
+        cells = cells or [""]
+        if not ragged and len(cells) != len(names):
+            count = f"{len(cells)} field{'s' * (len(cells) != 1)}"
+            stretch.errors.setdefault(position, f"{count}, but the header has {len(names)}.")
+        if position in stretch.errors:
+            chunk.errors[len(lines)] = _problem(stretch, position, source)
+        chunk.values.append(stretch.raw(position) if position in stretch.errors else _row(names, cells))
+        lines.append(stretch.lines[position])
+    return chunk
+
+
+def read(source: Source, options: Options) -> Iterator[Any]:
+    for chunk in chunks(source, options, ragged=True):
+        broken = min(chunk.errors, default=None)
+        yield from chunk.payloads()[:broken]
+        if broken is not None:
+            raise Error(chunk.errors[broken])
 
 
 def _line_maker(options: Options, quoted: bool) -> Callable[[list[str]], str]:

@@ -18,7 +18,7 @@ WRITER = {"ignoreSchema": False, "indent": "  "}
 
 
 def read(source: Source, options: Options) -> Any:
-    """Only literals, since data must not be able to run as a script."""
+    """Only literals, since an input must not run as a script unless the script calls `read` on it."""
 
     def literal(node: n.Node | None) -> Any:
         match node:

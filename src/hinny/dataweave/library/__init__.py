@@ -29,7 +29,7 @@ _MODULES = {
 
 def module(name: str) -> Mapping[str, Any] | None:
     if name not in _MODULES:
-        return CORE if name == "dw::Core" else None
+        return None
     file, member = _MODULES[name]
     found: Mapping[str, Any] = getattr(importlib.import_module(f"{__name__}.{file}"), member)
     return found

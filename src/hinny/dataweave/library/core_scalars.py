@@ -114,6 +114,13 @@ def _square_root(number: Any) -> Any:
     return decimals.exact(math.sqrt(number))
 
 
+@define("now", "")
+def now() -> datetime:
+    """To the millisecond, as on Java 8. Salesforce takes no more digits."""
+    moment = datetime.now().astimezone()
+    return moment.replace(microsecond=moment.microsecond // 1000 * 1000)
+
+
 MODULE.add("abs", "Number", lambda number: abs(number) if type(number) is int else number.copy_abs())
 MODULE.add("ceil", "Number", math.ceil)
 MODULE.add("floor", "Number", math.floor)
@@ -127,7 +134,6 @@ MODULE.add("isDecimal", "Number", lambda number: number != int(number))
 MODULE.add("random", "", lambda: decimals.exact(random.random()))
 MODULE.add("randomInt", "Number", lambda bound: math.floor(random.random() * float(bound)))
 MODULE.add("uuid", "", lambda: str(uuid.uuid4()))
-MODULE.add("now", "", lambda: datetime.now().astimezone())
 MODULE.add("daysBetween", "Date Date", lambda start, end: (end - start).days)
 for _kinds in ("DateTime DateTime", "Date DateTime", "DateTime Date"):
     MODULE.add("daysBetween", _kinds, lambda start, end: (to_date(end) - to_date(start)).days)
@@ -142,14 +148,6 @@ MODULE.add("onNull", "Any Function", lambda value, other: taking(other, 0)() if 
 @define("xsiType", "String Namespace")
 def _xsi_type(name: str, namespace: Namespace) -> dict[str, Any]:
     return {make_key("type", formats.XSI, None): note(f"{namespace.prefix}:{name}", {"namespace": namespace})}
-
-
-def _read(source: str | bytes, mime: str = formats.DATAWEAVE, properties: Any = None) -> Any:
-    return formats.read(source, mime, properties)
-
-
-MODULE.add("read", "String String? Object?", _read)
-MODULE.add("read", "Binary String? Object?", _read)
 
 
 @define("write", "Any String? Object?")

@@ -29,6 +29,7 @@ from hinny.dataweave.runtime.values import (
     kind,
     make_key,
     make_object,
+    sole,
 )
 
 
@@ -48,7 +49,7 @@ def full_key(name: str, namespace: Any, attributes: Any) -> str:
 
 
 def object_entries(value: Any) -> Iterable[Pair]:
-    if KINDS[type(value)] != "Object":
+    if KINDS[type(value := sole(value))] != "Object":
         raise refuse(value, "Object")
     return entries(value)
 

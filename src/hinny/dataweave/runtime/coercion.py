@@ -19,9 +19,11 @@ from hinny.dataweave.runtime.values import (
     Noted,
     Period,
     Regex,
+    Single,
     Uri,
     entries,
     note,
+    sole,
     type_name,
 )
 
@@ -120,7 +122,7 @@ _TEXTS: dict[str, Callable[[Any], str]] = {
 def to_string(value: Any, schema: Schema = None) -> str:
     if schema is None and type(value) is str:
         return value
-    name = KINDS[type(value)]
+    name = KINDS[type(value := sole(value))]
     if schema:
         if schema.get("format") is not None and (name == "Number" or name in _TEMPORAL):
             return _formatted(value, schema)
@@ -174,7 +176,7 @@ def to_number(value: Any, schema: Schema = None) -> Any:
     number: decimals.Number | None
     if schema is None and type(value) is str and (number := decimals.parse(value)) is not None:
         return number
-    name, given = KINDS[type(value)], schema or {}
+    name, given = KINDS[type(value := sole(value))], schema or {}
     if name == "Number":
         number = decimals.exact(value)
     elif name in ("String", "Key") and (pattern := _option(given, "format")) is not None:
@@ -219,7 +221,7 @@ def _period_number(value: Period | timedelta, unit: str | None) -> int:
 def to_boolean(value: Any, schema: Schema = None) -> bool:
     if value is True or value is False:
         return value
-    if isinstance(value, str) and (word := value.lower()) in ("true", "false"):
+    if isinstance(value := sole(value), str) and (word := value.lower()) in ("true", "false"):
         return word == "true"
     raise refuse(value, "Boolean")
 
@@ -243,7 +245,7 @@ def _narrow(value: Any, target: str, zone_needed: bool) -> Any:
 
 
 def _temporal(target: str, value: Any, schema: Schema) -> Any:
-    name, found = KINDS[type(value)], None
+    name, found = KINDS[type(value := sole(value))], None
     pattern = _option(schema, "format") if schema else None
     if name in ("String", "Key") and schema and pattern is not None:
         try:
@@ -350,6 +352,8 @@ def to_namespace(value: Any, schema: Schema = None) -> Namespace:
 
 def _checked(target: str, name: str) -> Callable[..., Any]:
     def coerce(value: Any, schema: Schema = None) -> Any:
+        if type(value) is Single and name != "Array":
+            value = value[0]
         if KINDS[type(value)] != name:
             raise refuse(value, target)
         return note(value, schema) if schema else value

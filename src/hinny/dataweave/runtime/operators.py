@@ -15,12 +15,14 @@ from hinny.dataweave.runtime.overloads import Builtin, Module
 from hinny.dataweave.runtime.values import (
     KINDS,
     Key,
+    Single,
     as_list,
     entries,
     is_lazy,
     items,
     kind,
     make_object,
+    sole,
     stream,
     type_name,
 )
@@ -56,7 +58,9 @@ def identity(value: Any) -> Hashable:
 def equal(left: Any, right: Any) -> bool:
     if type(left) is type(right) and type(left) in _PLAIN:
         return left == right  # type: ignore[no-any-return]
-    return KINDS[type(left)] == KINDS[type(right)] and identity(left) == identity(right)
+    if KINDS[type(left)] != KINDS[type(right)]:
+        return Single in (type(left), type(right)) and equal(sole(left), sole(right))
+    return identity(left) == identity(right)
 
 
 def similar(left: Any, right: Any) -> bool:
@@ -111,6 +115,7 @@ def incomparable(left: Any, right: Any) -> Error:
 
 
 def _ranks(left: Any, right: Any) -> tuple[Any, Any]:
+    left, right = sole(left), sole(right)
     names = KINDS[type(left)], KINDS[type(right)]
     if not _ORDERED.issuperset(names):
         raise incomparable(left, right)

@@ -17,6 +17,7 @@ from hinny.dataweave.runtime.values import (
     Key,
     Noted,
     Pair,
+    Single,
     as_list,
     as_object,
     entries,
@@ -26,6 +27,7 @@ from hinny.dataweave.runtime.values import (
     kind,
     make_object,
     schema_of,
+    sole,
 )
 
 MISSING: Any = object()
@@ -55,7 +57,7 @@ def _lookup(value: Any, name: str) -> Any:
 
 
 def _objects(array: Any) -> Iterator[Any]:
-    return (item for item in items(array) if KINDS[type(item)] == "Object")
+    return (item for item in map(sole, items(array)) if KINDS[type(item)] == "Object")
 
 
 def find(value: Any, name: str) -> Any:
@@ -67,7 +69,8 @@ def find(value: Any, name: str) -> Any:
             return MISSING
         case "Array":
             found = [_lookup(item, name) for item in _objects(value)]
-            return [item for item in found if item is not MISSING] or MISSING
+            found = [item for item in found if item is not MISSING]
+            return (Single(found) if type(value) is Single else found) or MISSING
         case "Date" | "DateTime" | "Time" | "Period":
             moment = value
         case "Number":

@@ -57,6 +57,19 @@ class TypeName:
     name: str
 
 
+class Single(list[Any]):
+    """An array of one item, as Mule makes of a record of CSV and of each of its columns.
+
+    Where only a single value will do, and any other array is an error, it stands for its item.
+    """
+
+    __slots__ = ()
+
+
+def sole(value: Any) -> Any:
+    return value[0] if type(value) is Single else value
+
+
 class Uri(str):
     pass
 

@@ -102,8 +102,14 @@ class ExpressionParser(TypeParser):
             name = self.enclosed() if self.sees("(") else self.field_name()
             return n.Object(at, [self.pair(name, namespace)])
         if self.sees("(") or self.sees(QUOTE):
+            is_item = at == self.item_at
             value = self.enclosed() if self.sees("(") else self.string()
-            return n.Object(at, [self.pair(value)]) if self.ends_key() else value
+            if self.ends_key():
+                return n.Object(at, [self.pair(value)])
+            is_pair = isinstance(value, n.Object) and self.source[value.at] != "{"
+            if is_pair and not is_item and self.take("if"):
+                value.entries[0].condition = self._operators(0)  # type: ignore[attr-defined]
+            return value
         return self._worded(at)
 
     def _worded(self, at: int) -> n.Node:

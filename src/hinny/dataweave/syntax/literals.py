@@ -21,6 +21,9 @@ _KEY_END = re.compile(r":(?!:)|@\(")
 
 
 class LiteralParser(Scanner):
+    #: Where the latest item of an array began. A condition after it is the item's, and not a pair's.
+    item_at = -1
+
     def expression(self) -> n.Node:
         raise NotImplementedError
 
@@ -125,6 +128,7 @@ class LiteralParser(Scanner):
         self.need("[")
         items: list[tuple[n.Node, n.Node | None]] = []
         while not self.take("]"):
+            self.item_at = self.next()
             item = self.expression()
             if not items and self.take("~"):
                 joined = n.Binary(at, item, "~", self.expression())

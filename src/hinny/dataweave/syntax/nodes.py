@@ -207,12 +207,18 @@ class Block(Node):
     output: Directive | None = None
 
 
-def walk(root: Node) -> Iterator[Node]:
-    pending: list[Any] = [root]
+def children(parent: Node) -> Iterator[Node]:
+    pending: list[Any] = list(vars(parent).values())
     while pending:
         found = pending.pop()
         if isinstance(found, Node):
             yield found
-            pending += vars(found).values()
         elif isinstance(found, list | tuple):
             pending += found
+
+
+def walk(root: Node) -> Iterator[Node]:
+    pending = [root]
+    while pending:
+        yield (found := pending.pop())
+        pending += children(found)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from hinny.model.errors import HinnyError, Skip, StoreError
@@ -13,16 +15,19 @@ from hinny.model.step import Plan
 from hinny.mule.compiler.expressions import Expressions
 from hinny.mule.compiler.table import ERROR_TYPES, TABLES
 from hinny.mule.compiler.usage import Usage
-from hinny.mule.reading.markup import Node
+from hinny.mule.reading.markup import Node, computing
 from hinny.mule.reading.problems import Problem, Refusal, Unresolved
 from hinny.mule.reading.sources import Sources
 from hinny.mule.running.starter import Starter
-from hinny.mule.runtime.errors import MuleError, failure, qualified, typed
-from hinny.mule.runtime.event import Event, Processor
+from hinny.mule.runtime.errors import EXPRESSION, MuleError, failure, qualified, typed
+from hinny.mule.runtime.event import Event, Expression, Processor
 from hinny.mule.runtime.keys import Keys
 from hinny.mule.runtime.paths import PathMap
 
 T = TypeVar("T")
+#: An element, and the name and the text of an attribute of it that is an expression.
+_Attribute = tuple[Node, str, str]
+_MOST_VARIANTS = 64
 _OUT_OF_REACH = {
     "dw": "DataWeave 1 is not supported. It is another language than DataWeave 2.",
     "scripting": "Scripts in Groovy and the like are not supported.",
@@ -67,12 +72,15 @@ class Compiler:
         self.jobs: dict[str, tuple[Plan, Flow]] = {}
         #: What the modules of elements share within one application.
         self.shared: dict[object, Any] = {}
-        #: For an expression or a processor that needs only the payload, the same without an event.
-        self.of_payload: dict[Callable[[Event], Any], Callable[[Any], Any]] = {}
+        #: For an expression or a processor that needs only the payload, the same without an event, and what
+        #: gives it a payload that is more than a plain object.
+        self.of_payload: dict[Callable[[Event], Any], tuple[Callable[[Any], Any], Expression]] = {}
         self.usage = Usage()
         #: The flow that is being compiled.
         self.current = Flow("", Node("", "", 0, self.properties))
         self._configs: dict[Node, Any] = {}
+        self._asked: list[_Attribute] = []
+        self._rebuilding = threading.RLock()
         self._named: dict[str, list[Node]] = {}
         for node in self.elements:
             with suppress(Refusal):
@@ -104,21 +112,28 @@ class Compiler:
     def config(self, user: Node, *tags: str, attribute: str = "config-ref") -> Any:
         """What the builder of the top-level element made of it."""
         node = self.named(user, user.need(attribute), lambda node: node.tag in tags, f"<{tags[0]}>")
-        if node not in self._configs:
-            node.ignore("name")
-            try:
-                self._configs[node] = self.build(node, self.table.configs[node.tag])
-            except Refusal as refusal:
+        if node in self._configs:
+            if isinstance(built := self._configs[node], Refusal):
+                raise built
+            return built
+        node.ignore("name")
+        asked = len(self._asked)
+        try:
+            built = self.build(node, self.table.configs[node.tag])
+        except Refusal as refusal:
+            if len(self._asked) == asked:
                 self._configs[node] = refusal
-        if isinstance(built := self._configs[node], Refusal):
-            raise built
+            raise
+        # One with expressions is built anew, with each operation that is built for their values.
+        if len(self._asked) == asked:
+            self._configs[node] = built
         return built
 
     def flow(self, node: Node) -> Flow:
         if node not in self.flows:
             flow = self.flows[node] = Flow(node.attributes.get("name", ""), node)
             outer, self.current = self.current, flow
-            with self.measuring(inherited=False) as usage:
+            with self.measuring(inherited=False) as usage, self.computing(None):
                 self.attempt(node, self.table.configs[node.tag], flow)
             flow.usage, self.current = usage, outer
         return self.flows[node]
@@ -160,6 +175,52 @@ class Compiler:
         except Refusal as refusal:
             self.current.problems += refusal.problems
             return None
+
+    @contextmanager
+    def computing(self, value: Callable[[_Attribute], str | None] | None) -> Iterator[list[_Attribute]]:
+        """Within it, `value` answers for attributes that are expressions. Gives those that were asked for."""
+        outer, asked = self._asked, list[_Attribute]()
+
+        def compute(*attribute: Any) -> str | None:
+            assert value
+            asked.append(attribute)
+            return value(attribute)
+
+        token, self._asked = computing.set(compute if value else None), asked
+        try:
+            yield asked
+        finally:
+            computing.reset(token)
+            self._asked = outer
+
+    def before_any_event(self, attribute: _Attribute) -> str:
+        """A source is set up once, so its expressions see no message."""
+        node, _, text = attribute
+        return self.expressions.optional_text(node, text)(Event()) or ""
+
+    def operation(self, node: Node, builder: Callable[[Compiler, Node], Processor]) -> Processor:
+        """If it or its configuration has expressions as attributes, it is built for each set of values."""
+        with self.computing(lambda attribute: None) as asked:
+            run = builder(self, node)
+        if not asked:
+            return run
+        values = {each: self.expressions.optional_text(each[0], each[2]) for each in asked}
+        # No transaction can hold a database that is chosen by the event.
+        self.usage.databases += [object()] * any(
+            each.namespace == "db" for each, _, _ in asked if each is not node
+        )
+
+        @lru_cache(_MOST_VARIANTS)
+        def variant(*given: str) -> Processor:
+            known = dict(zip(values, given, strict=True))
+            with self._rebuilding, self.measuring(inherited=False), self.computing(known.get):
+                try:
+                    return builder(self, node)
+                except (Refusal, Unresolved) as error:
+                    reason = error.problems[0].message if isinstance(error, Refusal) else str(error)
+                    raise failure(EXPRESSION, reason) from None
+
+        return lambda event: variant(*[value(event) or "" for value in values.values()])(event)
 
     def chain(self, nodes: Iterable[Node]) -> Processor:
         """Runs the processors in turn. Any error leaves it typed, and with its place."""
@@ -218,7 +279,12 @@ def _processor(compiler: Compiler, node: Node) -> Processor:
         (each.get("sourceType", "ANY"), qualified(each.need("targetType")))
         for each in node.all("error-mapping")
     ]
-    run = table.processors[node.tag](compiler, node)
+    builder = table.processors[node.tag]
+    if node.namespace in ("", "batch"):
+        with compiler.computing(None):
+            run = builder(compiler, node)
+    else:
+        run = compiler.operation(node, builder)
     if node.tag not in table.harmless:
         compiler.usage.effects.append("")
     return _into_target(compiler, node, run) if compiler.version == 4 else run

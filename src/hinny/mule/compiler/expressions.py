@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import attrgetter
 from typing import Any, Protocol
 
-from hinny.dataweave import type_name
+from hinny.dataweave import CompileError, sole, type_name
+from hinny.dataweave.syntax import nodes
+from hinny.dataweave.syntax.parser import parse
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.documents import as_text, opened, shown
 from hinny.mule.runtime.errors import EXPRESSION, failure
 from hinny.mule.runtime.event import Event, Expression
+from hinny.mule.runtime.records import single_valued
 
 
 class Language(Protocol):
@@ -54,6 +58,10 @@ class Expressions:
         """For what can only be an expression, and so may come without its #[ ]."""
         return self.value(node, text) if text.lstrip().startswith("#[") else self.language.compile(node, text)
 
+    def rows(self, node: Node, text: str | None) -> Expression:
+        """The input of a bulk operation, by default the payload."""
+        return self.bare(node, text) if text and text.strip("#[] ") != "payload" else attrgetter("payload")
+
     def plain(self, node: Node, text: str) -> Expression:
         expression = self.bare(node, text)
         return lambda event: opened(expression(event))
@@ -97,7 +105,7 @@ class Expressions:
             value = expression(event)
             if type(value) is bool:
                 return value
-            value = opened(value)
+            value = sole(opened(value))
             return bool(value) and not (isinstance(value, str) and value.strip().lower() == "false")
 
         return evaluate
@@ -114,9 +122,30 @@ class Expressions:
                 value = value[0]
             if value is not None and not isinstance(value, Mapping):
                 raise failure(EXPRESSION, f"{_excerpt(text)} must be an Object, not {type_name(value)}.")
-            return value or {}
+            return single_valued(value) or {}
 
         return evaluate
+
+    def check_fields(self, node: Node, text: str | None, needed: Iterable[str], where: str) -> None:
+        """Refuses an object that is seen to lack a field, since every call would fail."""
+        given = _written_keys(text.strip().removeprefix("#[").removesuffix("]")) if text else []
+        for name in needed if given is not None else ():
+            if name.lower() not in map(str.lower, given or ()):
+                raise node.refusal(
+                    f"<{node.tag}> has the parameter {name}, but its {where} give it no value."
+                )
+
+
+def _written_keys(source: str) -> list[str] | None:
+    """Those of a script that is an object with plain keys."""
+    try:
+        body = parse(source).body
+    except (CompileError, RecursionError):
+        return None
+    if not isinstance(body, nodes.Object):
+        return None
+    names = [getattr(entry.key and entry.key.name, "value", None) for entry in body.entries]
+    return None if None in names else list(map(str, names))
 
 
 def _excerpt(text: str) -> str:

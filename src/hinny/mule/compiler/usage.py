@@ -16,8 +16,8 @@ class Usage:
     sees_failures: bool = False
     #: It changes values in place, as MEL can.
     mutates: bool = False
-    #: A script may take a row of CSV for an array.
-    indexes_rows: bool = False
+    #: It would tell a record of CSV from a plain object.
+    sees_rows: bool = False
     #: In order, the name of each job that it starts, and "" for whatever else it does to the world.
     effects: list[str] = field(default_factory=list)
     #: Some of those happen side by side.
@@ -27,7 +27,7 @@ class Usage:
 
     @staticmethod
     def unknown() -> Usage:
-        return Usage({EVERY}, {EVERY}, sees_failures=True, mutates=True, effects=[""])
+        return Usage({EVERY}, {EVERY}, sees_failures=True, mutates=True, sees_rows=True, effects=[""])
 
     @property
     def jobs(self) -> list[str]:
@@ -44,11 +44,16 @@ class Usage:
         self.sets |= other.sets
         self.sees_failures |= other.sees_failures
         self.mutates |= other.mutates
-        self.indexes_rows |= other.indexes_rows
+        self.sees_rows |= other.sees_rows
         self.effects += other.effects
         self.is_unordered |= other.is_unordered
         self.databases += other.databases
 
 
+def folded(names: set[str]) -> set[str]:
+    """A variable is found in any letter case."""
+    return set(map(str.lower, names))
+
+
 def overlap(names: set[str], others: set[str]) -> bool:
-    return bool(names and others and (EVERY in names or EVERY in others or names & others))
+    return bool(names and others and (EVERY in names or EVERY in others or folded(names) & folded(others)))

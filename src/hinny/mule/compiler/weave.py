@@ -10,12 +10,15 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, partial
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from hinny import dataweave
+from hinny.dataweave.compiler.linking import READ
 from hinny.model.call import current_call
+from hinny.mule.compiler import rows
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import TABLES
 from hinny.mule.compiler.usage import EVERY, Usage
@@ -37,33 +40,28 @@ from hinny.mule.runtime.documents import (
     with_type,
 )
 from hinny.mule.runtime.errors import lineage, qualified
-from hinny.mule.runtime.event import Event, Expression, all_opened
+from hinny.mule.runtime.event import Event, Expression, Variables, for_script
+from hinny.mule.runtime.spools import Items, hold_items
 from hinny.store.values import IMMUTABLE
 
 _VARIABLE = re.compile(r"""\bvars\b(?:\s*\.\s*(\w+)|\s*[.\[]\s*["']([^"'$\\]+)["'](?!\s*\+))?""")
-_INDEXES_PAYLOAD = re.compile(
-    r"""\bpayload(\s*\.\s*(\w+|"[^"]*"|'[^']*'))?\s*\[0]|\bpayload\s+(map|flatMap|filter|reduce)\b"""
-)
-_INDEXES_ITEMS = re.compile(r"\$\[0]|\bpayload\s+(?:map|filter)[\s(]+(\w+)\b.*?\b\1\[0]", re.S)
-_COMMENT = re.compile(r"(?:^|\s)//.*")
 _USES_MODULE = re.compile(r"\bimport\b|\w::")
 _ONLY_RESOURCES = "readUrl reads only the application's resources, as classpath://NAME."
 _event: ContextVar[Event] = ContextVar("hinny.mule.event")
 
 
-def _payload(event: Event) -> Any:
-    payload = event.payload
-    return payload.value() if type(payload) is Document else payload
+def _payload_for(shape: rows.Shape, items: rows.Shape) -> Expression:
+    """For a script that takes a record of CSV, and each of a group of them, in these shapes."""
+    of_row, of_item = (dict if each == "object" else for_script for each in (shape, items))
 
+    def get(event: Event) -> Any:
+        if type(payload := event.payload) is CsvRow:
+            return of_row(payload)
+        if event.members and type(payload) in (list, Items) and CsvRow in map(type, islice(payload, 500)):
+            return hold_items(of_item(each) if type(each) is CsvRow else each for each in payload)
+        return payload.value() if type(payload) is Document else payload
 
-def _as_arrays(get: Expression, *, items_too: bool) -> Expression:
-    def wrapped(event: Event) -> Any:
-        value = get(event)
-        if items_too and type(value) is list:
-            return [[item] if type(item) is CsvRow else item for item in value]
-        return [value] if type(value) is CsvRow else value
-
-    return wrapped
+    return get
 
 
 def _result_of_job(event: Event) -> Any:
@@ -78,7 +76,7 @@ def _read(content: Any, mime: str = "application/dw", properties: Any = None) ->
         is_json = dataweave.mime_type(mime) in (JSON, "application/dw")
         if is_json and not content.lstrip().startswith(("{", "[", '"')):
             return content  # The record was a JSON string.
-    return dataweave.read(content, mime, properties)
+    return READ(content, mime, properties or {})
 
 
 def _about(ask: Callable[[Document], Any], value: Any) -> Any:
@@ -97,8 +95,7 @@ class Weave:
         self._compiler, layout = compiler, compiler.layout
         app = {"name": layout.name, "encoding": "UTF-8", "workDir": str(layout.root), "standalone": True}
         self._bindings: dict[str, Expression] = {
-            "payload": _payload,
-            "vars": lambda event: all_opened(event.vars),
+            "vars": lambda event: Variables(event.vars),
             "attributes": attrgetter("attributes"),
             "error": lambda event: event.error and event.error.view(),
             "message": Event.message,
@@ -161,11 +158,13 @@ class Weave:
         if not (source := source.strip()):
             raise node.refusal(f"<{node.tag}> has an empty script.")
         if source == "payload":
+            usage.sees_rows = True
             return attrgetter("payload")
         if whole := re.fullmatch(r"vars\.(\w+)", source):
             usage.reads.add(name := whole[1])
-            return lambda event: event.vars.get(name)
-        bindings = {**self._bindings, "flow": lambda event: flow}
+            return lambda event: event.variable(name)
+        bindings: dict[str, Expression] = {"payload": attrgetter("payload"), **self._bindings}
+        bindings["flow"] = lambda event: flow
         try:
             script = dataweave.compile(
                 source, names=bindings, functions=self._functions, path=self._compiler.layout.resources
@@ -179,13 +178,12 @@ class Weave:
         if unknown := [name for name in script.uses if name not in bindings]:
             raise node.refusal(f"The script declares the input {unknown[0]}, which nothing gives it.")
         variables = self._note_usage(node, script, usage)
-        getters = [_as_declared(bindings[name], name, script) for name in script.uses]
-        if "payload" in script.uses and _INDEXES_PAYLOAD.search(code := _COMMENT.sub("", source)):
-            usage.indexes_rows = True
-            getters[0] = _as_arrays(getters[0], items_too=bool(_INDEXES_ITEMS.search(code)))
-        expression = _bound(script, getters, variables)
-        if script.format == JAVA and getters == [_payload]:
-            self._compiler.of_payload[expression] = script.evaluate
+        shape, items = rows.of_payload(script.tree), rows.of_items(script.tree)
+        usage.sees_rows |= "payload" in script.uses and "object" not in (shape, items)
+        bindings["payload"] = _as_declared(_payload_for(shape, items), script)
+        expression = _bound(script, [bindings[name] for name in script.uses], variables, shape)
+        if script.format == JAVA and script.uses == ("payload",) and not script.inputs:
+            self._compiler.of_payload[expression] = script.evaluate, bindings["payload"]
         return (
             _knowing_the_event(expression)
             if ".^" in source or self._asks_for_failures(source)
@@ -246,11 +244,11 @@ def _knowing_the_event(expression: Expression) -> Expression:
     return evaluate
 
 
-def _as_declared(getter: Expression, name: str, script: dataweave.Script) -> Expression:
+def _as_declared(getter: Expression, script: dataweave.Script) -> Expression:
     """An `input` line says how to read a payload that is text."""
-    if name != "payload" or name not in script.inputs:
+    if "payload" not in script.inputs:
         return getter
-    mime, properties = script.inputs[name]
+    mime, properties = script.inputs["payload"]
     given = "".join(
         f'; {key}="{str(value).lower() if isinstance(value, bool) else value}"'
         for key, value in properties.items()
@@ -258,7 +256,8 @@ def _as_declared(getter: Expression, name: str, script: dataweave.Script) -> Exp
     format = Format(mime + given)
 
     def get(event: Event) -> Any:
-        payload = event.payload
+        if type(payload := event.payload) is CsvRow:
+            return getter(event)
         is_typed = type(payload) is Document and payload.format.kind in (JSON, CSV, "application/xml")
         if is_typed and (payload.format.kind != format.kind or not properties):
             return payload.value()
@@ -271,7 +270,9 @@ def _is_table(value: Any) -> bool:
     return isinstance(next(iter(value), {}) if is_array(value) else value, Mapping)
 
 
-def _bound(script: dataweave.Script, getters: list[Expression], variables: list[str]) -> Expression:
+def _bound(
+    script: dataweave.Script, getters: list[Expression], variables: list[str], shape: rows.Shape
+) -> Expression:
     evaluate = script.evaluate
     if script.format not in (None, JAVA):
         mime = (
@@ -301,8 +302,9 @@ def _bound(script: dataweave.Script, getters: list[Expression], variables: list[
         result = plain(event)
         if type(result) in IMMUTABLE:
             return result
-        inputs = [event.payload if reads_payload else None, *map(event.vars.get, variables)]
+        inputs = [event.payload if reads_payload else None, *map(event.variable, variables)]
         kinds = {each.format.kind for each in inputs if type(each) is Document} - {JAVA}
+        kinds |= {CSV} if shape == "array" and type(event.payload) is CsvRow else set()
         is_typed = kinds == {JSON} or (kinds == {CSV} and _is_table(result))
         return Format(kinds.pop())(result) if is_typed else result
 

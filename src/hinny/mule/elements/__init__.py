@@ -13,6 +13,7 @@ from hinny.mule.elements import (  # noqa: F401
     http_request,
     jms,
     object_store,
+    repeats,
     routers,
     salesforce,
     scheduler,

@@ -16,7 +16,7 @@ from hinny.model.result import Result, Status
 from hinny.model.step import FailureLimit, Plan
 from hinny.mule.compiler.compiler import Compiler, unless_filtered
 from hinny.mule.compiler.table import mule4
-from hinny.mule.compiler.usage import EVERY
+from hinny.mule.compiler.usage import EVERY, folded
 from hinny.mule.elements import batch_steps
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime import outcomes
@@ -55,8 +55,9 @@ def job(compiler: Compiler, node: Node, name: str, *, concurrency: int, keep: fl
     variables = RecordVariables(compiler.properties, compiler.version, copies=closing.mutates)
 
     def complete(result: Result) -> None:
-        event = Event(outcomes.job_result(result))
-        event.vars = {**variables.of_flow(), outcomes.RESULT: event.payload}
+        event, known = Event(outcomes.job_result(result)), variables.of_flow()
+        event.payload["batchJobInstanceId"] = known["batchJobInstanceId"]
+        event.vars = {**known, outcomes.RESULT: event.payload}
         try:
             on_complete(event)
         except MuleError as error:
@@ -83,7 +84,7 @@ def job(compiler: Compiler, node: Node, name: str, *, concurrency: int, keep: fl
     if name in compiler.jobs:
         raise node.refusal(f"The flow {compiler.jobs[name][1].name} has a job named {name} too. Rename one.")
     compiler.jobs[name] = plan, compiler.current
-    read = None if EVERY in usage.reads else usage.reads
+    read = None if EVERY in usage.reads else folded(usage.reads)
     compiler.usage.reads |= usage.reads
     compiler.usage.effects.append(name)
 
@@ -92,24 +93,27 @@ def job(compiler: Compiler, node: Node, name: str, *, concurrency: int, keep: fl
         if current_call.get() is None and visit.watermark and visit.watermark[0] == name:
             state, visit.watermark = visit.watermark[1], None
         source = Records(
-            event.payload, [] if current_call.get() else visit.sources, state, marks_rows=usage.indexes_rows
+            event.payload, [] if current_call.get() else visit.sources, state, marks_rows=usage.sees_rows
         )
         params = as_params(event.vars, read, compiler.properties)
         # An id often holds a date, and names a file here.
         given = (wanted := instance_id(event)) and re.sub(r"[/\\]", "-", wanted)
+        params |= {"batchJobInstanceId": wanted} if wanted != given else {}
         request = Request(records=source, params=params, instance_id=given)
         # The engine knows an instance with a watermark by its having no labels.
         started = visit.start(compiler.jobs[name][0], request, labelled=state is None)
         if not started.is_loaded:
             _check_loading(started.result())
         event.payload = {
-            "id": started.id,
+            "id": wanted or started.id,
             "ownerJobName": name,
             "status": "EXECUTING",
             "recordCount": source.count,
             "creationTime": datetime.now(UTC).astimezone(),
             "result": outcomes.job_result(
-                Result(instance_id=started.id, total_records=source.count, loaded_records=source.count)
+                Result(
+                    instance_id=wanted or started.id, total_records=source.count, loaded_records=source.count
+                )
             ),
         }
 

@@ -13,11 +13,11 @@ from hinny.model.record import Record
 from hinny.model.sink import Sink
 from hinny.model.step import AcceptPolicy, Step, UserFunction
 from hinny.mule.compiler.compiler import Compiler, located
-from hinny.mule.compiler.usage import EVERY, Usage, overlap
+from hinny.mule.compiler.usage import EVERY, Usage, folded, overlap
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.documents import JSON, Document, Format, opened, settled
 from hinny.mule.runtime.errors import MuleError
-from hinny.mule.runtime.event import Event, Processor
+from hinny.mule.runtime.event import Event, Expression, Processor
 from hinny.mule.runtime.members import Carried, Members
 from hinny.mule.runtime.outcomes import AGGREGATOR
 from hinny.mule.runtime.records import storable
@@ -78,7 +78,7 @@ def build(compiler: Compiler, records: Node) -> tuple[Step, ...]:
     for at, part in enumerate(parts):
         set_before = {name for earlier in parts[:at] for name in earlier.usage.sets}
         read_after = {name for later in parts[at + 1 :] for name in later.usage.reads}
-        usage, part.variables.kept = part.usage, None if EVERY in read_after else read_after
+        usage, part.variables.kept = part.usage, None if EVERY in read_after else folded(read_after)
         part.hands_on = overlap(usage.sets, read_after)
         part.needs_record = usage.sees_failures or part.hands_on or overlap(usage.reads, set_before)
         part.needs_record |= compiler.version == 3 and bool(usage.sets)
@@ -101,7 +101,7 @@ def _read(compiler: Compiler, node: Node, position: int) -> _Written:
     group = node.child("aggregator" if compiler.version == 4 else "commit")
     processors = part(lambda: compiler.chain(node.rest())) if node.rest() or not group else None
     if processors and (script := compiler.of_payload.get(processors.run)):
-        processors.direct = _directly(script, node.rest()[0])
+        processors.direct = _directly(*script, node.rest()[0])
     aggregator, size = part(lambda: compiler.chain(group.rest())) if group else None, 0
     if group:
         group.ignore("preserveMimeTypes")
@@ -126,12 +126,12 @@ def _placed(condition: Callable[[Event], bool], node: Node) -> Callable[[Event],
     return evaluate
 
 
-def _directly(script: Callable[[Any], Any], node: Node) -> Callable[[Any], Any]:
+def _directly(script: Callable[[Any], Any], prepared: Expression, node: Node) -> Callable[[Any], Any]:
     are_simple = IMMUTABLE.issuperset
 
     def transform(payload: Any) -> Any:
         try:
-            result = script(payload.value() if type(payload) is Document else payload)
+            result = script(payload if type(payload) is dict else prepared(Event(payload)))
             if type(result) is dict and are_simple(map(type, result.values())):
                 return result
             return storable(settled(result))

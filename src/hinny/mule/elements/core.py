@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
+from hinny.dataweave import check_input
 from hinny.masking.secrets import scrub
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import both, mule4
@@ -13,9 +15,14 @@ from hinny.mule.compiler.usage import EVERY
 from hinny.mule.reading.markup import Node
 from hinny.mule.reading.property_files import read_text
 from hinny.mule.runtime.documents import (
+    BINARY,
     JAVA,
+    PLAIN,
+    TEXT,
     Document,
     Format,
+    declared,
+    encoded,
     format_of_file,
     is_long,
     opened,
@@ -23,7 +30,7 @@ from hinny.mule.runtime.documents import (
     with_type,
 )
 from hinny.mule.runtime.errors import failure, qualified
-from hinny.mule.runtime.event import Event, Expression, Processor
+from hinny.mule.runtime.event import Event, Expression, Processor, name_among
 
 _LEVELS = {
     "ERROR": logging.ERROR,
@@ -35,15 +42,30 @@ _LEVELS = {
 _MOST_LOGGED, _MOST_ITEMS_LOGGED = 1_000_000, 1000
 
 
-def format_of(node: Node, mime: str = "mimeType", encoding: str = "encoding") -> Format | None:
-    """The media type that an element declares."""
-    given, charset = node.fixed(mime), node.fixed(encoding)
-    return Format(given, {"encoding": charset} if charset else {}) if given and given != "*/*" else None
+def format_of(node: Node, mime: str = "mimeType", encoding: str = "encoding") -> Callable[[Format], Format]:
+    """What the element's media type and encoding make of the format that its content would have."""
+    return declared(node.fixed(mime), node.fixed(encoding))
+
+
+def encoding_of(node: Node, name: str = "encoding") -> str:
+    check_input("", {"encoding": (encoding := node.fixed(name))})
+    return encoding
 
 
 def typed_value(compiler: Compiler, node: Node, text: str) -> Expression:
     value, format = compiler.expressions.value(node, text), format_of(node)
-    return value if format is None else lambda event: with_type(value(event), format)
+    if (usual := format(PLAIN)) == PLAIN:
+        return value
+
+    def evaluate(event: Event) -> Any:
+        if usual.kind != JAVA or not usual.properties:
+            return with_type(value(event), usual)
+        # With only an encoding, text stays what it is.
+        if isinstance(found := value(event), str | bytes):
+            return Document(format(Format(TEXT)), data=found)
+        return encoded(found, usual.properties["encoding"]) if type(found) is Document else found
+
+    return evaluate
 
 
 def _logged(value: Any) -> str:
@@ -105,7 +127,7 @@ def _remove_variable(compiler: Compiler, node: Node) -> Processor:
     compiler.usage.sets.add(EVERY if "#[" in given else given)
 
     def run(event: Event) -> None:
-        unwanted = name(event)
+        unwanted = name_among(event.vars, name(event))
         event.vars = {key: value for key, value in event.vars.items() if key != unwanted}
 
     return run
@@ -125,15 +147,14 @@ def _raise_error(compiler: Compiler, node: Node) -> Processor:
 @both.processor("parse-template", harmless=True)
 def _parse_template(compiler: Compiler, node: Node) -> Processor:
     location, format = node.fixed("location"), format_of(node, "outputMimeType", "outputEncoding")
-    node.ignore("encoding")
-    text = node.child_text("content")
+    text, own = node.child_text("content"), PLAIN
     if text is None:
-        text = read_text(compiler.layout.find(location or node.need("location")))
-        if format is None and format_of_file(location).kind != "application/octet-stream":
-            format = format_of_file(location)
-    template = compiler.expressions.shown(node, text)
+        text = read_text(compiler.layout.find(location or node.need("location")), node.fixed("encoding"))
+        own = PLAIN if format_of_file(location).kind == BINARY else format_of_file(location)
+    node.ignore("encoding")
+    template, typed = compiler.expressions.shown(node, text), format(own)
 
     def run(event: Event) -> None:
-        event.payload = template(event) if format is None else Document(format, data=template(event))
+        event.payload = template(event) if typed.kind == JAVA else Document(typed, data=template(event))
 
     return run

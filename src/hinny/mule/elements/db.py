@@ -106,10 +106,17 @@ def _statement(compiler: Compiler, node: Node) -> Callable[[Event], str]:
     return compiler.expressions.text(node, text)
 
 
+def _parameters(compiler: Compiler, node: Node) -> Callable[[Event], Mapping[str, Any]]:
+    text, written = node.child_text("input-parameters"), node.child_text("sql") or ""
+    if "#[" not in written:
+        compiler.expressions.check_fields(node, text, parse(written, "postgresql").names, "input-parameters")
+    return compiler.expressions.fields(node, text)
+
+
 @mule4.processor("db:select", "db:query-single")
 def _select(compiler: Compiler, node: Node) -> Processor:
     operation, query = Operation(compiler, node, "db:config"), _statement(compiler, node)
-    params = compiler.expressions.fields(node, node.child_text("input-parameters"))
+    params = _parameters(compiler, node)
     most = compiler.expressions.number(node, "maxRows", 0)
 
     def run(event: Event) -> None:
@@ -124,7 +131,7 @@ def _select(compiler: Compiler, node: Node) -> Processor:
 @mule4.processor("db:insert", "db:update", "db:delete", "db:execute-ddl")
 def _execute(compiler: Compiler, node: Node) -> Processor:
     operation, statement = Operation(compiler, node, "db:config"), _statement(compiler, node)
-    params = compiler.expressions.fields(node, node.child_text("input-parameters"))
+    params = _parameters(compiler, node)
     named = node.child("auto-generated-keys-column-names")
     keys = [each.need("value") for each in named.all("auto-generated-keys-column-name")] if named else []
     wants_keys = node.flag("autoGenerateKeys")
@@ -148,7 +155,7 @@ def _execute(compiler: Compiler, node: Node) -> Processor:
 @mule4.processor("db:bulk-insert", "db:bulk-update", "db:bulk-delete")
 def _bulk(compiler: Compiler, node: Node) -> Processor:
     operation, statement = Operation(compiler, node, "db:config"), _statement(compiler, node)
-    rows = compiler.expressions.bare(node, node.child_text("bulk-input-parameters") or "payload")
+    rows = compiler.expressions.rows(node, node.child_text("bulk-input-parameters"))
     return lambda event: event.set_message(
         operation.execute_many(event, statement(event), rows_of(rows(event)))
     )

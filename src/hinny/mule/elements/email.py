@@ -86,6 +86,8 @@ def _send(compiler: Compiler, node: Node) -> Processor:
     addresses = {
         kind.replace("-", "_"): _addresses(compiler, node, kind, name) for kind, name in kinds.items()
     }
+    if not any(node.get(kinds[kind]) or node.child(f"{kind}-addresses") for kind in ("to", "cc", "bcc")):
+        raise node.refusal("<email:send> has nobody to send to. Give it <email:to-addresses>.")
     sender = expressions.optional_text(node, node.get("fromAddress"))
     subject = expressions.shown(node, node.get("subject", "[No Subject]"))
     body, listed = node.child("body"), node.child("headers")

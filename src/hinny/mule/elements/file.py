@@ -14,6 +14,7 @@ from hinny.connectors import files
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import ERROR_TYPES, mule4
 from hinny.mule.elements import places
+from hinny.mule.elements.core import encoding_of, format_of
 from hinny.mule.elements.places import Place
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.documents import Document, Format, format_of_file
@@ -42,7 +43,7 @@ ERROR_TYPES["file"], ERROR_TYPES["sftp"] = ("FILE", _classify), ("SFTP", _classi
 @mule4.config(*tags("config"))
 def _config(compiler: Compiler, node: Node) -> Place:
     node.ignore("timeBetweenSizeCheck", "timeBetweenSizeCheckUnit")
-    encoding, server = node.fixed("defaultWriteEncoding"), None
+    encoding, server = encoding_of(node, "defaultWriteEncoding"), None
     connection = node.need_child("connection") if node.namespace == "sftp" else node.child("connection")
     if connection and node.namespace == "sftp":
         connection.ignore("prngAlgorithm", "connectionTimeout", "connectionTimeoutUnit", "responseTimeout")
@@ -61,10 +62,12 @@ def place_of(compiler: Compiler, node: Node) -> Place:
     return place
 
 
-def format_for(node: Node) -> Callable[[str], Format]:
+def format_for(
+    node: Node, mime: str = "outputMimeType", encoding: str = "outputEncoding"
+) -> Callable[[str], Format]:
     """By a file's name, unless the element says otherwise."""
-    mime, encoding = node.fixed("outputMimeType"), node.fixed("outputEncoding")
-    return lambda name: Format(mime or format_of_file(name).mime, {"encoding": encoding} if encoding else {})
+    format = format_of(node, mime, encoding)
+    return lambda name: format(format_of_file(name))
 
 
 def settling(node: Node) -> float:
@@ -161,7 +164,7 @@ def _write(compiler: Compiler, node: Node) -> Processor:
     mode = node.choice("mode", ("OVERWRITE", "APPEND", "CREATE_NEW"), "OVERWRITE")
     makes_folders, encoding = (
         node.flag("createParentDirectories", True),
-        node.fixed("encoding", place.encoding),
+        encoding_of(node),
     )
     node.ignore("lock", "bufferSizeForWrite")
 
@@ -170,7 +173,8 @@ def _write(compiler: Compiler, node: Node) -> Processor:
         with place.connected() as system:
             if not makes_folders:
                 places.needs_folder(system, location.path)
-            places.write(system, location.path, value, mode, encoding)
+            usual = place.encoding if isinstance(value, str) else ""
+            places.write(system, location.path, value, mode, encoding or usual)
 
     return run
 

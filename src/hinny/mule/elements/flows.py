@@ -34,7 +34,8 @@ def with_source(compiler: Compiler, flow: Flow, nodes: list[Node]) -> list[Node]
     if not nodes or nodes[0].tag not in compiler.table.sources:
         return nodes
     try:
-        flow.starter = compiler.build(nodes[0], compiler.table.sources[nodes[0].tag])
+        with compiler.computing(compiler.before_any_event):
+            flow.starter = compiler.build(nodes[0], compiler.table.sources[nodes[0].tag])
     except Refusal as refusal:
         flow.source_problems += refusal.problems
     return nodes[1:]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from email.message import Message as Headers
 from typing import Any
@@ -10,6 +12,7 @@ from urllib.parse import parse_qsl
 
 from hinny.connectors.network import is_loopback
 from hinny.front.triggers import Endpoint
+from hinny.model.errors import Misconfigured
 from hinny.model.result import Result
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import both, mule3
@@ -21,7 +24,7 @@ from hinny.mule.runtime.documents import BINARY, Document, Format, as_document, 
 from hinny.mule.runtime.errors import MuleError, failure
 from hinny.mule.runtime.event import AnyCase, Event
 from hinny.mule.runtime.visit import log
-from hinny.triggers import Firing, HttpRequest, HttpTrigger, Reply, Trigger
+from hinny.triggers import Firing, HttpRequest, HttpTrigger, Reply, Trigger, http_server
 
 _MOST_BYTES = 64 * 2**20
 
@@ -64,13 +67,62 @@ class _Response:
         return Reply(int(status), document.open().read(), headers, reason)
 
 
+class _Closed(http_server.Route):
+    """Comes before every other route of its port."""
+
+    def match(self, segments: list[str]) -> dict[str, str]:
+        return {}
+
+    def vagueness(self) -> list[int]:
+        return []
+
+
+class _Port:
+    """Answers 503 until each of its listeners has begun, since after a 404 no caller tries again."""
+
+    def __init__(self, host: str, port: int) -> None:
+        self._address, self._lock = (host, port), threading.Lock()
+        later = Reply.json(503, {"error": "The server is starting. Send it again."}, {"Retry-After": "1"})
+        self._closed, self._is_closed = _Closed("/\0", (), lambda request, body: later), False
+        self.awaited: set[Trigger] = set()
+
+    @contextmanager
+    def beginning(self, listener: Trigger) -> Iterator[None]:
+        with self._lock:
+            if not self._is_closed and self.awaited - {listener}:
+                http_server.attach(*self._address, self._closed)
+                self._is_closed = True
+            try:
+                yield
+            finally:
+                self.awaited.discard(listener)
+                if self._is_closed and not self.awaited:
+                    http_server.detach(*self._address, self._closed)
+                    self._is_closed = False
+
+
+class _Together(HttpTrigger):
+    def join(self, port: _Port) -> None:
+        self._port = port
+        port.awaited.add(self)
+
+    def step(self) -> float:
+        with self._port.beginning(self):
+            return super().step()
+
+    def close(self) -> None:
+        with suppress(Misconfigured), self._port.beginning(self):
+            super().close()
+
+
 class _Listener(Starter):
     def __init__(self, compiler: Compiler, node: Node) -> None:
         node.ignore("responseStreamingMode", "parseRequest", "primaryNodeOnly")
         node.drop("redelivery-policy")
-        node.ignore("exchange-pattern", "keep-alive", "keepAlive", "responseTimeout", "encoding", "mimeType")
+        node.ignore("exchange-pattern", "keep-alive", "keepAlive", "responseTimeout")
         is_own = node.name == "inbound-endpoint"
         base: Endpoint = _config(compiler, node) if is_own else compiler.config(node, "http:listener-config")
+        self._ports: dict[tuple[str, int], _Port] = compiler.shared.setdefault("ports", {})
         self._base, self._is_mule3, self._public = (
             f"/{base.path.strip('/')}",
             compiler.version == 3,
@@ -80,7 +132,7 @@ class _Listener(Starter):
         methods = tuple(node.fixed("allowedMethods").upper().replace(",", " ").split())
         self._endpoint, self._format = (
             replace(base, path=path, methods=methods),
-            format_of(node, "outputMimeType", "outputEncoding"),
+            format_of(node) if is_own else format_of(node, "outputMimeType", "outputEncoding"),
         )
         described = "#[exception.message]" if self._is_mule3 else "#[error.description]"
         self._response = _Response(
@@ -130,7 +182,7 @@ class _Listener(Starter):
     def once(self, flow: Launch, payload: Document | None) -> list[Result]:
         headers = Headers()
         if payload is not None:
-            payload = payload.retyped(self._format) if self._format else payload
+            payload = payload.retyped(self._format(payload.format))
             headers["content-type"] = payload.format.mime
         method = next(iter(self._endpoint.methods), "GET" if payload is None else "POST")
         request = HttpRequest(
@@ -147,7 +199,7 @@ class _Listener(Starter):
     def trigger(self, flow: Launch) -> Trigger:
         def fire(firing: Firing[HttpRequest]) -> Reply:
             request = firing.data
-            format = self._format or Format(request.headers.get("Content-Type") or BINARY)
+            format = self._format(Format(request.headers.get("Content-Type") or BINARY))
             event = Event(
                 Document(format, data=request.body, name="The request") if request.body else "",
                 self._attributes(request),
@@ -170,7 +222,11 @@ class _Listener(Starter):
             )
         if not self._public or endpoint.host == "localhost":
             endpoint = replace(endpoint, host="127.0.0.1")
-        return HttpTrigger(flow.owner, endpoint, fire, flow.settings)
+        trigger = _Together(flow.owner, endpoint, fire, flow.settings)
+        trigger.join(
+            self._ports.setdefault((endpoint.host, endpoint.port), _Port(endpoint.host, endpoint.port))
+        )
+        return trigger
 
 
 both.source("http:listener")(_Listener)

@@ -142,7 +142,9 @@ def _refused(response: http.Response, message: Message) -> MuleError:
 def _parts(compiler: Compiler, node: Node) -> list[Fields]:
     """The headers, the query's parameters and those of the path."""
     if compiler.version == 4:
-        names = ("headers", "query-params", "uri-params")
+        names, path = ("headers", "query-params", "uri-params"), node.get("url") or node.get("path", "")
+        needed = [] if "#[" in path else re.findall(r"\{([\w.-]+)}", path)
+        compiler.expressions.check_fields(node, node.child_text("uri-params"), needed, "uri-params")
         return [compiler.expressions.fields(node, node.child_text(name)) for name in names]
     builder = node.child("request-builder")
     kinds = (("header", "headerName"), ("query-param", "paramName"), ("uri-param", "paramName"))
@@ -184,7 +186,7 @@ def _request(compiler: Compiler, node: Node) -> Processor:
         if mode == "ALWAYS" or (mode == "AUTO" and verb not in ("GET", "HEAD", "OPTIONS")):
             document = as_document(body(event))
             if content := document.open().read():
-                given.setdefault("content-type", document.format.mime)
+                given.setdefault("content-type", document.format.with_charset)
         return clients[base].request(
             verb,
             path,
@@ -202,7 +204,7 @@ def _request(compiler: Compiler, node: Node) -> Processor:
             is_late = re.search(r"timed? ?out|in time|within", str(outage), re.I)
             raise failure("HTTP:TIMEOUT" if is_late else "HTTP:CONNECTIVITY", str(outage), outage) from None
         answered = AnyCase({name.lower(): value for name, value in response.headers.items()})
-        document = Document(format or Format(answered.get("content-type") or BINARY), data=response.body)
+        document = Document(format(Format(answered.get("content-type") or BINARY)), data=response.body)
         attributes: Any = {
             "statusCode": response.status,
             "reasonPhrase": response.reason,

@@ -13,9 +13,10 @@ from hinny.model.errors import HinnyError
 from hinny.model.result import Result
 from hinny.mule.compiler.compiler import Compiler, located
 from hinny.mule.compiler.table import ERROR_TYPES, mule4
+from hinny.mule.elements.core import encoding_of
 from hinny.mule.reading.markup import Node
 from hinny.mule.running.starter import Launch, Starter
-from hinny.mule.runtime.documents import TEXT, Document, Format, as_document
+from hinny.mule.runtime.documents import TEXT, Document, Format, as_document, declared, encoded
 from hinny.mule.runtime.event import Event, Processor
 from hinny.mule.runtime.visit import Visit, pause
 from hinny.triggers import Firing, QueueTrigger
@@ -33,12 +34,13 @@ class _Config:
     login: dict[str, str]
     content_type: str
     broker: queue.Broker
+    encoding: str
 
 
 @mule4.config("jms:config")
 def _config(compiler: Compiler, node: Node) -> _Config:
     connection, setting = node.need_child("active-mq-connection"), f"hinny.jms.{node.need('name')}.url"
-    node.ignore("encoding", "sendCorrelationId")
+    node.ignore("sendCorrelationId")
     connection.ignore("specification", "clientId")
     connection.drop("caching-strategy")
     factory, given = connection.child("factory-configuration"), ""
@@ -56,7 +58,7 @@ def _config(compiler: Compiler, node: Node) -> _Config:
     login = {"user": connection.fixed("username"), "password": connection.secret("password")}
     login = {name: value for name, value in login.items() if value}
     broker = queue.Broker(url, user=login.get("user"), password=login.get("password"))
-    return _Config(url, login, node.fixed("contentType").replace("*/*", ""), broker)
+    return _Config(url, login, node.fixed("contentType").replace("*/*", ""), broker, encoding_of(node))
 
 
 @mule4.processor("jms:publish")
@@ -67,7 +69,8 @@ def _publish(compiler: Compiler, node: Node) -> Processor:
     prefix = "/topic/" if node.choice("destinationType", ("QUEUE", "TOPIC"), "QUEUE") == "TOPIC" else ""
     destination = expressions.text(node, node.need("destination"))
     message = node.child("message") or Node("jms:message", node.file, node.line, compiler.properties)
-    message.ignore("sendContentType", "sendEncoding", "outboundEncoding")
+    message.ignore("sendContentType", "sendEncoding")
+    encoding = encoding_of(message, "outboundEncoding") or config.encoding
     body = expressions.value(message, message.child_text("body") or "#[payload]")
     properties = expressions.fields(message, message.child_text("properties"))
     content_type, correlation, kind = (
@@ -76,9 +79,10 @@ def _publish(compiler: Compiler, node: Node) -> Processor:
     )
 
     def run(event: Event) -> None:
-        document = as_document(body(event))
+        document = encoded(as_document(body(event)), encoding)
         mime = content_type(event) or document.format.mime
         own = {"MM_MESSAGE_CONTENT_TYPE": mime, "correlation-id": correlation(event), "type": kind(event)}
+        own["MM_MESSAGE_ENCODING"] = document.format.parameters.get("encoding")
         config.broker.send(
             prefix + destination(event),
             document.open().read(),
@@ -94,7 +98,8 @@ class _Listener(Starter):
 
     def __init__(self, compiler: Compiler, node: Node) -> None:
         self._node, config = node, compiler.config(node, "jms:config")
-        node.ignore("numberOfConsumers", "primaryNodeOnly", "inboundEncoding")
+        node.ignore("numberOfConsumers", "primaryNodeOnly")
+        self._encoding, self._usual_encoding = encoding_of(node, "inboundEncoding"), config.encoding
         node.only("ackMode", "AUTO", "IMMEDIATE", "DUPS_OK")
         node.only("transactionalAction", "NONE")
         if kind := node.child("consumer-type"):
@@ -117,7 +122,10 @@ class _Listener(Starter):
             "destination": {"destination": self._subscription.queue, "destinationType": "QUEUE"},
         }
         attributes = {"headers": known, "properties": {"userProperties": dict(headers), "all": dict(headers)}}
-        return Event(Document(Format(mime), data=message.body), attributes)
+        encoding = self._encoding or headers.get("MM_MESSAGE_ENCODING") or self._usual_encoding
+        return Event(
+            Document(Format(mime, {"encoding": encoding} if encoding else {}), data=message.body), attributes
+        )
 
     def trigger(self, flow: Launch, visits: list[Visit] | None = None) -> QueueTrigger:
         def fire(firing: Firing[list[queue.Message]]) -> None:
@@ -130,7 +138,7 @@ class _Listener(Starter):
     def once(self, flow: Launch, payload: Document | None) -> list[Result]:
         """Without a payload, it takes the messages that are waiting, and ends at the first that fails."""
         if payload is not None:
-            return super().once(flow, payload.retyped(Format(self._mime)) if self._mime else payload)
+            return super().once(flow, payload.retyped(declared(self._mime, self._encoding)(payload.format)))
         results, visits = flow.finish_all(), list[Visit]()
         trigger, heard = self.trigger(flow, visits), time.monotonic()
         try:

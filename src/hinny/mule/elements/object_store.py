@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import OrderedDict
 from typing import Any
 
 from hinny.model.call import current_call
@@ -24,7 +25,7 @@ class Store:
         self, compiler: Compiler, name: str, *, persistent: bool = True, ttl: float = 0, most: int = 0
     ) -> None:
         self._keys, self._properties, self._prefix = compiler.keys, compiler.properties, f"store {name}\n"
-        self._memory: dict[str, Entry] | None = None if persistent else {}
+        self._memory = None if persistent else OrderedDict[str, Entry]()
         self._ttl, self._most, self.lock = ttl, most, compiler.keys.lock
 
     def _is_live(self, entry: Entry | None) -> bool:
@@ -53,8 +54,12 @@ class Store:
     def put(self, key: str, value: Any) -> None:
         with self.lock:
             self.change({key: (time.time(), conceal(value, self._properties))})
-            if self._most:
+            if self._most and self._memory is None:
                 self.change(dict.fromkeys(list(self._stored())[: -self._most]))
+            while self._memory and (
+                0 < self._most < len(self._memory) or not self._is_live(next(iter(self._memory.values())))
+            ):
+                self._memory.popitem(last=False)
 
     def clear(self) -> None:
         with self.lock:
@@ -63,9 +68,9 @@ class Store:
     def change(self, entries: dict[str, Entry | None]) -> None:
         if self._memory is not None:
             for key, entry in entries.items():
-                if entry is None:
-                    self._memory.pop(key, None)
-                else:
+                # The dict's order is that of age.
+                self._memory.pop(key, None)
+                if entry is not None:
                     self._memory[key] = entry
         elif changes := {self._prefix + key: entry for key, entry in entries.items()}:
             if current_call.get() is None and (note := Visit.current().before_storing):
@@ -93,11 +98,11 @@ def _config(compiler: Compiler, node: Node) -> None:
     """It only names the manager of stores, and there is one."""
 
 
-def _store_of(compiler: Compiler, node: Node) -> Store:
-    if own := node.child("private-object-store"):
+def store_of(compiler: Compiler, node: Node, otherwise: Store | None = None) -> Store:
+    if own := node.child("os:private-object-store"):
         return _store(compiler, own)
     if not node.get("objectStore"):
-        return Store(compiler, "")
+        return otherwise or Store(compiler, "")
     store: Store = compiler.config(node, "os:object-store", attribute="objectStore")
     return store
 
@@ -109,7 +114,7 @@ def _missing(key: str) -> Exception:
 @mule4.processor("os:store", "os:remove")
 @mule4.processor("os:retrieve", "os:contains", harmless=True)
 def _keyed(compiler: Compiler, node: Node) -> Processor:
-    store, expressions = _store_of(compiler, node), compiler.expressions
+    store, expressions = store_of(compiler, node), compiler.expressions
     given = expressions.optional_text(node, node.need("key"))
     if node.name == "store":
         value = expressions.value(node, node.child_text("value") or "#[payload]")
@@ -149,7 +154,7 @@ def _keyed(compiler: Compiler, node: Node) -> Processor:
 
 @mule4.processor("os:retrieve-all", "os:retrieve-all-keys", harmless=True)
 def _retrieve_all(compiler: Compiler, node: Node) -> Processor:
-    store = _store_of(compiler, node)
+    store = store_of(compiler, node)
     if node.name == "retrieve-all-keys":
         return lambda event: event.set_message(list(store.all()))
     return lambda event: event.set_message({key: opened(value) for key, value in store.all().items()})
@@ -157,5 +162,5 @@ def _retrieve_all(compiler: Compiler, node: Node) -> Processor:
 
 @mule4.processor("os:clear")
 def _clear(compiler: Compiler, node: Node) -> Processor:
-    store = _store_of(compiler, node)
+    store = store_of(compiler, node)
     return lambda event: store.clear()

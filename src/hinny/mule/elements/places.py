@@ -20,6 +20,7 @@ from hinny.mule.runtime.documents import (
     Document,
     Format,
     as_file,
+    encoded,
     format_of_file,
     pieces,
 )
@@ -135,9 +136,7 @@ def changed(compiler: Compiler, stamps: Mapping[tuple[str, str], tuple[int, floa
 
 
 def write(system: files.FileSystem, path: str, content: Any, mode: str, encoding: str = "") -> None:
-    document = as_file(content, path)
-    if encoding and isinstance(text := document.data, str):
-        document = Document(document.format, data=text.encode(encoding, "replace"))
+    document = encoded(as_file(content, path), encoding)
     if mode == "APPEND":
         return _append(system, path, document)
     with system.write(path, overwrite=mode == "OVERWRITE") as stream:

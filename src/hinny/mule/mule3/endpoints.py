@@ -12,14 +12,15 @@ from hinny.front.triggers import Schedule
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import mule3
 from hinny.mule.elements import email, places
-from hinny.mule.elements.file import name_pattern, tags
+from hinny.mule.elements.core import encoding_of
+from hinny.mule.elements.file import format_for, name_pattern, tags
 from hinny.mule.elements.file_listener import FileListener
 from hinny.mule.elements.places import Place
 from hinny.mule.elements.scheduler import SHORTEST
 from hinny.mule.mule3.mel.scope import seen
 from hinny.mule.reading.markup import Node
 from hinny.mule.running.starter import Starter
-from hinny.mule.runtime.documents import Format, format_of_file, shown
+from hinny.mule.runtime.documents import shown
 from hinny.mule.runtime.event import Event, Processor
 
 _TUNING = (
@@ -80,7 +81,7 @@ def _outbound(compiler: Compiler, node: Node) -> Processor:
     )
     folder = expressions.text(node, node.get("path") or node.need("writeToDirectory"))
     name = expressions.optional_text(node, node.get("outputPattern"))
-    mode, encoding = "APPEND" if node.flag("outputAppend") else "OVERWRITE", node.fixed("encoding")
+    mode, encoding = "APPEND" if node.flag("outputAppend") else "OVERWRITE", encoding_of(node)
 
     def run(event: Event) -> None:
         chosen = name(event) or event.vars.get("originalFilename") or f"{uuid.uuid4()}.dat"
@@ -114,7 +115,6 @@ def _inbound(compiler: Compiler, node: Node) -> Starter:
         matches = name_pattern(pattern)
     except re.error as error:
         raise node.refusal(f"The filter's pattern is wrong: {error}.") from None
-    mime, encoding = node.fixed("mimeType"), node.fixed("encoding")
     return FileListener(
         node=node,
         place=place,
@@ -122,9 +122,7 @@ def _inbound(compiler: Compiler, node: Node) -> Starter:
         schedule=Schedule(every=max(node.number("pollingFrequency", 1000) / 1000, SHORTEST)),
         recursive=node.flag("recursive"),
         matches=lambda entry: bool(matches(entry.name)),
-        format=lambda name: Format(
-            mime or format_of_file(name).mime, {"encoding": encoding} if encoding else {}
-        ),
+        format=format_for(node, "mimeType", "encoding"),
         settle=node.number("fileAge", 0) / 1000,
         properties=_properties,
         remembers=False,

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
 from typing import overload
 
 from hinny.formats.xml_events import START, TEXT, events
@@ -22,8 +24,15 @@ _WITHOUT_EFFECT = re.compile(
     r"|(\w+:)?(connection-)?pooling-profile"
     r"|(ee:)?(non-)?repeatable-(in-memory-|file-store-)?(stream|iterable)"
 )
+_PROPERTY_CALL = re.compile(r"""#\[\s*(?:Mule::)?p\(\s*(['"])([^'"$]+)\1\s*\)\s*]""")
+#: Stands for a value that is not known yet, while the rest of its element is checked.
+_SOME_TEXT = "1"
 _TIME_UNITS = {"NANOSECONDS": 1e-9, "MICROSECONDS": 1e-6, "MILLISECONDS": 1e-3, "SECONDS": 1.0}
 _TIME_UNITS |= {"MINUTES": 60.0, "HOURS": 3600.0, "DAYS": 86400.0}
+
+
+#: Gives the value of an attribute that is an expression, or None while there is no event to work it out for.
+computing: ContextVar[Callable[[Node, str, str], str | None] | None] = ContextVar("computing", default=None)
 
 
 class Node:
@@ -53,6 +62,12 @@ class Node:
         return Problem(self.file, self.line, scrub(message))
 
     def refusal(self, message: str) -> Refusal:
+        """A property that is blank is the likely cause, since templates come with blanks to fill in."""
+        for text in self.attributes.values():
+            if found := re.fullmatch(r"\s*\$\{([^{}]+)}\s*", text):
+                with suppress(Unresolved):
+                    if not self._properties.fill(text).strip():
+                        message += f" The property {found[1]} is blank. Give it with -D {found[1]}=VALUE."
         return Refusal(self.problem(message))
 
     def filled(self, text: str, *, is_secret: bool = False) -> str:
@@ -77,14 +92,20 @@ class Node:
         return value
 
     def fixed(self, name: str, default: str = "", *, is_secret: bool = False) -> str:
-        """An attribute that is used before there is an event, as those of a connection are."""
+        """An attribute that the element is built with. If it is an expression, `computing` has its value."""
         self._read.add(name)
         value = self.filled(self.attributes.get(name, ""), is_secret=is_secret)
-        if value.startswith("#["):
-            called = re.fullmatch(r"""#\[\s*(?:Mule::)?p\(\s*(['"])(.+?)\1\s*\)\s*]""", value)
-            if not called:
+        if called := _PROPERTY_CALL.fullmatch(value):
+            try:
+                value = self._properties.get(called[2], is_secret=is_secret) or ""
+            except Unresolved as error:
+                raise self.refusal(str(error)) from None
+        elif value.startswith("#["):
+            if (compute := computing.get()) is None:
                 raise self.refusal(f"{name} of <{self.tag}> cannot be an expression. Use a ${{property}}.")
-            value = self.filled(f"${{{called[2]}}}", is_secret=is_secret)
+            if (computed := compute(self, name, value)) is None:
+                return default or _SOME_TEXT
+            value = computed
         return value or default
 
     def secret(self, name: str) -> str:
@@ -122,6 +143,11 @@ class Node:
     def ignore(self, *names: str) -> None:
         """For attributes that change no result."""
         self._read.update(names)
+
+    def ignore_all(self) -> None:
+        """For an element that something else stands in for."""
+        self.ignore(*self.attributes)
+        self.drop(*(child.tag for child in self.children))
 
     # Content
 

@@ -20,11 +20,11 @@ ALGORITHMS = ("AES", "Blowfish", "DESede")
 MODES = ("CBC", "CFB", "ECB", "OFB")
 
 
-def read_text(file: Path) -> str:
+def read_text(file: Path, encoding: str = "") -> str:
     try:
         with file.open("rb") as stream:
-            return "".join(decode(stream, file.name))
-    except (OSError, InputError) as error:
+            return "".join(decode(stream, file.name, encoding or None))
+    except (OSError, LookupError, InputError) as error:
         raise Unresolved(f"{file.name} cannot be read: {error}") from None
 
 

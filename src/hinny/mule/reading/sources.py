@@ -20,6 +20,8 @@ _OF_MULE_3 = re.compile(
     r"|context:property-placeholder|batch:(commit|execute|input|set-record-variable)|db:parameterized-query"
 )
 _ENCRYPTED = re.compile(r"!\[(.*)]", re.S)
+#: The encoding of a properties file that names none, in Mule 3.
+_OF_JAVA = "iso-8859-1"
 _PLAIN_FILES = ("configuration-properties", "context:property-placeholder")
 _SECURE_FILES = ("secure-properties:config", "secure-property-placeholder:config")
 
@@ -96,7 +98,7 @@ class Sources:
             if (file := folder / "mule-app.properties").is_file():
                 with self._reporting(Node("", self.layout.label(file), 1, self.properties)):
                     self.properties.defaults |= property_files.parse(
-                        property_files.read_text(file), file.name
+                        property_files.read_text(file, _OF_JAVA), file.name
                     )
         # One file may hold the property that names another, wherever the two are declared.
         waiting = self._take(*_PLAIN_FILES, *_SECURE_FILES)
@@ -115,14 +117,14 @@ class Sources:
     def _load(self, node: Node) -> None:
         node.ignore(
             "name",
-            "encoding",
-            "file-encoding",
             "order",
             "ignore-unresolvable",
             "ignoreUnresolvablePlaceholders",
         )
         attribute = "file" if self.version == 4 else "location"
         optional = node.flag("ignore-resource-not-found") or node.flag("ignoreResourceNotFound")
+        usual = _OF_JAVA if self.version == 3 else ""
+        encoding = node.fixed("encoding") or node.fixed("file-encoding") or node.fixed("fileEncoding", usual)
         absent = self.properties.missing_files
         absent.append(node.attributes.get(attribute, ""))
         names = node.need(attribute).split(",")
@@ -130,7 +132,7 @@ class Sources:
         for name in map(str.strip, names):
             try:
                 file = self.layout.find(name)
-                text = property_files.read_text(file)
+                text = property_files.read_text(file, encoding)
                 if node.tag in _SECURE_FILES:
                     self._load_secure(node, text, name)
                 elif self.version == 4:

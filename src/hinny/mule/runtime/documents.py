@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import mimetypes
 from collections.abc import Callable, Iterator, Mapping
@@ -49,6 +50,16 @@ class Format:
     def kind(self) -> str:
         """The type without parameters, under its usual name."""
         return dataweave.mime_type(self.mime)
+
+    @property
+    def with_charset(self) -> str:
+        """The type as a header gives it to a receiver."""
+        encoding = self.properties.get("encoding")
+        return f"{self.mime}; charset={encoding}" if encoding and "charset" not in self.mime else self.mime
+
+    @property
+    def is_text(self) -> bool:
+        return self.kind in (JSON, CSV, XML, "application/x-ndjson") or self.kind.startswith("text/")
 
     @cached_property
     def of_data(self) -> Format:
@@ -136,13 +147,18 @@ class Document:
         if isinstance(data, Spool):
             return data.open()
         encoding = self.format.parameters.get("encoding", "utf-8")
-        return io.BytesIO(data.encode(encoding) if isinstance(data, str) else data)
+        return io.BytesIO(b"".join(dataweave.encode([data], encoding)) if isinstance(data, str) else data)
+
+    def blocks(self) -> Iterator[str]:
+        if isinstance(self._data, str):
+            return iter([self._data])
+        return decode(self.open(), self.name or "The payload", self.format.parameters.get("encoding"))
 
     def text(self, most: int | None = None) -> str:
         if isinstance(self._data, str):
             return self._data
         text = ""
-        for block in decode(self.open(), self.name or "The payload", self.format.parameters.get("encoding")):
+        for block in self.blocks():
             text += block
             if most and len(text) > most:
                 return f"{text[:most]}... (cut)"
@@ -171,6 +187,8 @@ class Document:
     def retyped(self, format: Format) -> Document:
         if self._data is None and format.kind in (JAVA, self.format.kind):
             return Document(format, value=self._value)
+        if (encoding := self.format.parameters.get("encoding")) and "encoding" not in format.parameters:
+            format = Format(format.mime, {**format.properties, "encoding": encoding})
         return Document(format, data=self._data if self.has_data else self.data, name=self.name)
 
 
@@ -188,9 +206,25 @@ class _Rereading:
 
 
 class CsvRow(dict[str, Any]):
-    """A record split from CSV. Mule makes that a CSV of one row, which some scripts index as an array."""
+    """A record split from CSV, which Mule makes a CSV of one row."""
 
-    __slots__ = ()
+    format = Format(CSV)
+
+    def document(self) -> Document:
+        return Document(self.format, value=[self])
+
+
+def csv_rows(format: Format) -> Callable[[Any], CsvRow]:
+    """Makes the records of a document in this format."""
+    kept = {name: value for name, value in format.parameters.items() if name in _BOTH_WAYS}
+
+    def make(cells: Any) -> CsvRow:
+        row = CsvRow(cells)
+        row.format = own
+        return row
+
+    own = Format(CSV, kept)
+    return make if kept else CsvRow
 
 
 #: A null payload, where None would tell the engine to keep the earlier one.
@@ -217,6 +251,7 @@ def is_long(value: Any) -> bool:
 
 def shown(value: Any) -> str:
     """The value as a logger or a template writes it."""
+    value = value.document() if type(value) is CsvRow else dataweave.sole(value)
     if type(value) is str:
         return value
     if type(value) is Document:
@@ -233,6 +268,26 @@ def as_text(value: Any) -> str:
     return shown(value)
 
 
+def declared(mime: str, encoding: str) -> Callable[[Format], Format]:
+    """What an element's mimeType and encoding make of a format. Either may be left out."""
+    mime, own = "" if mime == "*/*" else mime, {"encoding": encoding} if encoding else {}
+    dataweave.check_input(mime, own)
+    return lambda format: Format(mime, own) if mime else Format(format.mime, {**format.properties, **own})
+
+
+def encoded(document: Document, encoding: str) -> Document:
+    """The same text in that encoding. XML names its own, and what is not text has none."""
+    format = document.format
+    if not encoding or not (format.is_text or isinstance(document.data, str)):
+        return document
+    if codecs.lookup(encoding) == codecs.lookup(format.parameters.get("encoding", "utf-8")):
+        return document
+    if format.kind == XML and not isinstance(document.data, str):
+        return document
+    data = hold_bytes(dataweave.encode(document.blocks(), encoding))
+    return Document(Format(format.mime, {**format.properties, "encoding": encoding}), data=data)
+
+
 def with_type(value: Any, format: Format) -> Any:
     """The same text under another media type, or a plain value that is now written as one."""
     if type(value) is Document and value.format.kind != JAVA:
@@ -247,7 +302,8 @@ def as_document(value: Any, otherwise: Format = AS_JSON) -> Document:
     """What is sent or saved for a value. `otherwise` writes objects and arrays that have no type."""
     if type(value) is Document and value.format.kind != JAVA:
         return value
-    value = opened(value)
+    if type(value := opened(value)) is CsvRow:
+        return value.document()
     if isinstance(value, Mapping) or is_array(value):
         return Document(otherwise, value=value)
     if isinstance(value, bytes):

@@ -6,8 +6,9 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from hinny.dataweave import Single
 from hinny.model.record import StepError
-from hinny.mule.runtime.documents import Document, opened
+from hinny.mule.runtime.documents import CsvRow, opened
 from hinny.mule.runtime.errors import MuleError
 from hinny.mule.runtime.members import Members
 
@@ -52,6 +53,9 @@ class Event:
     def become(self, other: Event) -> None:
         self.__dict__ = dict(other.__dict__)
 
+    def variable(self, name: str) -> Any:
+        return self.vars.get(name_among(self.vars, name))
+
     def set_variable(self, name: str, value: Any) -> None:
         self.vars = {**self.vars, name: value}
 
@@ -87,12 +91,26 @@ class Message(Mapping[str, Any]):
         return 2
 
 
-class _Opened(Mapping[str, Any]):
+def name_among(names: Mapping[str, Any], name: str) -> str:
+    """The name as it is spelt there: exactly so, or else in another letter case."""
+    if name in names:
+        return name
+    wanted = str(name).lower()
+    return next((each for each in names if each.lower() == wanted), name)
+
+
+def for_script(value: Any) -> Any:
+    return Single([dict(value)]) if type(value) is CsvRow else opened(value)
+
+
+class Variables(Mapping[str, Any]):
+    """The variables as a script sees them. A document is parsed only if the script asks for it."""
+
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._values = values
 
     def __getitem__(self, name: str) -> Any:
-        return opened(self._values[name])
+        return for_script(self._values[name_among(self._values, name)])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
@@ -104,19 +122,12 @@ class _Opened(Mapping[str, Any]):
         return dict, (dict(self),)
 
 
-def all_opened(values: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The variables as a script sees them. A document is parsed only if the script asks for it."""
-    return _Opened(values) if Document in map(type, values.values()) else values
-
-
 class AnyCase(dict[str, Any]):
     """A selected row, or HTTP headers: a key is found whatever its case."""
 
     __slots__ = ()
 
     def __missing__(self, name: Any) -> Any:
-        wanted = str(name).lower()
-        for key, value in self.items():
-            if key.lower() == wanted:
-                return value
-        raise KeyError(name)
+        if (key := name_among(self, name)) not in self:
+            raise KeyError(name)
+        return self[key]

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import chain
 from typing import Any
 
-from hinny import dataweave, formats
-from hinny.dataweave import entries, type_name
+from hinny import dataweave
+from hinny.dataweave import Single, entries, sole, type_name
 from hinny.model.source import Chunk, Loading, Source
-from hinny.mule.runtime.documents import CSV, JSON, NULL, CsvRow, Document, Format, is_array, opened, pieces
+from hinny.mule.runtime.documents import CSV, JSON, NULL, Document, Format, csv_rows, is_array, opened
 from hinny.mule.runtime.errors import EXPRESSION, failure
 from hinny.mule.runtime.event import Message
 from hinny.mule.runtime.spools import hold_items, in_groups
-
-_READER_OPTIONS = {"separator": "delimiter", "quote": "quote", "escape": "escape", "encoding": "encoding"}
 
 
 def split(payload: Any) -> Iterable[Any]:
@@ -29,41 +29,28 @@ def split(payload: Any) -> Iterable[Any]:
     if type(payload) is Document and payload.format.kind == JSON:
         format = Format(JSON, payload.format.properties)
         return (format(part) if isinstance(part, dict | list) else part for part in parts)
-    return map(CsvRow, parts) if type(payload) is Document and payload.format.kind == CSV else parts
+    return map(csv_rows(payload.format), parts) if _is_csv(payload) else parts
+
+
+def _is_csv(payload: Any) -> bool:
+    return type(payload) is Document and payload.format.kind == CSV
+
+
+def single_valued(row: Any) -> Any:
+    """The fields of a statement or a request, for which a column of a record of CSV is its one value."""
+    if isinstance(row := sole(row), Mapping) and Single in map(type, row.values()):
+        return {name: sole(value) for name, value in row.items()}
+    return row
 
 
 def rows_of(value: Any) -> Any:
     """The input of a bulk operation, with a length."""
     if not is_array(rows := opened(value)):
         raise failure(EXPRESSION, f"A bulk operation takes an Array, not {type_name(rows)}.")
-    return rows if hasattr(rows, "__len__") else hold_items(rows)
-
-
-def _csv_reader(payload: Any) -> formats.Reader | None:
-    """hinny's own reader knows each row's line, and fails a broken row alone."""
-    if type(payload) is not Document or payload.format.kind != CSV or not payload.name:
-        return None
-    given = {name: value for name, value in payload.format.parameters.items() if name != "streaming"}
-    if str(given.pop("header", True)).lower() != "true" or not given.keys() <= _READER_OPTIONS.keys():
-        return None
-    options = {
-        _READER_OPTIONS[name]: str(value).replace("\\t", "\t") or None for name, value in given.items()
-    }
-    if "escape" not in options and _has_escapes(payload, options.get("delimiter") or ","):
-        return None
-    if options.get("escape") == options.get("quote", '"'):
-        options["escape"] = None
-    return formats.reader("csv", **options)
-
-
-def _has_escapes(document: Document, separator: str) -> bool:
-    """Mule's writer puts a backslash before a separator or a quote, and only its reader undoes that."""
-    escapes, last = (f"\\{separator}".encode(), b'\\"'), b""
-    for piece in pieces(document.open()):
-        if b"\\" in (piece := last + piece) and any(escape in piece for escape in escapes):
-            return True
-        last = piece[-1:]
-    return False
+    if type(rows) is not list:
+        return hold_items(map(single_valued, rows))
+    is_plain = set(map(type, rows)) == {dict} and Single not in map(type, chain(*map(dict.values, rows)))
+    return rows if is_plain else list(map(single_valued, rows))
 
 
 class Records(Source):
@@ -74,8 +61,8 @@ class Records(Source):
     ) -> None:
         self._marks_rows = marks_rows
         self._payload, self._sources, self._state = payload, list(sources), state
-        self._reader = _csv_reader(payload)
-        if not self._reader:
+        self._is_file = _is_csv(payload) and payload.has_data and bool(payload.name)
+        if not self._is_file:
             split(payload)  # What cannot be split starts no instance.
         self.count = 0
 
@@ -90,14 +77,15 @@ class Records(Source):
             loading.state.update(self._state)
 
     def _chunks(self) -> Iterator[Chunk]:
-        if self._reader:
-            chunks = self._reader.chunks(self._payload.open(), self._payload.name)
-            return map(_marked, chunks) if self._marks_rows else chunks
-        return (Chunk([*map(_as_record, group)]) for group in in_groups(split(self._payload), 500))
+        if not self._is_file:
+            return (Chunk([*map(_as_record, group)]) for group in in_groups(split(self._payload), 500))
+        document, format = self._payload, self._payload.format
+        chunks = dataweave.csv_records(document.open(), format.mime, format.reading, document.name)
+        return map(partial(_marked, csv_rows(format)), chunks) if self._marks_rows else chunks
 
 
-def _marked(chunk: Chunk) -> Chunk:
-    rows = [CsvRow(row) if isinstance(row, dict) else row for row in chunk.payloads()]
+def _marked(make: Callable[[Any], Any], chunk: Chunk) -> Chunk:
+    rows = [make(row) if isinstance(row, dict) else row for row in chunk.payloads()]
     return Chunk(rows, file=chunk.file, lines=chunk.lines, errors=chunk.errors)
 
 

@@ -89,14 +89,14 @@ def as_params(variables: Mapping[str, Any], read: set[str] | None, properties: P
     wanted = {
         name: value
         for name, value in variables.items()
-        if name != "batchJobInstanceId" and (read is None or name in read or type(value) in IMMUTABLE)
+        if name != "batchJobInstanceId" and (read is None or name.lower() in read or type(value) in IMMUTABLE)
     }
     for name, value in conceal(wanted, properties).items():
         is_small = type(value) in IMMUTABLE and len(str(value)) <= _LONGEST_SHOWN
         is_secret = secrets.is_secret_name(name) or (isinstance(value, str) and secrets.scrub(value) != value)
         if is_small or (is_secret and type(value) is not Concealed):
             params[name] = value
-        elif read is None or name in read:
+        elif read is None or name.lower() in read:
             others[name] = value
     return {**params, _OTHERS: Held(others)} if others else params
 
@@ -110,7 +110,7 @@ def of_instance(shop: Workshop, properties: Properties) -> dict[str, Any]:
             # Asking again raises again, but only for a script that needs this one.
             variables[name] = Document(PLAIN, data=lambda name=name: params[name])  # type: ignore[misc]
     others = variables.pop(_OTHERS, Held({})).values
-    return {**variables, **reveal(others, properties), "batchJobInstanceId": shop.identity.id}
+    return {"batchJobInstanceId": shop.identity.id, **variables, **reveal(others, properties)}
 
 
 class RecordVariables:
@@ -118,7 +118,7 @@ class RecordVariables:
 
     def __init__(self, properties: Properties, version: int, *, copies: bool) -> None:
         self._properties, self._is_mule3, self._copies = properties, version == 3, copies
-        #: The names to store. None is all.
+        #: The names to store, in lower case. None is all.
         self.kept: set[str] | None = set()
 
     def of_flow(self) -> dict[str, Any]:
@@ -144,9 +144,11 @@ class RecordVariables:
             mark = {ACCEPTED: record.vars[ACCEPTED]} if ACCEPTED in record.vars else {}
             record.vars = {**conceal(dict(event.record_vars), self._properties), **mark}
         else:
-            kept = (
-                changed if self.kept is None else {name: changed[name] for name in changed.keys() & self.kept}
-            )
+            kept = {
+                name: value
+                for name, value in changed.items()
+                if self.kept is None or name.lower() in self.kept
+            }
             record.vars.update(conceal(kept, self._properties))
         return changed
 

@@ -9,7 +9,7 @@ from typing import Any
 from hinny.mule.mule3.mel import java
 from hinny.mule.runtime.documents import JAVA, Document
 from hinny.mule.runtime.errors import exception_view
-from hinny.mule.runtime.event import Event
+from hinny.mule.runtime.event import Event, name_among
 from hinny.mule.runtime.records import storable
 
 
@@ -27,14 +27,15 @@ class _Variables(MutableMapping[str, Any]):
         self._event, self._field = event, field
 
     def __getitem__(self, name: str) -> Any:
-        return seen(getattr(self._event, self._field)[name])
+        values = getattr(self._event, self._field)
+        return seen(values[name_among(values, name)])
 
     def __setitem__(self, name: str, value: Any) -> None:
         setattr(self._event, self._field, {**getattr(self._event, self._field), name: value})
 
     def __delitem__(self, name: str) -> None:
         remaining = dict(getattr(self._event, self._field))
-        del remaining[name]
+        del remaining[name_among(remaining, name)]
         setattr(self._event, self._field, remaining)
 
     def __iter__(self) -> Iterator[str]:
@@ -119,8 +120,8 @@ class Scope:
         if name in _BUILT_IN:
             return _BUILT_IN[name](self.event)
         for variables in (self.event.vars, self.event.session_vars):
-            if name in variables:
-                return seen(variables[name])
+            if (spelt := name_among(variables, name)) in variables:
+                return seen(variables[spelt])
         raise LookupError(f"there is no variable {name}")
 
     def put(self, name: str, value: Any) -> None:
