@@ -16,7 +16,7 @@ def test_a_syntax_error_shows_the_line_with_a_caret():
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        ("%dw 1.0\n---\n1", "DataWeave 1 is another language"),
+        ("%dw 3.0\n---\n1", "must be DataWeave 2"),
         ("output application/xlsx --- 1", "application/xlsx is not supported"),
         ("output csv seperator=';' --- []", "`seperator` is not supported"),
         ("import * from dw::core::Types --- 1", "dw::core::Types is not supported"),

@@ -52,8 +52,7 @@ def test_namespaces_are_matched_by_their_uri_and_not_by_their_prefix(apps):
         (log("#[1 +]"), "Expected"),
         (log("#[paylod]"), "Unable to resolve `paylod`"),
         (log("#[payload"), "never closed"),
-        ("<dw:transform-message/>", "DataWeave 1 is not supported"),
-        (transform("1").replace("\n", " ").replace("2.0", "1.0"), "DataWeave 1 is another language"),
+        ("<dw:transform-message/>", "has no script"),
         ('<parse-template location="gone.html"/>', "no file gone.html"),
         (
             '<scheduler><scheduling-strategy><cron expression="soon"/></scheduling-strategy></scheduler>',
@@ -203,7 +202,7 @@ def test_a_connection_becomes_a_url_of_the_sql_connector(apps, monkeypatch, conn
 
 
 @pytest.mark.parametrize(
-    "connection", ['mssql-connection host="h"', 'generic-connection url="jdbc:h2:mem:x"']
+    "connection", ['derby-connection database="d"', 'generic-connection url="jdbc:h2:mem:x"']
 )
 def test_a_database_without_a_driver_is_refused_unless_another_takes_its_place(apps, connection):
     others, body = (

@@ -82,7 +82,7 @@ def test_mel_gives_what_java_would(apps, expression, value):
     [
         ("com.acme.Rules.apply(payload)", "Rules.apply() is not"),
         ("payload.frobnicate()", "frobnicate() is not"),
-        ("groovy:1", "groovy:"),
+        ("xpath:/a", "xpath:"),
         ("1 +", "Expected a value"),
     ],
 )

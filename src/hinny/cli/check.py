@@ -14,7 +14,8 @@ from hinny.model.errors import HinnyError
 from hinny.operations import targets
 from hinny.operations.wording import counted
 
-_Findings = tuple[dict[str, bool], list[dict[str, Any]]]
+#: Whether each job or flow can run, the problems, and the stubs for --python.
+_Findings = tuple[dict[str, bool], list[dict[str, Any]], str]
 
 
 def _problem(file: object, line: int | None, message: object) -> dict[str, Any]:
@@ -25,15 +26,19 @@ def _check_application(target: str, properties: dict[str, str], path_map: dict[s
     try:
         application = targets.load_application(target, properties, path_map)
     except HinnyError as error:
-        return {}, [_problem(target, None, error)]
-    return dict(application.flows), [_problem(p.file, p.line, p.message) for p in application.problems]
+        return {}, [_problem(target, None, error)], ""
+    return (
+        dict(application.flows),
+        [_problem(p.file, p.line, p.message) for p in application.problems],
+        application.stubs,
+    )
 
 
 def _check_file(target: str) -> _Findings:
     try:
         jobs = targets.load_file(target)
     except targets.DefinitionError as error:
-        return {}, [_problem(error.file, error.line, error.problem)]
+        return {}, [_problem(error.file, error.line, error.problem)], ""
     path, runnable, problems = targets.split(target)[0], {}, []
     for job in jobs:
         try:
@@ -53,7 +58,7 @@ def _check_file(target: str) -> _Findings:
         runnable[job.name] = not problem
         if problem:
             problems.append(_problem(path, None, problem))
-    return runnable, problems
+    return runnable, problems, ""
 
 
 @click.command()
@@ -66,12 +71,19 @@ def check(target: str, properties: dict[str, str], path_map: dict[str, str], as_
     A Python file is imported, but no input is read and no step is called. Exits 2 if there is a problem.
     """
     if targets.is_application(target):
-        noun, (parts, problems) = "flow", _check_application(target, properties, path_map)
+        noun, (parts, problems, stubs) = "flow", _check_application(target, properties, path_map)
     else:
         options.refuse({"-D": properties, "--map-path": path_map}, "is for Mule applications")
-        noun, (parts, problems) = "job", _check_file(target)
+        noun, (parts, problems, stubs) = "job", _check_file(target)
     if as_json:
-        output.emit({"runnable": not problems, "problems": problems, f"{noun}s": parts})
+        output.emit(
+            {
+                "runnable": not problems,
+                "problems": problems,
+                f"{noun}s": parts,
+                **({"stubs": stubs} if stubs else {}),
+            }
+        )
     else:
         for problem in problems:
             line = f" line {problem['line']}" if problem["line"] else ""
@@ -80,4 +92,10 @@ def check(target: str, properties: dict[str, str], path_map: dict[str, str], as_
             output.say()
         output.table((noun, "can run"), [(name, "yes" if fit else "no") for name, fit in parts.items()])
         output.say(f"\n{counted(len(problems), 'problem')}." if problems else "\nNo problems.")
+        if stubs:
+            output.say(
+                "\nPython can stand in for what cannot run. Save this, fill it in, and pass --python FILE:\n"
+            )
+            for line in stubs.splitlines():
+                output.say(line)
     sys.exit(errors.USAGE if problems else 0)

@@ -1,4 +1,4 @@
-"""DataWeave 2, compiled to Python.
+"""DataWeave 2 and 1, compiled to Python.
 
     script = compile('{name: upper(payload.name), at: vars.today}')
     script({"name": "ada"}, vars={"today": today})    # plain Python values; fit for a step or an `accept`
@@ -87,6 +87,10 @@ def compile(
     names: Iterable[str] | None = None,
     functions: Mapping[str, Callable[..., Any]] | None = None,
     path: Iterable[str | os.PathLike[str]] = (),
+    version: int = 2,
 ) -> Script:
-    """Without `names`, any name that the script does not declare is an input, which a call must give."""
-    return Script(source, name, names, functions, path)
+    """Without `names`, any name that the script does not declare is an input, which a call must give.
+
+    `version` is that of a script whose header does not tell.
+    """
+    return Script(source, name, names, functions, path, version)

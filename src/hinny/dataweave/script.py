@@ -15,7 +15,7 @@ from hinny.dataweave.compiler.names import fixed_object
 from hinny.dataweave.errors import OVERRUNS, CompileError, Error, overrun
 from hinny.dataweave.runtime.plain import SIMPLE, all_simple, plain
 from hinny.dataweave.runtime.values import is_lazy, kind
-from hinny.dataweave.syntax.parser import parse
+from hinny.dataweave.syntax import parse
 from hinny.model.record import Record
 
 
@@ -36,14 +36,15 @@ class Script:
         names: Iterable[str] | None = None,
         functions: Mapping[str, Callable[..., Any]] | None = None,
         path: Iterable[str | os.PathLike[str]] = (),
+        version: int = 2,
     ) -> None:
         allowed, folders = None if names is None else list(names), [Path(each) for each in path]
-        self._arguments = (source, name, allowed, functions, folders)
+        self._arguments = (source, name, allowed, functions, folders, version)
         self.source = source
         self.__name__ = Path(name).stem or "dataweave"
-        linker = Linker(functions or {}, folders)
         with within_limits(source, name):
-            block = parse(source, name)
+            block = parse(source, name, version=version)
+            linker = Linker(functions or {}, folders, block.version)
             fixed = fixed_object(block.output.properties) if block.output else {}
             blocks = [block]
             if block.output and fixed is None:

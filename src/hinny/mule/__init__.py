@@ -15,6 +15,7 @@ from pathlib import Path
 
 from hinny.mule import application, elements, mule3, reference  # noqa: F401  The two fill the table.
 from hinny.mule.application import Application
+from hinny.mule.compiler.replacements import PROPERTY, replaces
 from hinny.mule.reading.layout import Layout
 from hinny.mule.reading.problems import Problem
 from hinny.mule.reading.properties import Properties
@@ -22,7 +23,7 @@ from hinny.mule.reading.sources import Sources
 from hinny.mule.runtime.errors import FlowFailed
 from hinny.mule.runtime.paths import PathMap
 
-__all__ = ["Application", "FlowFailed", "Problem", "load"]
+__all__ = ["Application", "FlowFailed", "Problem", "load", "replaces"]
 
 
 def load(
@@ -31,13 +32,17 @@ def load(
     properties: Mapping[str, str] | None = None,
     path_map: Mapping[str, str] | None = None,
     public: bool = False,
+    python: str | os.PathLike[str] | None = None,
 ) -> Application:
     """Compiles a project's folder, one .xml file, or a .jar or .zip. It connects to nothing.
 
-    `public` lets listeners bind the address that they name, and not only loopback.
+    `public` lets listeners bind the address that they name, and not only loopback. `python` is a file whose
+    functions, marked with `replaces`, stand in for flows and elements.
     """
-    layout = Layout(Path(path))
-    sources = Sources(layout, Properties(layout, properties or {}))
+    layout, given = Layout(Path(path)), dict(properties or {})
+    if python := python or given.get(PROPERTY):
+        given[PROPERTY] = os.path.abspath(python)
+    sources = Sources(layout, Properties(layout, given))
     return Application(sources, PathMap(path_map or {}, os.getcwd(), layout.deployed), public=public)
 
 

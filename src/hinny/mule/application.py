@@ -53,6 +53,12 @@ class Application:
         self._refuse_callers()
         for flow in compiler.flows.values():
             problems += [*flow.problems, *flow.source_problems]
+        for node in compiler.replacements.functions.keys() - compiler.replacements.used:
+            if chosen in (None, node.file):
+                advice = "It is not run by itself, so replace the element around it."
+                problems.append(node.problem(f"A function replaces <{node.tag}>. {advice}"))
+        #: Python for `--python`, with a function to fill in for each element that cannot run.
+        self.stubs = compiler.replacements.stubs(compiler.refused)
         #: In the order of files and lines. A flow that none of them concerns can still run.
         self.problems: list[Problem] = sorted(set(problems))
         #: Whether each can run. A top-level job of Mule 3 counts as a flow.

@@ -132,7 +132,7 @@ class Compiler(FunctionCompiler):
         for number, choice in enumerate(node.choices, 1):
             with code.under(f"if type({result}) in {code.constant(_NULLS)}" if number > 1 else "if True"):
                 lazy = isinstance(choice, n.Infix) and choice.function.name in _LAZY_IN_MULE
-                if number == len(node.choices) or lazy:
+                if number == len(node.choices) or (lazy and self.around.version == 2):
                     code.line(f"{result} = {self.value(choice)}")
                     continue
                 with code.under("try"):

@@ -169,7 +169,7 @@ class FunctionCompiler(Names):
 
     def infix(self, node: n.Infix, left: str) -> str:
         meaning = self.meaning(node.function, called=True)
-        if meaning is library.CORE["reduce"]:
+        if meaning is self.around.core["reduce"]:
             self.growths.update(_growths(node.right))
         if not getattr(meaning, "takes_callback", False):
             right = self.value(node.right)

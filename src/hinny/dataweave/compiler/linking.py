@@ -15,7 +15,7 @@ from hinny.dataweave.runtime.overloads import Builtin
 from hinny.dataweave.runtime.plain import plain
 from hinny.dataweave.runtime.values import Function
 from hinny.dataweave.syntax import nodes as n
-from hinny.dataweave.syntax.parser import parse
+from hinny.dataweave.syntax import parse
 
 
 class HostFunction(Function):
@@ -62,11 +62,16 @@ def within_limits(source: str, name: str) -> Iterator[None]:
 
 
 class Linker:
-    def __init__(self, functions: Mapping[str, Callable[..., Any]], path: Sequence[Path]) -> None:
+    def __init__(
+        self, functions: Mapping[str, Callable[..., Any]], path: Sequence[Path], version: int = 2
+    ) -> None:
         self.functions: Mapping[str, Any] = _HostFunctions(functions)
         #: Whether a result could hold an object that lives on in a module.
         self.shares_values = False
-        self.core: Mapping[str, Any] = _CORE
+        self.version = version
+        self.core: Mapping[str, Any] = (
+            {**(library.module(library.VERSION_1) or {}), "read": READ} if version == 1 else _CORE
+        )
         self._path = path
         self._modules: dict[str, Mapping[str, Any] | None] = {}
 

@@ -27,6 +27,7 @@ _OTHER_TYPES |= {"Comparable": "Any", "SimpleType": "Any", "StringCoerceable": "
 class Surroundings(Protocol):
     functions: Mapping[str, Any]
     core: Mapping[str, Any]
+    version: int
 
     def module(self, name: str) -> Mapping[str, Any] | None: ...
 
@@ -107,7 +108,8 @@ class Names:
             raise self.error(node, f"`{name}` means nothing here. {advice}")
         if called or (name not in self.allowed if self.allowed is not None else name in self.scope):
             known = [*self.scope, *self.around.functions, *self.around.core, *(self.allowed or ())]
-            raise self.error(node, f"Unable to resolve `{name}`.{library.advice(name) or _hint(name, known)}")
+            advice = library.advice(name) if self.around.version == 2 else ""
+            raise self.error(node, f"Unable to resolve `{name}`.{advice or _hint(name, known)}")
         return self.inputs.setdefault(name, Variable(self.code.name(), 0))
 
     def use(self, node: n.Name, meaning: Any) -> str:

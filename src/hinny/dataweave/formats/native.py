@@ -11,7 +11,7 @@ from hinny.dataweave.runtime import decimals
 from hinny.dataweave.runtime.coercion import describe, to_string
 from hinny.dataweave.runtime.values import entries, items, kind, make_object, schema_of, type_name
 from hinny.dataweave.syntax import nodes as n
-from hinny.dataweave.syntax.parser import parse
+from hinny.dataweave.syntax import parse
 from hinny.dataweave.syntax.scanner import RESERVED, WORD
 
 WRITER = {"ignoreSchema": False, "indent": "  "}

@@ -13,7 +13,7 @@ from hinny.model.errors import UsageError
 Options = dict[str, Any]
 SKIP_NULL = ("", "arrays", "objects", "everywhere")
 # These tune Mule's buffers, and change no result.
-_IGNORED = ("streaming", "deferred", "bufferSize", "indexedReader")
+_IGNORED = ("streaming", "deferred", "bufferSize", "indexedReader", "optimizeFor")
 
 
 class Source(NamedTuple):

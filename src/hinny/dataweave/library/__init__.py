@@ -7,8 +7,11 @@ from typing import Any
 from hinny.dataweave.library import core_collections, core_scalars
 
 CORE: Mapping[str, Any] = {**core_collections.MODULE, **core_scalars.MODULE}
+#: Not a name that a script can import.
+VERSION_1 = "DataWeave 1"
 # Each module's Python module, and its name in there.
 _MODULES = {
+    VERSION_1: ("version1", "CORE"),
     "dw::core::Strings": ("strings", "MODULE"),
     "dw::core::Arrays": ("arrays", "ARRAYS"),
     "dw::core::Objects": ("arrays", "OBJECTS"),
@@ -39,5 +42,5 @@ def advice(name: str) -> str:
     """What to say about a name that a script uses without having it."""
     if name == "readUrl":
         return " It is not supported: a script reads only what it is given."
-    home = next((each for each in _MODULES if name in (module(each) or ())), None)
+    home = next((each for each in _MODULES if each != VERSION_1 and name in (module(each) or ())), None)
     return f" Add `import {name} from {home}` to the header." if home else ""

@@ -5,6 +5,7 @@ import re
 _UNCOUNTABLE = {"equipment", "information", "rice", "money", "species", "series", "fish", "sheep", "news"}
 _IRREGULAR = {"person": "people", "man": "men", "woman": "women", "child": "children", "ox": "oxen"}
 _IRREGULAR |= {"mouse": "mice", "louse": "lice", "quiz": "quizzes", "move": "moves", "movie": "movies"}
+_IRREGULAR |= {"foot": "feet", "tooth": "teeth", "goose": "geese"}
 _SINGULARS = {many: one for one, many in _IRREGULAR.items()}
 _TO_PLURAL = [
     (r"(matr|vert|ind)[ie]x$", r"\1ices"),

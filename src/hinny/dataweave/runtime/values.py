@@ -22,6 +22,14 @@ from hinny.dataweave.errors import Error
 
 MAX_ITEMS = 50_000_000  # in a range that has to become a list
 Pair = tuple[str, Any]
+_WHOLE_CLASSES = (
+    "java.lang.Integer",
+    "java.lang.Long",
+    "java.lang.Short",
+    "java.math.BigInteger",
+    "int",
+    "long",
+)
 
 
 @dataclass(frozen=True)
@@ -137,7 +145,8 @@ class NotedBinary(Noted, bytes):
 
 class NotedNumber(Noted, Decimal):
     def bare(self) -> int | Decimal:
-        return int(self) if self.as_tuple().exponent == 0 else Decimal(self)
+        is_whole = self.as_tuple().exponent == 0 or self.schema.get("class") in _WHOLE_CLASSES
+        return int(self) if is_whole else Decimal(self)
 
 
 class NotedDate(Noted, date):

@@ -174,7 +174,7 @@ class ExpressionParser(TypeParser):
         return n.Key(name.at, name, namespace) if namespace else name
 
     def _selectors(self, left: n.Node) -> n.Node:
-        while True:
+        while self._selects(left):
             at = self.next()
             operand: n.Node | None = None
             if how := self.take(_DOTS):
@@ -190,8 +190,16 @@ class ExpressionParser(TypeParser):
                 left = n.Call(left.at, left, self.listed(")", self.expression))
                 continue
             else:
-                return left
-            left = n.Select(at, left, how, operand, self.touch(_ENDING))
+                break
+            left = self._selected(n.Select(at, left, how, operand, self.touch(_ENDING)))
+        return left
+
+    def _selects(self, left: n.Node) -> bool:
+        """Whether a dot that follows would be a selector."""
+        return True
+
+    def _selected(self, node: n.Select) -> n.Node:
+        return node
 
     def _match(self, at: int, left: n.Node) -> n.Node:
         self.need("{")

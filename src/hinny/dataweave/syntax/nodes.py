@@ -205,6 +205,7 @@ class Block(Node):
     imports: list[Import] = field(default_factory=list)
     inputs: dict[str, Directive | None] = field(default_factory=dict)
     output: Directive | None = None
+    version: int = 2
 
 
 def children(parent: Node) -> Iterator[Node]:

@@ -33,13 +33,18 @@ class Parser(ExpressionParser):
             block.body = self.expression()
         return block
 
+    def whole(self, block: n.Block) -> n.Block:
+        if self.next() < len(self.source):
+            raise self.expected("a declaration" if block.body is None else "an operator or the end")
+        return block
+
     def _header(self, block: n.Block) -> None:
         while True:
             self.annotations()
             at = self.next()
             if self.take("%dw"):
                 if not self.need(_VERSION, "a version such as 2.0").startswith("2"):
-                    raise self.error("Only DataWeave 2 is supported. DataWeave 1 is another language.", at)
+                    raise self.error("This must be DataWeave 2. Only a whole script can be of version 1.", at)
                 continue
             word = self.sees(NAME)
             if word not in _STARTS:
@@ -109,14 +114,6 @@ class Parser(ExpressionParser):
         return n.Declaration(
             at, word, name, n.Lambda(at, parameters, value, generics) if word == "fun" else value
         )
-
-
-def parse(source: str, name: str = "", *, module: bool = False) -> n.Block:
-    parser = Parser(source, name)
-    block = parser.module() if module else parser.block()
-    if parser.next() < len(source):
-        raise parser.expected("a declaration" if block.body is None else "an operator or the end")
-    return block
 
 
 def expression_end(text: str, start: int = 0) -> int:

@@ -26,6 +26,8 @@ _SPACE = re.compile(r"(?:[\s\ufeff]+|//[^\n]*|/\*.*?\*/)*+", re.S)
 
 
 class Scanner:
+    reserved = RESERVED
+
     def __init__(self, source: str, name: str = "", at: int = 0) -> None:
         self.source, self.name, self.at = source, name, at
         self._depth = 0
@@ -78,7 +80,7 @@ class Scanner:
             raise self.error("Calling Java is not supported.", self.next())
 
     def new_name(self) -> str:
-        if (word := self.sees(WORD)) in RESERVED:
+        if (word := self.sees(WORD)) in self.reserved:
             raise self.error(f"`{word}` is a reserved word, so it cannot be a name.", self.next())
         return self.need(WORD, "a name")
 

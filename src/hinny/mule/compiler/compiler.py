@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 
 from hinny.model.errors import HinnyError, Skip, StoreError
 from hinny.model.step import Plan
+from hinny.mule.compiler import replacements
 from hinny.mule.compiler.expressions import Expressions
 from hinny.mule.compiler.table import ERROR_TYPES, TABLES
-from hinny.mule.compiler.usage import Usage
+from hinny.mule.compiler.usage import EVERY, Usage
 from hinny.mule.reading.markup import Node, computing
 from hinny.mule.reading.problems import Problem, Refusal, Unresolved
 from hinny.mule.reading.sources import Sources
@@ -29,7 +30,6 @@ T = TypeVar("T")
 _Attribute = tuple[Node, str, str]
 _MOST_VARIANTS = 64
 _OUT_OF_REACH = {
-    "dw": "DataWeave 1 is not supported. It is another language than DataWeave 2.",
     "scripting": "Scripts in Groovy and the like are not supported.",
     "java": "Calls into Java are not supported.",
     "apikit": "APIkit is not supported.",
@@ -66,7 +66,12 @@ class Compiler:
         self.table = TABLES[self.version]
         self.elements = sources.elements
         self.keys = Keys(self.layout.name)
-        self.expressions = Expressions(self.table.language(self))
+        self.expressions: Expressions = Expressions(self.table.language(self))
+        self.replacements = replacements.Replacements(
+            self.elements, self.properties.given.get(replacements.PROPERTY)
+        )
+        #: The elements that cannot run, for each of which a Python function could stand in.
+        self.refused: dict[Node, None] = {}
         self.flows: dict[Node, Flow] = {}
         #: Each job's plan, and the flow that holds it.
         self.jobs: dict[str, tuple[Plan, Flow]] = {}
@@ -222,9 +227,28 @@ class Compiler:
 
         return lambda event: variant(*[value(event) or "" for value in values.values()])(event)
 
+    def replacement(self, node: Node) -> Processor | None:
+        """The Python function that stands in for the flow or the element."""
+        if (function := self.replacements.functions.get(node)) is None:
+            return None
+        self.usage.add(Usage({EVERY}, {EVERY}, sees_rows=True, effects=[""]))
+        self.replacements.used.add(node)
+        return replacements.processor(function)
+
+    def _processor(self, node: Node) -> Processor:
+        problems, refused = len(self.current.problems), len(self.refused)
+        run = self.attempt(node, _processor)
+        # A missing value is mended with -D, and an inner element's problem by replacing that one.
+        own = [each for each in self.current.problems[problems:] if "-D " not in each.message]
+        if own and (run is None or len(self.refused) == refused):
+            self.refused[node] = None
+        return run or _nothing
+
     def chain(self, nodes: Iterable[Node]) -> Processor:
-        """Runs the processors in turn. Any error leaves it typed, and with its place."""
-        parts = [(self.attempt(node, _processor) or _nothing, node) for node in nodes]
+        return self.in_turn([(self._processor(node), node) for node in nodes])
+
+    def in_turn(self, parts: list[tuple[Processor, Node]]) -> Processor:
+        """Any error leaves it typed, and with its place."""
         mappings = {node: self.shared.get(("error mappings", node), ()) for _, node in parts}
 
         def run(event: Event) -> None:
@@ -273,18 +297,19 @@ def unsupported(node: Node) -> Refusal:
 
 def _processor(compiler: Compiler, node: Node) -> Processor:
     table = compiler.table
-    if node.tag not in table.processors:
+    if (run := compiler.replacement(node)) is None and node.tag not in table.processors:
         raise node.unsupported() if node.tag in table.sources else unsupported(node)
     compiler.shared["error mappings", node] = [
         (each.get("sourceType", "ANY"), qualified(each.need("targetType")))
         for each in node.all("error-mapping")
     ]
-    builder = table.processors[node.tag]
-    if node.namespace in ("", "batch"):
+    if run:
+        node.ignore_all()
+    elif node.namespace in ("", "batch"):
         with compiler.computing(None):
-            run = builder(compiler, node)
+            run = table.processors[node.tag](compiler, node)
     else:
-        run = compiler.operation(node, builder)
+        run = compiler.operation(node, table.processors[node.tag])
     if node.tag not in table.harmless:
         compiler.usage.effects.append("")
     return _into_target(compiler, node, run) if compiler.version == 4 else run

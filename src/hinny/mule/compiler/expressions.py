@@ -7,8 +7,7 @@ from operator import attrgetter
 from typing import Any, Protocol
 
 from hinny.dataweave import CompileError, sole, type_name
-from hinny.dataweave.syntax import nodes
-from hinny.dataweave.syntax.parser import parse
+from hinny.dataweave.syntax import nodes, parse
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.documents import as_text, opened, shown
 from hinny.mule.runtime.errors import EXPRESSION, failure

@@ -6,7 +6,7 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, partial
@@ -19,7 +19,7 @@ from hinny import dataweave
 from hinny.dataweave.compiler.linking import READ
 from hinny.model.call import current_call
 from hinny.mule.compiler import rows
-from hinny.mule.compiler.compiler import Compiler
+from hinny.mule.compiler.compiler import Compiler, Flow
 from hinny.mule.compiler.table import TABLES
 from hinny.mule.compiler.usage import EVERY, Usage
 from hinny.mule.reading.markup import Node
@@ -48,6 +48,11 @@ _VARIABLE = re.compile(r"""\bvars\b(?:\s*\.\s*(\w+)|\s*[.\[]\s*["']([^"'$\\]+)["
 _USES_MODULE = re.compile(r"\bimport\b|\w::")
 _ONLY_RESOURCES = "readUrl reads only the application's resources, as classpath://NAME."
 _event: ContextVar[Event] = ContextVar("hinny.mule.event")
+
+
+def current_event() -> Event:
+    """That of the script under way, for the functions that it calls."""
+    return _event.get(None) or Event()
 
 
 def _payload_for(shape: rows.Shape, items: rows.Shape) -> Expression:
@@ -80,7 +85,7 @@ def _read(content: Any, mime: str = "application/dw", properties: Any = None) ->
 
 
 def _about(ask: Callable[[Document], Any], value: Any) -> Any:
-    event = _event.get(Event())
+    event = current_event()
     documents = (each for each in (event.payload, *event.vars.values()) if type(each) is Document)
     found = next((each for each in documents if each.value() is value or each.value() == value), None)
     return ask(found or Document(PLAIN, data=as_document(value).data))
@@ -88,6 +93,56 @@ def _about(ask: Callable[[Document], Any], value: Any) -> Any:
 
 def _caused_by(error: Any, name: str) -> bool:
     return bool(error) and qualified(name) in lineage(error["errorType"]["asString"])
+
+
+class Host:
+    """What the scripts of both versions of DataWeave get from their application."""
+
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler = compiler
+        self._flows: dict[str, Flow] = {}
+        self.functions: dict[str, Callable[..., Any]] = {"p": self.property, "lookup": self._lookup}
+
+    def property(self, name: Any) -> str | None:
+        try:
+            return self._compiler.properties.get(str(name))
+        except Unresolved as error:
+            raise dataweave.Error(str(error)) from None
+
+    def _lookup(self, name: str, payload: Any, timeout: Any = None) -> Any:
+        if name not in self._flows:
+            raise dataweave.Error(f"lookup takes the name of a flow, written out. {name} is none.")
+        self._flows[name].run(event := Event(payload))
+        return opened(event.payload)
+
+    def script(
+        self, node: Node, source: str, file: str | None, names: Collection[str], version: int
+    ) -> dataweave.Script:
+        """`file` is the resource that holds the script, if it is not in the element."""
+        compiler = self._compiler
+        if not source:
+            raise node.refusal(f"<{node.tag}> has an empty script.")
+        try:
+            script = dataweave.compile(
+                source, names=names, functions=self.functions, path=compiler.layout.resources, version=version
+            )
+        except dataweave.CompileError as error:
+            before, is_inside, _ = node.raw_text.partition(source[:20].partition("\n")[0])
+            line = (
+                error.line if file else node.line + (before.count("\n") + error.line - 1 if is_inside else 0)
+            )
+            raise Refusal(Problem(file or node.file, line, node.problem(error.reason).message)) from None
+        if unknown := [name for name in script.uses if name not in names]:
+            raise node.refusal(f"The script declares the input {unknown[0]}, which nothing gives it.")
+        for name in re.findall(r"""\blookup\(\s*["']([^"']+)["']""", source):
+            called = compiler.call(node, compiler.named(node, name, compiler.is_flow, "flow"))
+            self._flows[name] = called
+            compiler.usage.effects += (called.usage or Usage.unknown()).effects
+        for name in re.findall(r"""\b(?:p|envVar)\(\s*["']([^"']+)["']\s*\)""", source):
+            # So that a secret is known to be one before anything is logged or stored.
+            with suppress(Unresolved):
+                compiler.properties.get(name)
+        return script
 
 
 class Weave:
@@ -113,29 +168,22 @@ class Weave:
                 "userHome": str(Path.home()),
             },
         }
-        self._functions: dict[str, Callable[..., Any]] = {
-            **dict.fromkeys(("p", "Mule::p"), self._property),
-            **dict.fromkeys(("lookup", "Mule::lookup"), self._lookup),
+        self._host = host = Host(compiler)
+        host.functions |= {
+            **{f"Mule::{name}": function for name, function in host.functions.items()},
             **dict.fromkeys(("causedBy", "Mule::causedBy"), _caused_by),
             "read": _read,
             "readUrl": self._read_resource,
-            "System::envVar": lambda name: self._property(name) if name in os.environ else None,
+            "System::envVar": lambda name: host.property(name) if name in os.environ else None,
             "^raw": partial(_about, lambda document: document.open().read()),
             "^mimeType": partial(_about, lambda document: document.format.mime.partition(";")[0]),
             "^mediaType": partial(_about, lambda document: document.format.mime),
             "^contentLength": partial(_about, lambda document: len(document.open().read())),
         }
         for name, function in outcomes.FUNCTIONS.items():
-            self._functions[f"Batch::{name}"] = _on_failures(function)
-        self._flows: dict[str, Any] = {}
+            host.functions[f"Batch::{name}"] = _on_failures(function)
 
     end = staticmethod(dataweave.expression_end)
-
-    def _property(self, name: Any) -> str | None:
-        try:
-            return self._compiler.properties.get(str(name))
-        except Unresolved as error:
-            raise dataweave.Error(str(error)) from None
 
     def _read_resource(self, url: str, mime: str = "application/dw", properties: Any = None) -> Any:
         if not str(url).startswith("classpath:"):
@@ -146,18 +194,10 @@ class Weave:
             raise dataweave.Error(str(error)) from None
         return dataweave.read(file.read_bytes(), mime, properties, name=file.name)
 
-    def _lookup(self, name: str, payload: Any, timeout: Any = None) -> Any:
-        if name not in self._flows:
-            raise dataweave.Error(f"lookup takes the name of a flow, written out. {name} is none.")
-        self._flows[name].run(event := Event(payload))
-        return opened(event.payload)
-
     def compile(self, node: Node, source: str, file: str | None = None) -> Expression:
         """`file` is the resource that holds the script, if it is not in the element."""
         usage, flow = self._compiler.usage, {"name": self._compiler.current.name}
-        if not (source := source.strip()):
-            raise node.refusal(f"<{node.tag}> has an empty script.")
-        if source == "payload":
+        if (source := source.strip()) == "payload":
             usage.sees_rows = True
             return attrgetter("payload")
         if whole := re.fullmatch(r"vars\.(\w+)", source):
@@ -165,18 +205,7 @@ class Weave:
             return lambda event: event.variable(name)
         bindings: dict[str, Expression] = {"payload": attrgetter("payload"), **self._bindings}
         bindings["flow"] = lambda event: flow
-        try:
-            script = dataweave.compile(
-                source, names=bindings, functions=self._functions, path=self._compiler.layout.resources
-            )
-        except dataweave.CompileError as error:
-            before, is_inside, _ = node.raw_text.partition(source[:20])
-            line = (
-                error.line if file else node.line + (before.count("\n") + error.line - 1 if is_inside else 0)
-            )
-            raise Refusal(Problem(file or node.file, line, node.problem(error.reason).message)) from None
-        if unknown := [name for name in script.uses if name not in bindings]:
-            raise node.refusal(f"The script declares the input {unknown[0]}, which nothing gives it.")
+        script = self._host.script(node, source, file, bindings, 2)
         variables = self._note_usage(node, script, usage)
         shape, items = rows.of_payload(script.tree), rows.of_items(script.tree)
         usage.sees_rows |= "payload" in script.uses and "object" not in (shape, items)
@@ -185,9 +214,7 @@ class Weave:
         if script.format == JAVA and script.uses == ("payload",) and not script.inputs:
             self._compiler.of_payload[expression] = script.evaluate, bindings["payload"]
         return (
-            _knowing_the_event(expression)
-            if ".^" in source or self._asks_for_failures(source)
-            else expression
+            knowing_the_event(expression) if ".^" in source or self._asks_for_failures(source) else expression
         )
 
     @cached_property
@@ -199,21 +226,13 @@ class Weave:
         return bool(re.search(r"\bBatch\b", source) or (_USES_MODULE.search(source) and self._modules_ask))
 
     def _note_usage(self, node: Node, script: dataweave.Script, usage: Usage) -> list[str]:
-        source, compiler = script.source, self._compiler
+        source = script.source
         found = _VARIABLE.findall(source) if "vars" in script.uses else []
         variables = [plain or quoted or EVERY for plain, quoted in found]
         usage.reads.update(variables, [outcomes.RESULT] * ("batchJobResult" in script.uses))
         usage.sees_failures |= self._asks_for_failures(source)
-        for name in re.findall(r"""\blookup\(\s*["']([^"']+)["']""", source):
-            called = compiler.call(node, compiler.named(node, name, compiler.is_flow, "flow"))
-            self._flows[name] = called
-            usage.effects += (called.usage or Usage.unknown()).effects
         if re.search(r"""\breadUrl\(\s*["'](?!classpath:)\w+:""", source):
             raise node.refusal(_ONLY_RESOURCES)
-        for name in re.findall(r"""\b(?:p|envVar)\(\s*["']([^"']+)["']\s*\)""", source):
-            # So that a secret is known to be one before anything is logged or stored.
-            with suppress(Unresolved):
-                compiler.properties.get(name)
         return variables
 
 
@@ -224,7 +243,7 @@ def _on_failures(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         if current_call.get() is None:
             raise dataweave.Error("The functions of Batch work only in a batch step.")
-        return function(_event.get(Event()).failures, *arguments)
+        return function(current_event().failures, *arguments)
 
     return call
 
@@ -233,7 +252,7 @@ def _mime(value: Any) -> str:
     return value.format.mime if type(value) is Document else JAVA
 
 
-def _knowing_the_event(expression: Expression) -> Expression:
+def knowing_the_event(expression: Expression) -> Expression:
     def evaluate(event: Event) -> Any:
         token = _event.set(event)
         try:

@@ -31,18 +31,15 @@ _WEEK = 7 * 86400.0
 
 @mule4.processor("batch:job", harmless=True)
 def _job(compiler: Compiler, node: Node) -> Processor:
-    history = node.child("history")
-    expiration = history and history.child("expiration")
     return job(
         compiler,
         node,
         node.get("jobName") or f"{compiler.layout.name}Batch_Job",
         concurrency=node.number("maxConcurrency", 2 * (os.cpu_count() or 1), least=1),
-        keep=expiration.seconds("maxAge", 7, "ageUnit", "DAYS") if expiration else _WEEK,
     )
 
 
-def job(compiler: Compiler, node: Node, name: str, *, concurrency: int, keep: float = _WEEK) -> Processor:
+def job(compiler: Compiler, node: Node, name: str, *, concurrency: int) -> Processor:
     """Enters the plan among the application's, and returns what starts an instance."""
     spelled = batch_steps.speller(compiler)
     records, completion = node.need_child("process-records"), node.child("on-complete")
@@ -63,6 +60,8 @@ def job(compiler: Compiler, node: Node, name: str, *, concurrency: int, keep: fl
         except MuleError as error:
             raise error.for_engine() from None
 
+    history = node.child("history")
+    expiration = history and history.child("expiration")
     strategy = node.choice(
         spelled("schedulingStrategy"), ("ORDERED_SEQUENTIAL", "ROUND_ROBIN"), "ORDERED_SEQUENTIAL"
     )
@@ -74,7 +73,7 @@ def job(compiler: Compiler, node: Node, name: str, *, concurrency: int, keep: fl
         max_concurrency=concurrency,
         limit=FailureLimit(max(-1, node.number(spelled("maxFailedRecords"), 0, least=-(2**31)))),
         scheduling_strategy="round_robin" if strategy == "ROUND_ROBIN" else "ordered_sequential",
-        keep=keep,
+        keep=expiration.seconds(spelled("maxAge"), 7, spelled("ageUnit"), "DAYS") if expiration else _WEEK,
     )
     if (own_id := node.get(spelled("jobInstanceId"))) and "#[" not in own_id:
         raise node.refusal(

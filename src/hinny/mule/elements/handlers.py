@@ -19,6 +19,7 @@ _SINGLE = (*_CONTINUING, "on-error-propagate", "rollback-exception-strategy", "d
 _GROUPS = ("error-handler", "choice-exception-strategy")
 _STRATEGIES = [f"{kind}exception-strategy" for kind in ("", "catch-", "rollback-", "default-", "choice-")]
 _TYPE = re.compile(r"([\w*-]+:)?[\w*-]+")
+_THREADS = ("", "dispatcher-", "receiver-", "service-")
 _DEFAULTS = ("defaultErrorHandler-ref", "defaultExceptionStrategy-ref")
 
 
@@ -68,6 +69,10 @@ def default(compiler: Compiler) -> list[Node]:
         node.ignore("defaultResponseTimeout", "defaultTransactionTimeout", "shutdownTimeout")
         node.ignore("defaultObjectSerializer-ref", "defaultProcessingStrategy", "useExtendedTransformations")
         node.ignore("inheritIterableRepeatability", "maxQueueTransactionFilesSize")
+        # MEL reads its global functions itself. The others tune threads and the spelling of URLs.
+        node.drop(
+            "expression-language", "http:config", *(f"default-{each}threading-profile" for each in _THREADS)
+        )
         name = node.get(_DEFAULTS[0]) or node.get(_DEFAULTS[1])
         compiler.build(node, _configuration)
         if name:

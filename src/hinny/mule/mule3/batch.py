@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from hinny.mule.compiler.compiler import Compiler, Flow, located
 from hinny.mule.compiler.table import mule3
-from hinny.mule.compiler.usage import Usage
-from hinny.mule.elements import batch
-from hinny.mule.elements.flows import with_source
+from hinny.mule.elements import batch, flows
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.event import Event, Processor
 
@@ -16,7 +14,7 @@ _THREADS = 16
 @mule3.config("batch:job")
 def _job(compiler: Compiler, node: Node, flow: Flow) -> None:
     phase, threads = node.child("input"), node.child("threading-profile")
-    prepare = compiler.chain(with_source(compiler, flow, phase.rest()) if phase else [])
+    prepare = compiler.chain(flows.with_source(compiler, flow, phase.rest()) if phase else [])
     if threads:
         threads.ignore(*threads.attributes)
     width = threads.number("maxThreadsActive", _THREADS, least=1) if threads else _THREADS
@@ -34,13 +32,10 @@ def _job(compiler: Compiler, node: Node, flow: Flow) -> None:
 
 @mule3.processor("batch:execute", harmless=True)
 def _execute(compiler: Compiler, node: Node) -> Processor:
-    flow = compiler.call(
-        node, compiler.named(node, node.need("name"), lambda each: each.tag == "batch:job", "job")
-    )
-    compiler.usage.add(flow.usage or Usage.unknown())
+    chosen = flows.referred_to(compiler, node, lambda each: each.tag == "batch:job", "job")
 
     def run(event: Event) -> None:
-        flow.run(inner := event.fork())
+        chosen(event).run(inner := event.fork())
         event.payload = inner.payload
 
     return run

@@ -9,11 +9,22 @@ from hinny.model.errors import Skip
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import mule3
 from hinny.mule.compiler.usage import EVERY
-from hinny.mule.elements.core import typed_value
+from hinny.mule.elements.core import format_of, typed_value
 from hinny.mule.mule3.mel import Mel
 from hinny.mule.mule3.mel.scope import seen
+from hinny.mule.mule3.weave import retyped
 from hinny.mule.reading.markup import Node
-from hinny.mule.runtime.documents import AS_JSON, JSON, Document, as_document, opened
+from hinny.mule.runtime.documents import (
+    AS_JSON,
+    JAVA,
+    JSON,
+    PLAIN,
+    TEXT,
+    Document,
+    as_document,
+    opened,
+    shown,
+)
 from hinny.mule.runtime.event import Event, Processor
 
 # Mule 3 writes no space after a colon.
@@ -103,6 +114,8 @@ def _setter(compiler: Compiler, node: Node) -> Processor:
         key = name(event)
         others = {each: item for each, item in getattr(event, field).items() if each != key}
         setattr(event, field, {**others, key: value(event)} if value else others)
+        if value and field == "outbound" and key.lower() == "content-type":
+            event.payload = retyped(event.payload, shown(event.outbound[key]), {})
 
     return run
 
@@ -115,8 +128,23 @@ def _setter(compiler: Compiler, node: Node) -> Processor:
     harmless=True,
 )
 def _to_string(compiler: Compiler, node: Node) -> Processor:
-    node.ignore("mimeType")
-    return lambda event: setattr(event, "payload", dataweave.to_text(seen(event.payload)))
+    format = format_of(node)
+
+    def run(event: Event) -> None:
+        """The text keeps its media type, by which DataWeave will read it."""
+        own = event.payload.format if type(event.payload) is Document else PLAIN
+        typed = format(own)
+        if type(event.payload) is Document and own.kind != JAVA:
+            text = event.payload.retyped(typed).text()
+        else:
+            text = (
+                dataweave.to_string(value, typed.properties)
+                if isinstance(value := opened(event.payload), bytes)
+                else shown(value)
+            )
+        event.payload = typed.of_data(text) if typed.is_text and typed.kind != TEXT else text
+
+    return run
 
 
 @mule3.processor("json:object-to-json-transformer", harmless=True)
@@ -129,7 +157,7 @@ def _to_json(compiler: Compiler, node: Node) -> Processor:
             value = _SPACED.sub(
                 lambda found: found[0].rstrip(), dataweave.render(value, JSON, {"indent": False})
             )
-        event.payload = Document(AS_JSON, data=value)
+        event.payload = AS_JSON.of_data(value)
 
     return run
 

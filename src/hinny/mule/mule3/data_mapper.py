@@ -20,7 +20,7 @@ from hinny.model.errors import UsageError
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import mule3
 from hinny.mule.mule3.core import mel_of
-from hinny.mule.mule3.mel import java
+from hinny.mule.mule3.mel import dates, java
 from hinny.mule.mule3.mel.scope import seen
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.documents import Document, Format, as_document
@@ -52,15 +52,15 @@ class _Field:
             return None
         if self.type == "date" and isinstance(value, str):
             return (
-                java.parse_time(value, self.format)
+                dates.parse_time(value, self.format)
                 if self.format and "T" not in value
-                else java.moment(value)
+                else dates.moment(value)
             )
         return _TYPES[self.type](value) if self.type in _TYPES else value
 
     def written(self, value: Any) -> str:
         if isinstance(value, date) and self.type == "date":
-            return java.format_time(value, self.format or "yyyy-MM-dd HH:mm:ss")
+            return dates.format_time(value, self.format or "yyyy-MM-dd HH:mm:ss")
         return "" if value is None else java.text(value)
 
 

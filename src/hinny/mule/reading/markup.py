@@ -43,6 +43,8 @@ class Node:
         self.namespace, _, self.name = tag.rpartition(":")
         #: As written, with any ${...} still in them.
         self.attributes: dict[str, str] = {}
+        #: Its doc:name and doc:id.
+        self.labels: list[str] = []
         self.raw_text = ""
         self.children: list[Node] = []
         #: It is compiled, and so checked, by itself and not with its parent.
@@ -234,6 +236,11 @@ def parse(data: bytes, file: str, properties: Properties) -> Node:
                     is_note = written == "doc" or (written and prefixes.get(written) in _NOTES)
                     if not is_note and not key.startswith("xmlns"):
                         node.attributes[key] = text
+                    elif (
+                        key.endswith((":name", ":id"))
+                        and prefixes.get(written, "documentation") == "documentation"
+                    ):
+                        node.labels.insert(0 if key.endswith(":name") else 1, text)
                 if not _WITHOUT_EFFECT.fullmatch(node.tag):
                     parent.children.append(node)
                 stack.append((node, prefixes))

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from hinny import dataweave
 from hinny.formats.text import decode
-from hinny.mule.runtime.errors import Bean
+from hinny.mule.runtime.errors import Printed
 from hinny.mule.runtime.spools import PIECE, Items, Spool, hold_bytes, hold_items
 
 JAVA, JSON, CSV, XML = "application/java", "application/json", "application/csv", "application/xml"
@@ -258,7 +258,7 @@ def shown(value: Any) -> str:
         if value.format.kind != JAVA:
             return value.text()
         value = value.value()
-    return value.text if type(value) is Bean else dataweave.to_text(value)
+    return value.text if isinstance(value, Printed) else dataweave.to_text(value)
 
 
 def as_text(value: Any) -> str:

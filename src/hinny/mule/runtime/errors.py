@@ -91,9 +91,15 @@ class FlowFailed(HinnyError):
         self.results = results
 
 
-class Bean(dict[str, Any]):
-    """An object that is logged as `text`, as Java would print it, and not by its fields."""
+class Printed:
+    """A value that is logged as `text`, as Java would print it."""
 
+    @property
+    def text(self) -> str:
+        raise NotImplementedError
+
+
+class Bean(Printed, dict[str, Any]):
     text = ""
 
 

@@ -97,7 +97,12 @@ def storable(payload: Any) -> Any:
     """A step's result, as the engine takes it."""
     if payload is None:
         return NULL
-    if type(payload) is Document and payload.format.kind == JSON and payload.has_data:
+    if (
+        type(payload) is Document
+        and payload.format.kind == JSON
+        and payload.has_data
+        and not payload.format.takes_data
+    ):
         try:
             return Format(JSON, payload.format.properties)(payload.value())
         except dataweave.Error:

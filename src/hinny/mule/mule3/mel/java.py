@@ -6,44 +6,20 @@ import math
 import operator
 import random
 import re
-import time
 import uuid
 from collections.abc import Callable, Mapping, MutableMapping, Sized
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date
 from decimal import Decimal, InvalidOperation
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from hinny.dataweave import java_regex, to_date, to_local_datetime, to_string
+from hinny.dataweave import java_regex
+from hinny.mule.mule3.mel import dates, exceptions
 from hinny.mule.runtime.documents import is_array, shown
 from hinny.mule.runtime.visit import pause
 
 text = shown
 EMPTY: Any = object()
 _NUMBERS = (int, Decimal, float)
-
-
-class DateFormat(str):
-    """A SimpleDateFormat."""
-
-
-def now() -> datetime:
-    return datetime.now(UTC).astimezone()
-
-
-def moment(value: Any) -> Any:
-    return datetime.fromisoformat(value) if isinstance(value, str) else value
-
-
-def format_time(value: Any, pattern: str) -> str:
-    return to_string(moment(value), {"format": pattern})
-
-
-def parse_time(value: str, pattern: str) -> datetime:
-    if re.search("[Hhk]", re.sub("'.*?'", "", pattern)):
-        parsed: datetime = to_local_datetime(value, {"format": pattern})
-        return parsed
-    return datetime.combine(to_date(value, {"format": pattern}), datetime.min.time())
 
 
 def number(value: Any) -> int | Decimal:
@@ -153,9 +129,8 @@ def select(value: Any, key: Any) -> Any:
         if not 0 <= (index := whole(key)) < len(items):
             raise IndexError(f"Index: {index}, Size: {len(items)}")
         return items[index]
-    if name := next(
-        (each for each in (key, f"get{key.title()}", f"is{key.title()}") if each in METHODS), None
-    ):
+    bean = key[:1].upper() + key[1:]
+    if name := next((each for each in (key, f"get{bean}", f"is{bean}") if each in METHODS), None):
         return METHODS[name](value)
     raise AttributeError(f"{text(value)[:40]} has no property {key}")
 
@@ -206,14 +181,6 @@ def _replacing(count: int) -> Callable[[str, str, str], str]:
     return lambda value, old, new: java_regex(old).sub(re.sub(r"\$(\d)", r"\\g<\1>", new), value, count)
 
 
-def _millis(value: datetime) -> int:
-    return round(value.timestamp() * 1000)
-
-
-def _later(unit: str) -> Callable[[datetime, Any], datetime]:
-    return lambda value, amount: value + timedelta(**{unit: whole(amount)})
-
-
 CHANGING: dict[str, Callable[..., Any]] = {
     "put": _put,
     "putAll": lambda value, other: value.update(other),
@@ -241,7 +208,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     "entrySet": lambda value: [{"key": key, "value": item} for key, item in value.items()],
     "hasNext": lambda value: bool(_size(value)),
     "equals": lambda value, other: bool(value == other),
-    "toString": text,
+    "toString": lambda value, pattern=None: dates.format_time(value, pattern) if pattern else text(value),
     "payloadAs": lambda message, kind: text(message["payload"]),
     "getPayloadAsString": lambda message: text(message["payload"]),
     "getResultForStep": lambda result, step: result.steps.get(step),
@@ -266,17 +233,12 @@ METHODS: dict[str, Callable[..., Any]] = {
     "doubleValue": lambda value: Decimal(number(value)),
     "subtract": OPERATORS["-"],
     "multiply": OPERATORS["*"],
-    "format": lambda value, other: (
-        format_time(other, value) if isinstance(value, DateFormat) else format_time(value, other)
-    ),
-    "parse": lambda pattern, value: parse_time(value, pattern),
-    "getTime": _millis,
-    **dict.fromkeys(("toDate", "toCalendar"), moment),
-    **dict.fromkeys(("before", "isBefore"), operator.lt),
-    **dict.fromkeys(("after", "isAfter"), operator.gt),
-    **dict.fromkeys(("withTimeZone", "changeTimeZone"), lambda value, zone: value.astimezone(ZoneInfo(zone))),
-    **{f"plus{unit.title()}": _later(unit) for unit in ("weeks", "days", "hours", "minutes", "seconds")},
+    "causedBy": exceptions.caused_by,
+    "causedExactlyBy": exceptions.caused_exactly_by,
+    "causeMatches": exceptions.cause_matches,
+    **dates.METHODS,
 }
+CONSTANTS = {"DateTimeZone.UTC": UTC, "Boolean.TRUE": True, "Boolean.FALSE": False}
 _DECIMAL = (
     "Double.parseDouble",
     "Double.valueOf",
@@ -295,11 +257,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("String.valueOf", "Integer.toString", "new String"), text),
     **dict.fromkeys(("new HashMap", "new LinkedHashMap"), lambda other=(): dict(other)),
     **dict.fromkeys(("new ArrayList", "new LinkedList"), lambda other=(): list(other)),
-    "new Date": lambda millis=None: (
-        now() if millis is None else datetime.fromtimestamp(millis / 1000).astimezone()
-    ),
-    "new SimpleDateFormat": DateFormat,
-    "System.currentTimeMillis": lambda: int(time.time() * 1000),
+    **dates.FUNCTIONS,
     "UUID.randomUUID": lambda: str(uuid.uuid4()),
     "Thread.sleep": lambda millis: pause(whole(millis) / 1000),
     "NullPayload.getInstance": lambda: None,
@@ -323,9 +281,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         lambda value: None if value in (None, "") else whole(value),
     ),
     **dict.fromkeys(("num2str", "toString"), lambda value: None if value is None else text(value)),
-    "date2str": lambda value, pattern: None if value is None else format_time(value, pattern),
-    "str2date": lambda value, pattern: parse_time(value, pattern) if value else None,
-    "date2long": lambda value: value and _millis(moment(value)),
     "upperCase": lambda value: value and value.upper(),
     "lowerCase": lambda value: value and value.lower(),
     "trim": lambda value: value and value.strip(),
@@ -334,5 +289,4 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "isnull": lambda value: value is None,
     "isBlank": lambda value: not (value or "").strip(),
     "nvl": lambda value, other: other if value is None else value,
-    "today": now,
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -11,10 +11,11 @@ from hinny.model.errors import UsageError
 from hinny.mule.mule3.mel import java
 from hinny.mule.mule3.mel.scope import Scope
 from hinny.mule.runtime import outcomes
+from hinny.mule.runtime.event import Event
 
 _TOKEN = re.compile(
     r"""(?:\s+|//[^\n]*|/\*.*?\*/)*+("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|\d+(?:\.\d+)?[lLdDfFB]?|[\w$]+"""
-    r"|[=!<>~+*-]=|&&|\|\||\.\?|\?:|\S|\Z)",
+    r"|[=!<>~+*-]=|\+\+|--|&&|\|\||\.\?|\?:|\S|\Z)",
     re.S,
 )
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.S)
@@ -25,6 +26,7 @@ _CASTS = {"int": java.whole, "long": java.whole, "double": java.number}
 _KEYWORDS = ("contains", "is", "instanceof", "or", "and", "else", "in")
 
 Get = Callable[[Scope], Any]
+Functions = Mapping[str, Callable[..., Any]]
 
 
 class MelSyntaxError(UsageError):
@@ -51,7 +53,10 @@ def _unescaped(found: re.Match[str]) -> str:
 
 
 class Parser:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, functions: Functions) -> None:
+        self._functions = functions
+        #: The arguments of each call of dw().
+        self.scripts: list[tuple[str, ...]] = []
         self._tokens, self._at = [*filter(None, _TOKEN.findall(source)), "", "", ""], 0
         #: The names that it looks up, whether it changes anything, and whether it asks for failures.
         self.names: set[str] = set()
@@ -122,17 +127,42 @@ class Parser:
             return Term(lambda scope: then(scope) if java.truth(condition(scope)) else otherwise(scope))
         if self._take("for", "foreach"):
             return self._loop()
+        if self._take("while"):
+            return _repeated(self._bracketed(), self._block())
         self._skip_type("=")
         return self._expression()
 
     def _skip_type(self, after: str) -> None:
         """Of a declaration, such as `int count =`."""
-        if _is_word(self._peek()) and _is_word(self._peek(1)) and self._peek(2) == after:
-            self._at += 1
+        ahead = 0
+        while _is_word(self._peek(ahead)) and self._peek(ahead + 1) == ".":
+            ahead += 2
+        if _is_word(self._peek(ahead)) and _is_word(self._peek(ahead + 1)) and self._peek(ahead + 2) == after:
+            self._at += ahead + 1
+
+    def definition(self) -> tuple[list[str], Get]:
+        """The parameters and body of a `def`."""
+        _, parameters = self._word(), []
+        self._need("(")
+        while not self._take(")"):
+            self._at += _is_word(self._peek(1))
+            parameters.append(self._word())
+            self._take(",")
+        return parameters, self._block()
 
     def _loop(self) -> Term:
         self._need("(")
         self._skip_type(":")
+        if self._peek(1) != ":":
+            first = self._statement().get
+            self._need(";")
+            condition = self._expression().get
+            self._need(";")
+            step = self._expression().get
+            self._need(")")
+            turn = self._block()
+            loop = _repeated(condition, lambda scope: (turn(scope), step(scope))).get
+            return Term(lambda scope: (first(scope), loop(scope))[1])
         name = self._word()
         self._need(":")
         items = self._expression().get
@@ -156,9 +186,10 @@ class Parser:
 
     def _expression(self) -> Term:
         left = self._conditional()
-        if not (sign := self._take("=", "+=", "-=", "*=")):
+        if not (sign := self._take("=", "+=", "-=", "*=", "++", "--")):
             return left
-        (get, put), right, self.changes = left, self._expression().get, True
+        right = (_constant(1) if sign in ("++", "--") else self._expression()).get
+        (get, put), self.changes = left, True
         if put is None:
             raise MelSyntaxError(f"Nothing can be assigned to what is left of `{sign}`.")
 
@@ -245,7 +276,7 @@ class Parser:
         if (method := java.METHODS.get(name) or java.getter(name)) is None:
             raise MelSyntaxError(f"The Java method {name}() is not supported.")
         self.changes |= name in java.CHANGING
-        arguments = self._arguments()
+        arguments = self._class_argument() if name in ("causedBy", "causedExactlyBy") else self._arguments()
 
         def call(scope: Scope) -> Any:
             if (value := owner(scope)) is None and not is_optional:
@@ -263,6 +294,13 @@ class Parser:
             found.append(self._expression().get)
         return found
 
+    def _class_argument(self) -> list[Get]:
+        self._need("(")
+        name = self._class_name()
+        self._at += 2 * (self._peek() == "." and self._peek(1) == "class")
+        self._need(")")
+        return [_constant(name).get]
+
     def _class_name(self) -> str:
         """Without its package."""
         name = self._word()
@@ -271,6 +309,23 @@ class Parser:
         return name
 
     def _function(self, name: str) -> Term:
+        if name in self._functions:
+            start, arguments = self._at, self._arguments()
+            if name == "dw":
+                written = self._tokens[start + 1 : self._at - 1 : 2]
+                if (
+                    len(written) != len(arguments)
+                    or len(written) > 2
+                    or any(each[0] not in "'\"" for each in written)
+                ):
+                    raise MelSyntaxError("dw() takes a script and a media type, each written out as text.")
+                self.scripts.append(tuple(_ESCAPE.sub(_unescaped, each[1:-1]) for each in written))
+            else:
+                self.names.add(name)
+                self.changes = True
+            return _applied(
+                lambda *given: self._functions[name](*given), lambda scope: scope.event, *arguments
+            )
         if name in outcomes.FUNCTIONS:
             self.sees_failures = True
             return _applied(outcomes.FUNCTIONS[name], lambda scope: scope.event.failures, *self._arguments())
@@ -305,11 +360,14 @@ class Parser:
         is_static = (
             token[0].isupper()
             and self._peek(1) == "."
-            and any(each.startswith(f"{token}.") for each in java.FUNCTIONS)
+            and any(each.startswith(f"{token}.") for each in (*java.FUNCTIONS, *java.CONSTANTS))
         )
         if is_static or (token in _PACKAGES and self._peek(1) == ".") or token in java.TYPES:
             name = self._class_name()
-            return self._function(f"{name}.{self._word()}") if self._take(".") else _constant(name)
+            if not self._take("."):
+                return _constant(name)
+            name = f"{name}.{self._word()}"
+            return _constant(java.CONSTANTS[name]) if name in java.CONSTANTS else self._function(name)
         self.names.add(name := self._next())
         return Term(lambda scope: scope.get(name), lambda scope, value: scope.put(name, value))
 
@@ -331,6 +389,37 @@ class Parser:
                 lambda scope: {key(scope): item(scope) for key, item in zip(keys, items, strict=True)}
             )
         return Term(lambda scope: [item(scope) for item in items])
+
+
+def _repeated(condition: Get, body: Get) -> Term:
+    def run(scope: Scope) -> None:
+        while java.truth(condition(scope)):
+            body(scope)
+
+    return Term(run)
+
+
+def _defined(parameters: list[str], body: Get, constants: Mapping[str, Any]) -> Callable[..., Any]:
+    def call(event: Event, *arguments: Any) -> Any:
+        try:
+            return body(Scope(event, {**constants, **dict(zip(parameters, arguments, strict=True))}))
+        except Return as returned:
+            return returned.value
+
+    return call
+
+
+def definitions(source: str, known: Functions, constants: Mapping[str, Any]) -> Functions:
+    """The functions that the text defines. Each may call itself and those before it."""
+    found = dict(known)
+    for text in re.split(r"\b(?:def|function)\s+(?=\w+\s*\()", source)[1:]:
+        name = text.partition("(")[0].strip()
+        found[name] = NotImplemented  # Until its body has been read.
+        try:
+            found[name] = _defined(*Parser(text, found).definition(), constants)
+        except MelSyntaxError:
+            del found[name]
+    return found
 
 
 def _constant(value: Any) -> Term:

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
-from hinny.mule.mule3.mel import java
+from hinny.mule.mule3.mel import dates
 from hinny.mule.runtime.documents import JAVA, Document
 from hinny.mule.runtime.errors import exception_view
 from hinny.mule.runtime.event import Event, name_among
@@ -104,7 +104,7 @@ _BUILT_IN: dict[str, Callable[[Event], Any]] = {
     "exception": lambda event: event.error and exception_view(event.error.type, event.error.description),
     "record": _record,
     "records": _records,
-    "server": lambda event: {"dateTime": java.now(), "host": socket.gethostname(), "fileSeparator": "/"},
+    "server": lambda event: {"dateTime": dates.now(), "host": socket.gethostname(), "fileSeparator": "/"},
 }
 
 
