@@ -98,6 +98,13 @@ def worker_options(command: Callback) -> Callback:
 
 def mule_options(command: Callback) -> Callback:
     """`properties` and `path_map`, both dicts, as `targets.load_application` takes them."""
+
+    @functools.wraps(command)
+    def with_python(python: str | None, properties: dict[str, str], **arguments: Any) -> Any:
+        return given(properties=properties | ({"hinny.python": python} if python else {}), **arguments)
+
+    given, text = command, "Python functions that stand in for flows or elements of a Mule application."
+    command = click.option("--python", metavar="FILE", help=text)(with_python)
     text = "Use the local folder TO where a Mule application names FROM."
     command = pair_option("--map-path", "path_map", metavar="FROM=TO", help=text)(command)
     return pair_option("-D", "properties", help="A property of a Mule application.")(command)
