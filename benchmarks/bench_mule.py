@@ -1,10 +1,10 @@
-"""The nightly workload as a Mule application, beside the same job in Python."""
+"""The nightly workload as a Mule application, beside the bare loop and the same job in Python."""
 
 from contextlib import closing
 from pathlib import Path
 
 from benchmarks.harness import HINNY, report
-from benchmarks.nightly.runs import JOB, timed, write_input
+from benchmarks.nightly.runs import BARE, JOB, timed, write_input
 from benchmarks.nightly.work import connect
 
 ROWS = 1_000_000
@@ -75,14 +75,17 @@ def run(folder: Path, rows: int = ROWS) -> None:
     small = timed(_command(folder), folder, rows // 10 * 99 // 100)
     write_input(folder, rows)
     good = rows * 99 // 100
-    python, expected = timed(JOB, folder, good), _digest(folder)
-    report(f"The Python job, {rows:,} rows", python.seconds, "s")
+    bare, expected = timed(BARE, folder, good), _digest(folder)
+    python = timed(JOB, folder, good)
+    report(f"The bare loop, {rows:,} rows", bare.seconds, "s")
+    report("The Python job", python.seconds, "s")
     for what, before in (("Mule XML", ""), ("Mule XML that first turns the CSV into Java", TO_JAVA)):
         mule = timed(_command(folder, before), folder, good)
         if _digest(folder) != expected:
-            raise RuntimeError(f"{what} stored other rows than the Python job")
+            raise RuntimeError(f"{what} stored other rows than the bare loop")
         report(what, mule.seconds, "s")
-        report("  against the Python job", mule.seconds / python.seconds, "x", at_most=2.5)
+        report("  against the bare loop", mule.seconds / bare.seconds, "x", at_most=2.5)
+        report("  against the Python job", mule.seconds / python.seconds, "x")
         report("  peak memory", mule.megabytes, "MB")
         if not before:
             report(

@@ -32,7 +32,7 @@ _MOST_VARIANTS = 64
 _OUT_OF_REACH = {
     "scripting": "Scripts in Groovy and the like are not supported.",
     "java": "Calls into Java are not supported.",
-    "apikit": "APIkit is not supported.",
+    **dict.fromkeys(("apikit", "mule-apikit"), "APIkit is not supported."),
     "wsc": "SOAP is not supported.",
     "anypoint-mq": "Anypoint MQ is not supported.",
 }
@@ -229,11 +229,21 @@ class Compiler:
 
     def replacement(self, node: Node) -> Processor | None:
         """The Python function that stands in for the flow or the element."""
-        if (function := self.replacements.functions.get(node)) is None:
+        if (function := self.replacements.take(node)) is None:
             return None
         self.usage.add(Usage({EVERY}, {EVERY}, sees_rows=True, effects=[""]))
-        self.replacements.used.add(node)
         return replacements.processor(function)
+
+    def condition(self, node: Node, text: str) -> Callable[[Event], bool]:
+        """That of a step or of a `when`, or the Python function that stands in for it."""
+        if function := self.replacements.take(node):
+            self.usage.add(Usage({EVERY}, sees_rows=True))
+            return replacements.condition(function)
+        try:
+            return self.expressions.condition(node, text)
+        except Refusal:
+            self.refused[node] = None
+            raise
 
     def _processor(self, node: Node) -> Processor:
         problems, refused = len(self.current.problems), len(self.refused)

@@ -75,6 +75,10 @@ def _load(file: Path) -> dict[str, Callable[..., Any]]:
     return found
 
 
+def _names(node: Node) -> list[str]:
+    return [node.attributes.get("name", "")] * (node.tag == "batch:step") + node.labels
+
+
 class Replacements:
     def __init__(self, elements: Iterable[Node], file: str | None) -> None:
         #: By each name that a function can give: a flow's, a doc:name, a doc:id, or a file and line.
@@ -82,7 +86,7 @@ class Replacements:
         flows = [top for top in elements if top.tag in ("flow", "sub-flow")]
         for top in elements:
             for node in top.descendants():
-                for name in dict.fromkeys([*node.labels, node.place]):
+                for name in dict.fromkeys([*_names(node), node.place]):
                     self._named.setdefault(name, []).append(node)
         # A flow-ref is often labelled with the name of its flow.
         self._named |= {flow.attributes.get("name", ""): [flow] for flow in flows}
@@ -98,24 +102,30 @@ class Replacements:
                 )
             self.functions[found[0]] = function
 
+    def take(self, node: Node) -> Callable[..., Any] | None:
+        self.used.add(node)
+        return self.functions.get(node)
+
     def name_of(self, node: Node, unlike: str = "") -> str:
-        names = [node.attributes.get("name", ""), *node.labels]
         return next(
-            (name for name in names if name != unlike and self._named.get(name) == [node]), node.place
+            (name for name in _names(node) if name != unlike and self._named.get(name) == [node]), node.place
         )
 
     def stubs(self, nodes: Iterable[Node]) -> str:
         """A file for `--python`, to be filled in."""
         parts, taken = ["from hinny import mule"], {"mule"}
         for node in nodes:
-            word = re.sub(r"[^a-z0-9]+", "_", (node.labels or [node.name])[0].lower()).strip("_")[:40]
+            word = re.sub(r"[^a-z0-9]+", "_", [*_names(node), node.name][0].lower()).strip("_")[:40]
             word = word if word.isidentifier() and not keyword.iskeyword(word) else f"replace_{word}"
             taken.add(word := f"{word}_{len(taken)}" if word in taken else word)
-            name = self.name_of(node)
+            name, is_condition = self.name_of(node), node.tag in ("batch:step", "when")
+            what, result = (
+                ("the condition of", "True or False") if is_condition else ("the", "the new payload")
+            )
             quoted = f'"{name}"' if name.isprintable() and not {'"', "\\"} & set(name) else repr(name)
             parts.append(
                 f"@mule.replaces({quoted})\ndef {word}(payload, vars):\n"
-                f"    # In place of <{node.tag}>, {ascii(node.place)[1:-1]}. Return the new payload.\n"
+                f"    # In place of {what} <{node.tag}>, {ascii(node.place)[1:-1]}. Return {result}.\n"
                 "    raise NotImplementedError"
             )
         return "\n\n\n".join(parts) + "\n" if len(parts) > 1 else ""
@@ -157,21 +167,26 @@ class _Variables(MutableMapping[str, Any]):
         }
 
 
+def _call(function: Callable[..., Any], wanted: list[str], event: Event) -> Any:
+    variables, of_record, payload = _Variables(event.vars), _Variables(event.record_vars), _own(event.payload)
+    optional = {"attributes": event.attributes, "record_vars": of_record}
+    result = function(payload, variables, **{name: optional[name] for name in wanted})
+    event.vars, event.record_vars = variables.after(), of_record.after()
+    if result is None and isinstance(payload, dict | list) and payload != opened(event.payload):
+        return payload
+    return hold_items(result) if isinstance(result, Iterator) else result
+
+
 def processor(function: Callable[..., Any]) -> Processor:
     wanted = _wanted(function)
 
     def run(event: Event) -> None:
-        variables, of_record, payload = (
-            _Variables(event.vars),
-            _Variables(event.record_vars),
-            _own(event.payload),
-        )
-        optional = {"attributes": event.attributes, "record_vars": of_record}
-        result = function(payload, variables, **{name: optional[name] for name in wanted})
-        if result is not None:
-            event.payload = hold_items(result) if isinstance(result, Iterator) else result
-        elif isinstance(payload, dict | list) and payload != opened(event.payload):
-            event.payload = payload
-        event.vars, event.record_vars = variables.after(), of_record.after()
+        if (result := _call(function, wanted, event)) is not None:
+            event.payload = result
 
     return run
+
+
+def condition(function: Callable[..., Any]) -> Callable[[Event], bool]:
+    wanted = _wanted(function)
+    return lambda event: bool(_call(function, wanted, event.fork()))

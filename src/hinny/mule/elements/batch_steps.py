@@ -109,7 +109,7 @@ def _read(compiler: Compiler, node: Node, position: int) -> _Written:
             raise group.refusal(f'<{group.tag}> takes either a size or streaming="true".')
         size = group.number("size", least=1) if group.get("size") else 0
     text = node.get(spelled("acceptExpression")) or node.get("filter-expression", "")
-    accept = part(lambda: _placed(compiler.expressions.condition(node, text), node)) if text.strip() else None
+    accept = part(lambda: _placed(compiler.condition(node, text), node)) if text.strip() else None
     policy = _POLICIES[node.choice(spelled("acceptPolicy"), _POLICIES, "NO_FAILURES")]
     name = node.get("name") or f"Batch_Step{position or ''}"
     shown = " ".join(node.attributes.get(spelled("acceptExpression"), "").split())[:200]

@@ -81,6 +81,9 @@ class Operation:
         with closing(self.database(event).select(query, params)) as rows:
             return hold_items(map(AnyCase, islice(rows, most or None)))
 
+    def execute_script(self, event: Event, script: str) -> list[int]:
+        return [self.database(event).execute(each).affected_rows for each in _statements_in(script)]
+
     def execute_many(self, event: Event, statement: str, rows: Any) -> list[int]:
         """In an aggregator, a bad row fails its own record and the others are written."""
         database, members = self.database(event), event.members
@@ -161,7 +164,7 @@ def _bulk(compiler: Compiler, node: Node) -> Processor:
     )
 
 
-def statements_in(script: str) -> Iterator[str]:
+def _statements_in(script: str) -> Iterator[str]:
     outline, start = parse(script, "postgresql").outline, 0
     for end in [*(found.start() for found in re.finditer(";", outline)), len(outline)]:
         if outline[start:end].strip():
@@ -175,11 +178,7 @@ def _script(compiler: Compiler, node: Node) -> Processor:
     text = compiler.properties.get(f"file::{file}") if file else None
     script = _statement(compiler, node) if text is None else lambda event: str(text)
 
-    def run(event: Event) -> None:
-        database = operation.database(event)
-        event.set_message([database.execute(each).affected_rows for each in statements_in(script(event))])
-
-    return run
+    return lambda event: event.set_message(operation.execute_script(event, script(event)))
 
 
 class _OnTableRow(Scheduled):

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from hinny.connectors import http
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable
 from hinny.mule.compiler.compiler import Compiler
-from hinny.mule.compiler.table import ERROR_TYPES, both
+from hinny.mule.compiler.table import ERROR_TYPES, both, mule4
 from hinny.mule.compiler.usage import Usage
 from hinny.mule.elements import tls
 from hinny.mule.elements.core import format_of
@@ -139,6 +139,16 @@ def _refused(response: http.Response, message: Message) -> MuleError:
     return error
 
 
+def _built(compiler: Compiler, builder: Node, name: str, key: str) -> Fields:
+    """Mule 3 lists them one by one, or gives a map of them."""
+    whole = builder.child(f"{name}s")
+    each, mapped = (
+        named_values(compiler, builder.all(name), key),
+        compiler.expressions.fields(builder, whole.need("expression") if whole else None),
+    )
+    return lambda event: {**mapped(event), **each(event)}
+
+
 def _parts(compiler: Compiler, node: Node) -> list[Fields]:
     """The headers, the query's parameters and those of the path."""
     if compiler.version == 4:
@@ -148,11 +158,11 @@ def _parts(compiler: Compiler, node: Node) -> list[Fields]:
         return [compiler.expressions.fields(node, node.child_text(name)) for name in names]
     builder = node.child("request-builder")
     kinds = (("header", "headerName"), ("query-param", "paramName"), ("uri-param", "paramName"))
-    return [named_values(compiler, builder.all(name) if builder else [], key) for name, key in kinds]
+    return [_built(compiler, builder, name, key) if builder else lambda event: {} for name, key in kinds]
 
 
-@both.processor("http:request")
-def _request(compiler: Compiler, node: Node) -> Processor:
+@mule4.processor("http:request")
+def request(compiler: Compiler, node: Node) -> Processor:
     expressions, url = compiler.expressions, node.get("url")
     config: _Config = _Config(options=tls.files_for(compiler, node))
     if node.get("config-ref") or not url:
@@ -167,7 +177,7 @@ def _request(compiler: Compiler, node: Node) -> Processor:
         expressions.text(node, node.get("method", "GET")),
     )
     node.ignore("path")
-    body = expressions.value(node, node.child_text("body") or "#[payload]")
+    body = expressions.value(node, node.child_text("body") or node.get("source") or "#[payload]")
     mode = node.choice("sendBodyMode", ("AUTO", "ALWAYS", "NEVER"), config.body_mode)
     timeout = node.number("responseTimeout", round(config.timeout * 1000)) / 1000 or 86400
     (headers, query, path_params), is_success = _parts(compiler, node), _validator(node)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +14,10 @@ from hinny.model.errors import HinnyError
 from hinny.model.result import Result
 from hinny.mule.compiler.compiler import Compiler, located
 from hinny.mule.compiler.table import ERROR_TYPES, mule4
-from hinny.mule.elements.core import encoding_of
+from hinny.mule.elements.core import encoding_of, format_of
 from hinny.mule.reading.markup import Node
 from hinny.mule.running.starter import Launch, Starter
-from hinny.mule.runtime.documents import TEXT, Document, Format, as_document, declared, encoded
+from hinny.mule.runtime.documents import PLAIN, TEXT, Document, Format, as_document, declared, encoded
 from hinny.mule.runtime.event import Event, Processor
 from hinny.mule.runtime.visit import Visit, pause
 from hinny.triggers import Firing, QueueTrigger
@@ -29,36 +30,48 @@ ERROR_TYPES["jms"] = "JMS", lambda error: "PUBLISHING"
 
 
 @dataclass
-class _Config:
+class Config:
     url: str
     login: dict[str, str]
-    content_type: str
     broker: queue.Broker
-    encoding: str
+    content_type: str = ""
+    encoding: str = ""
 
 
-@mule4.config("jms:config")
-def _config(compiler: Compiler, node: Node) -> _Config:
-    connection, setting = node.need_child("active-mq-connection"), f"hinny.jms.{node.need('name')}.url"
-    node.ignore("sendCorrelationId")
-    connection.ignore("specification", "clientId")
-    connection.drop("caching-strategy")
-    factory, given = connection.child("factory-configuration"), ""
-    if factory:
-        given = factory.fixed("brokerUrl")
-        factory.ignore("initialRedeliveryDelay", "redeliveryDelay", "maxRedelivery", "trustAllPackages")
-        factory.drop("trusted-packages")
+def config_for(compiler: Compiler, node: Node, connection: Node, given: str) -> Config:
+    """`given` is the broker's URL, as ActiveMQ's own client takes it."""
+    setting = f"hinny.jms.{node.need('name')}.url"
     if not (url := compiler.properties.get(setting)):
         if not (found := re.search(r"\b(tcp|nio|ssl|stomp|amqp)://([\w.-]+)(?::(\d+))?", given)):
-            raise (factory or connection).refusal(
-                f"There is no broker inside hinny. Name one: -D {setting}=stomp://HOST"
-            )
+            raise connection.refusal(f"There is no broker inside hinny. Name one: -D {setting}=stomp://HOST")
         port = found[3] if found[3] and found[3] != _OPENWIRE and found[1] != "amqp" else _STOMP
         url = f"stomp{'s' * (found[1] == 'ssl')}://{found[2]}:{port}"
     login = {"user": connection.fixed("username"), "password": connection.secret("password")}
     login = {name: value for name, value in login.items() if value}
-    broker = queue.Broker(url, user=login.get("user"), password=login.get("password"))
-    return _Config(url, login, node.fixed("contentType").replace("*/*", ""), broker, encoding_of(node))
+    return Config(url, login, queue.Broker(url, user=login.get("user"), password=login.get("password")))
+
+
+@mule4.config("jms:config")
+def _config(compiler: Compiler, node: Node) -> Config:
+    connection = node.need_child("active-mq-connection")
+    node.ignore("sendCorrelationId")
+    connection.ignore("specification", "clientId")
+    connection.drop("caching-strategy")
+    if factory := connection.child("factory-configuration"):
+        factory.ignore("initialRedeliveryDelay", "redeliveryDelay", "maxRedelivery", "trustAllPackages")
+        factory.drop("trusted-packages")
+    if consumer := node.child("consumer-config"):
+        consumer.ignore("maxRedelivery")
+        _check_consumer(consumer)
+    config = config_for(compiler, node, connection, factory.fixed("brokerUrl") if factory else "")
+    config.content_type, config.encoding = node.fixed("contentType").replace("*/*", ""), encoding_of(node)
+    return config
+
+
+def _check_consumer(node: Node) -> None:
+    node.only("ackMode", "AUTO", "IMMEDIATE", "DUPS_OK")
+    if kind := node.child("consumer-type"):
+        kind.need_child("queue-consumer")
 
 
 @mule4.processor("jms:publish")
@@ -93,39 +106,19 @@ def _publish(compiler: Compiler, node: Node) -> Processor:
     return run
 
 
-class _Listener(Starter):
+class Listener(Starter):
     keeps_track = True
 
-    def __init__(self, compiler: Compiler, node: Node) -> None:
-        self._node, config = node, compiler.config(node, "jms:config")
-        node.ignore("numberOfConsumers", "primaryNodeOnly")
-        self._encoding, self._usual_encoding = encoding_of(node, "inboundEncoding"), config.encoding
-        node.only("ackMode", "AUTO", "IMMEDIATE", "DUPS_OK")
-        node.only("transactionalAction", "NONE")
-        if kind := node.child("consumer-type"):
-            kind.need_child("queue-consumer")
-        self._mime, self._usual_mime = node.fixed("inboundContentType"), config.content_type or TEXT
-        self._subscription = Subscription(
-            url=config.url, queue=node.fixed("destination"), options=config.login
-        )
-
-    def _event(self, message: queue.Message) -> Event:
-        headers = message.headers
-        mime = (
-            self._mime or headers.get("MM_MESSAGE_CONTENT_TYPE") or message.content_type or self._usual_mime
-        )
-        known: dict[str, Any] = {
-            "messageId": message.id,
-            "correlationId": headers.get("correlation-id"),
-            "type": headers.get("type"),
-            "redelivered": message.redelivered,
-            "destination": {"destination": self._subscription.queue, "destinationType": "QUEUE"},
-        }
-        attributes = {"headers": known, "properties": {"userProperties": dict(headers), "all": dict(headers)}}
-        encoding = self._encoding or headers.get("MM_MESSAGE_ENCODING") or self._usual_encoding
-        return Event(
-            Document(Format(mime, {"encoding": encoding} if encoding else {}), data=message.body), attributes
-        )
+    def __init__(
+        self,
+        node: Node,
+        config: Config,
+        name: str,
+        event_of: Callable[[queue.Message], Event],
+        format: Callable[[Format], Format],
+    ) -> None:
+        self._node, self._event, self._format = node, event_of, format
+        self._subscription = Subscription(url=config.url, queue=name, options=config.login)
 
     def trigger(self, flow: Launch, visits: list[Visit] | None = None) -> QueueTrigger:
         def fire(firing: Firing[list[queue.Message]]) -> None:
@@ -138,7 +131,7 @@ class _Listener(Starter):
     def once(self, flow: Launch, payload: Document | None) -> list[Result]:
         """Without a payload, it takes the messages that are waiting, and ends at the first that fails."""
         if payload is not None:
-            return super().once(flow, payload.retyped(declared(self._mime, self._encoding)(payload.format)))
+            return super().once(flow, payload.retyped(self._format(payload.format)))
         results, visits = flow.finish_all(), list[Visit]()
         trigger, heard = self.trigger(flow, visits), time.monotonic()
         try:
@@ -157,4 +150,26 @@ class _Listener(Starter):
         return results + [result for visit in visits for result in visit.wait()]
 
 
-mule4.source("jms:listener")(_Listener)
+@mule4.source("jms:listener")
+def _listener(compiler: Compiler, node: Node) -> Starter:
+    config, name = compiler.config(node, "jms:config"), node.fixed("destination")
+    node.ignore("numberOfConsumers", "primaryNodeOnly")
+    node.only("transactionalAction", "NONE")
+    _check_consumer(node)
+    format = format_of(node, "inboundContentType", "inboundEncoding")
+
+    def event_of(message: queue.Message) -> Event:
+        headers = message.headers
+        mime = headers.get("MM_MESSAGE_CONTENT_TYPE") or message.content_type or config.content_type or TEXT
+        sent = declared(mime, headers.get("MM_MESSAGE_ENCODING") or config.encoding)(PLAIN)
+        known: dict[str, Any] = {
+            "messageId": message.id,
+            "correlationId": headers.get("correlation-id"),
+            "type": headers.get("type"),
+            "redelivered": message.redelivered,
+            "destination": {"destination": name, "destinationType": "QUEUE"},
+        }
+        attributes = {"headers": known, "properties": {"userProperties": dict(headers), "all": dict(headers)}}
+        return Event(Document(sent, data=message.body).retyped(format(sent)), attributes)
+
+    return Listener(node, config, name, event_of, format)

@@ -24,7 +24,7 @@ _MOST_THREADS = 64
 def _choice(compiler: Compiler, node: Node) -> Processor:
     def branch(_: Compiler, when: Node) -> tuple[Node, Callable[[Event], bool], Processor]:
         body = compiler.chain(when.rest())
-        return when, compiler.expressions.condition(when, when.need("expression")), body
+        return when, compiler.condition(when, when.need("expression")), body
 
     branches = [found for when in node.all("when") if (found := compiler.attempt(when, branch))]
     other = node.child("otherwise")

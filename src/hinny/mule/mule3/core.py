@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+from fnmatch import fnmatchcase
 
 from hinny import dataweave
-from hinny.model.errors import Skip
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import mule3
 from hinny.mule.compiler.usage import EVERY
 from hinny.mule.elements.core import format_of, typed_value
+from hinny.mule.elements.http_request import named_values, request
 from hinny.mule.mule3.mel import Mel
 from hinny.mule.mule3.mel.scope import seen
 from hinny.mule.mule3.weave import retyped
@@ -29,6 +30,7 @@ from hinny.mule.runtime.event import Event, Processor
 
 # Mule 3 writes no space after a colon.
 _SPACED = re.compile(r'"(?:[^"\\]|\\.)*+"|: ')
+_SCOPES = {"outbound": "outbound", "invocation": "vars", "session": "session_vars"}
 #: By element: the event's dict, and the attribute that names the entry.
 _SETTERS = {
     "property": ("outbound", "propertyName"),
@@ -68,13 +70,14 @@ def _transformer(compiler: Compiler, node: Node) -> Processor:
     return run
 
 
-@mule3.processor("expression-filter", harmless=True)
-def _filter(compiler: Compiler, node: Node) -> Processor:
-    passes = compiler.expressions.condition(node, node.need("expression"))
+@mule3.processor("http:request")
+def _request(compiler: Compiler, node: Node) -> Processor:
+    send, assign = request(compiler, node), mel_of(compiler).target(node, node.get("target", "#[payload]"))
 
     def run(event: Event) -> None:
-        if not passes(event):
-            raise Skip(f"{node.place}: the filter turned it away.")
+        send(inner := event.fork())
+        event.attributes, event.outbound = inner.attributes, {}
+        assign(event, inner.payload)
 
     return run
 
@@ -85,6 +88,8 @@ def _enricher(compiler: Compiler, node: Node) -> Processor:
         (
             compiler.expressions.bare(each, each.get("source") or "payload"),
             mel_of(compiler).target(each, each.need("target")),
+            # A variable keeps the media type of its text, and a field cannot.
+            re.search(r"payload\W*\w", each.need("target")),
         )
         for each in node.all("enrich") or [node]
     ]
@@ -92,8 +97,8 @@ def _enricher(compiler: Compiler, node: Node) -> Processor:
 
     def run(event: Event) -> None:
         body(inner := event.fork())
-        for source, assign in rules:
-            assign(event, seen(source(inner)))
+        for source, assign, is_field in rules:
+            assign(event, seen(source(inner)) if is_field else source(inner))
 
     return run
 
@@ -116,6 +121,38 @@ def _setter(compiler: Compiler, node: Node) -> Processor:
         setattr(event, field, {**others, key: value(event)} if value else others)
         if value and field == "outbound" and key.lower() == "content-type":
             event.payload = retyped(event.payload, shown(event.outbound[key]), {})
+
+    return run
+
+
+@mule3.processor("message-properties-transformer", harmless=True)
+def _properties(compiler: Compiler, node: Node) -> Processor:
+    field, overwrites = _SCOPES[node.choice("scope", _SCOPES, "outbound")], node.flag("overwrite", True)
+    added = named_values(compiler, node.all("add-message-property"), "key")
+    patterns = [each.need("key") for each in node.all("delete-message-property")]
+    compiler.usage.sets.add(EVERY)
+
+    def run(event: Event) -> None:
+        kept = {
+            name: value
+            for name, value in getattr(event, field).items()
+            if not any(fnmatchcase(name, each) for each in patterns)
+        }
+        setattr(event, field, {**kept, **added(event)} if overwrites else {**added(event), **kept})
+
+    return run
+
+
+@mule3.processor("copy-properties", harmless=True)
+def _copy_properties(compiler: Compiler, node: Node) -> Processor:
+    pattern = node.need("propertyName").lower()
+
+    def run(event: Event) -> None:
+        inbound = (event.attributes or {}).items()
+        event.outbound = {
+            **event.outbound,
+            **{name: value for name, value in inbound if fnmatchcase(name.lower(), pattern)},
+        }
 
     return run
 

@@ -79,3 +79,11 @@ def _operation(compiler: Compiler, node: Node) -> Processor:
             assign(event, operation.database(event).execute(text, values(event, payload)).affected_rows)
 
     return run
+
+
+@mule3.processor("db:bulk-execute")
+def _script(compiler: Compiler, node: Node) -> Processor:
+    operation, file = Operation(compiler, node, *_CONFIGS), node.fixed("file")
+    text = str(compiler.properties.get(f"file::{file}")) if file else node.text()
+    script = compiler.expressions.text(node, text)
+    return lambda event: setattr(event, "payload", operation.execute_script(event, script(event)))

@@ -12,9 +12,10 @@ from hinny.mule.compiler.table import mule3, mule4
 from hinny.mule.elements.salesforce.config import client_of
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.documents import opened
-from hinny.mule.runtime.event import Event, Processor
+from hinny.mule.runtime.event import Event, Expression, Processor
 from hinny.mule.runtime.records import rows_of
 from hinny.mule.runtime.spools import in_groups
+from hinny.mule.runtime.visit import log
 
 _NOT_SENT = salesforce.Outcome(error=BadRecord("It was not sent, since it had failed before."))
 _WRITES = ("create", "update", "upsert", "delete")
@@ -83,12 +84,24 @@ def target_of(compiler: Compiler, node: Node, verb: str) -> list[Callable[[Event
     return [compiler.expressions.optional_text(node, text) for text in texts]
 
 
+def _written_out(compiler: Compiler, node: Node) -> Expression:
+    """Mule 3 can list the records, and their fields, as elements."""
+    if not (children := node.all("object", "inner-object", "id")):
+        return compiler.expressions.value(node, node.get("ref") or node.get("value-ref") or node.text())
+    parts = [(each.get("key"), _written_out(compiler, each)) for each in children]
+    if parts[0][0]:
+        return lambda event: {key: opened(value(event)) for key, value in parts}
+    return lambda event: [opened(value(event)) for _, value in parts]
+
+
 def _records_of(compiler: Compiler, node: Node) -> Callable[[Event], Any]:
     holder = node.child("objects", "object", "ids") if compiler.version == 3 else None
     texts = (
         node.child_text(name) for name in ("records", "record", "objects", "ids", "delete-ids", "s-objects")
     )
     text = holder.get("ref") if holder else next(filter(None, list(texts)), None)
+    if holder and holder.children:
+        return _written_out(compiler, holder)
     rows = compiler.expressions.rows(node, text)
     return lambda event: opened(rows(event))
 
@@ -117,6 +130,9 @@ def _write(compiler: Compiler, node: Node) -> Processor:
                     members.fail(position, located(outcome.error, node))
                 elif outcome.error and not isinstance(outcome.error, BadRecord):
                     raise outcome.error
+        if not members and (errors := [each.error for each in outcomes if each.error]):
+            # As in Mule, only the result tells the flow.
+            log.warning("%s: Salesforce refused %d of %d. %s", node.place, len(errors), len(given), errors[0])
         return outcomes
 
     def run(event: Event) -> None:
