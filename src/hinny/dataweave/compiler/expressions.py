@@ -36,6 +36,14 @@ _LAZY_IN_MULE = ("map", "filter", "flatMap", "mapObject", "filterObject", "pluck
 Branch = tuple[Callable[[], str], n.Node]
 
 
+def _is_small(change: n.Change) -> bool:
+    """It needs neither a guard nor its position. It is compiled twice, so it must hold no other update."""
+    inside = list(n.walk(change.body))
+    return not (change.guard or change.names[1:]) and not any(
+        isinstance(each, n.Update) or getattr(each, "name", "") == "$$" for each in inside
+    )
+
+
 class Compiler(FunctionCompiler):
     def value(self, node: n.Node) -> str:
         chain: list[n.Chained] = []
@@ -183,33 +191,40 @@ class Compiler(FunctionCompiler):
         return code.calling(building.is_empty_of if case.how == "empty" else operators.similar, subject, test)
 
     def _update(self, node: n.Update, left: str) -> str:
-        code, cases = self.code, []
-        # The usual update replaces fields that are there, which Python can do in one expression.
-        fields: dict[str, tuple[str, str]] = {}
-        for change in node.changes:
-            steps = [(code.constant(how), self.value(operand)) for how, operand in change.path]
-            guard = self._of_case(change, change.guard, self._truth)[0] if change.guard else "None"
-            compute, needs_position = self._of_case(change, change.body, str)
-            path = "".join(f"({how}, {operand})," for how, operand in steps)
-            cases.append(code.calling(building.Case, f"({path})", str(change.creates), guard, compute))
-            name = code.values.get(key := steps[0][1])
-            is_field = [how for how, _ in change.path] == ["name"] and type(name) is str
-            if is_field and not change.guard and not needs_position:
-                fields[str(name)] = key, compute
-        general = code.calling(building.update, left, *cases)
-        if len(fields) < len(cases) or not cases:
-            return code.assign(general)
-        replaced = "".join(f", {key}: {compute}({left}[{key}], 0)" for key, compute in fields.values())
-        present = "".join(f" and {key} in {left}" for key, _ in fields.values())
-        return code.assign(f"{{**{left}{replaced}}} if type({left}) is dict{present} else {general}")
+        code = self.code
+        names = [getattr(change.path[0][1], "value", None) for change in node.changes]
+        is_usual = len(set(names)) == len(names) and all(
+            [how for how, _ in change.path] == ["name"] and type(name) is str and _is_small(change)
+            for name, change in zip(names, node.changes, strict=True)
+        )
+        if not is_usual:
+            return self._general_update(node, left)
+        # The usual update replaces fields that are there, which needs no functions.
+        result, keys = code.name(), list(map(code.constant, names))
+        with code.under(f"if type({left}) is dict{''.join(f' and {key} in {left}' for key in keys)}"):
+            code.line(f"{result} = {left}.copy()")
+            for key, change in zip(keys, node.changes, strict=True):
+                with self.inner_scope():
+                    code.hold(self.bind([*change.names, "$"][0], code.assign(f"{left}[{key}]")))
+                    code.line(f"{result}[{key}] = {self.value(change.body)}")
+        with code.under("else"):
+            code.line(f"{result} = {self._general_update(node, left)}")
+        return result
 
-    def _of_case(self, case: n.Change, body: n.Node, finish: Callable[[str], str]) -> tuple[str, bool]:
-        """A function of a value and its position, and whether it uses the position."""
-        names = [*case.names, ""][:2] if case.names else ["$", "$$"]
-        with self.function(names) as (name, _):
-            position = self.scope[names[1]]
+    def _general_update(self, node: n.Update, left: str) -> str:
+        code, cases = self.code, []
+        for change in node.changes:
+            path = "".join(f"({code.constant(how)}, {self.value(operand)})," for how, operand in change.path)
+            guard = self._of_case(change, change.guard, self._truth) if change.guard else "None"
+            compute = self._of_case(change, change.body, str)
+            cases.append(code.calling(building.Case, f"({path})", str(change.creates), guard, compute))
+        return code.call(building.update, left, *cases)
+
+    def _of_case(self, case: n.Change, body: n.Node, finish: Callable[[str], str]) -> str:
+        """A function of a value and its position."""
+        with self.function([*case.names, ""][:2] if case.names else ["$", "$$"]) as (name, _):
             self.code.line(f"return {finish(self.value(body))}")
-        return name, position.uses > 0
+        return name
 
     def _cast(self, node: n.Cast, left: str) -> str:
         wanted, schema = node.type, None

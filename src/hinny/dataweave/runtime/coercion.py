@@ -153,6 +153,8 @@ def formatting(schema: Mapping[str, Any]) -> Callable[[Any], str]:
         write = date_patterns.formatter(to_string(schema["format"]), None)
     except (ValueError, Error):
         return partial(to_string, schema=schema)
+    if schema["format"] == "yyyy-MM-dd":
+        write = date.isoformat
 
     def format(value: Any) -> str:
         if type(value) is datetime or type(value) is date:

@@ -91,11 +91,11 @@ class Operation:
             counts: list[int] = database.execute_many(statement, rows)
             return counts
         counts = [_NOT_WRITTEN] * len(rows)
-        for group in in_groups(members.standing(rows), _ROWS_IN_A_CALL):
-            positions, chosen = zip(*group, strict=True)
-            for position, answer in zip(
-                positions, database.execute_many(statement, chosen, isolate=True), strict=True
-            ):
+        is_whole = type(rows) is list and len(rows) <= _ROWS_IN_A_CALL and not members.outcomes
+        groups = (zip(*group, strict=True) for group in in_groups(members.standing(rows), _ROWS_IN_A_CALL))
+        for positions, chosen in [(range(len(rows)), rows)] if is_whole else groups:
+            answers = database.execute_many(statement, chosen, isolate=True)
+            for position, answer in zip(positions, answers, strict=True):
                 if type(answer) is int:
                     counts[position] = answer
                 else:
