@@ -26,7 +26,7 @@ def test_results_and_errors_are_those_of_mulesofts_runtime(topic):
 
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="MuleSoft's documented examples are not part of this project")
-@pytest.mark.parametrize(("name", "least"), [("everyday", 100), ("documented", 515)])
+@pytest.mark.parametrize(("name", "least"), [("everyday", 100), ("documented", 515), ("version1", 140)])
 def test_the_documented_examples_are_right_or_refused(name, least):
     judge = runpy.run_path(str(SHARED / "conformance"))["judge"]
     with open(SHARED / f"{name}.jsonl", encoding="utf-8") as lines:

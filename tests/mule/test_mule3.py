@@ -307,3 +307,145 @@ def test_a_transactional_scope_is_undone_by_an_error(apps):
             DB + flow(f"<transactional>{query('insert', 'INSERT INTO t VALUES (1)')}{FAIL}</transactional>"),
         )
     assert apps.sql("SELECT n FROM t") == []
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        (
+            (
+                "new org.joda.time.DateTime('2026-01-31T10:00:00.000Z').isAfter(new "
+                "DateTime('2026-01-31T10:30+01:00'))"
+            ),
+            "true",
+        ),
+        (
+            "new DateTime('2026-01-31T10:00Z').plusMonths(1).minusDays(1).withZone(DateTimeZone.UTC)",
+            "2026-02-27T10:00:00.000Z",
+        ),
+        ("new DateTime(new java.util.Date(0)).getMillis()", "0"),
+        (
+            "DateTimeFormat.forPattern('dd.MM.yyyy').parseDateTime('31.01.2026').toString('yyyy/MM')",
+            "2026/01",
+        ),
+        ("new java.util.Date(432000000).toString().matches('Tue Jan 06 .* 1970|Mon Jan 05 .* 1970')", "true"),
+        ("groovy: new Date(1500).format(\"HH:mm:ss.SSS'Z'\", TimeZone.getTimeZone('UTC'))", "00:00:01.500Z"),
+        ("map-payload:n", "7"),
+        ("t = 0; for (int i = 0; i < 4; i++) { t += i } while (t > 4) { t-- } t", "4"),
+    ],
+)
+def test_joda_and_the_older_evaluators(apps, expression, value):
+    assert evaluate(apps, expression) == value
+
+
+@pytest.mark.parametrize(
+    ("failing", "chosen"),
+    [
+        (FAIL, "arithmetic"),
+        (log("#[nobody]"), "expression"),
+        (query("select", "SELECT * FROM absent"), "sql"),
+        ('<validation:is-true expression="#[false]"/>', "any"),
+    ],
+)
+def test_an_exception_strategy_is_chosen_by_the_cause(apps, failing, chosen):
+    tests = {
+        "own": "causedBy(com.shop.OwnException)",
+        "arithmetic": "causedExactlyBy(java.lang.ArithmeticException)",
+        "expression": "causedBy(org.mule.api.expression.ExpressionRuntimeException)",
+        "sql": "causeMatches('java.sql.*')",
+        "any": "causedBy(java.lang.Throwable)",
+    }
+    apps.sql("CREATE TABLE t (n)")
+    catches = "".join(
+        f'<catch-exception-strategy when="#[exception.{test}]">{log(name)}</catch-exception-strategy>'
+        for name, test in tests.items()
+    )
+    assert apps.says(
+        f"{failing}<choice-exception-strategy>{catches}</choice-exception-strategy>", DB, version=3
+    ) == [chosen]
+
+
+def test_settings_that_change_no_result_are_accepted_and_a_job_may_be_chosen_by_an_expression(apps):
+    history = '<batch:history><batch:expiration max-age="2" age-unit="DAYS"/></batch:history>'
+    xml = '<configuration><http:config useTransportForUris="false"/></configuration>'
+    xml += job(step("s", LOG)).replace("<batch:input>", history + "<batch:input>")
+    xml += flow(variable("which", "'j'") + payload("[1]") + '<batch:execute name="#[flowVars.which]"/>')
+    [result] = run(apps, xml)
+    assert result.ok and apps.logged == ["1"] and apps.load().plan("j").keep == 2 * 86400
+
+
+def test_a_vm_endpoint_passes_the_payload_the_session_and_the_outbound_properties(apps):
+    adding = (
+        '<message-properties-transformer scope="%s">'
+        '<add-message-property key="%s" value="1"/></message-properties-transformer>'
+    )
+    listening = '<vm:inbound-endpoint path="q"/>' + payload(
+        "[payload, message.inboundProperties.o, sessionVars.s, flowVars.v]"
+    )
+    body = "".join(
+        adding % each for each in (("outbound", "o"), ("session", "s"), ("invocation", "v"))
+    ) + payload("0")
+    body += (
+        '<vm:outbound-endpoint path="q"/>'
+        + LOG
+        + '<vm:outbound-endpoint path="q" exchange-pattern="request-response"/>'
+        + LOG
+    )
+    assert apps.says(body, flow(listening, "listening"), version=3) == ["0", "[0, 1, 1, null]"]
+
+
+def test_filters_combine_and_a_message_filter_may_call_a_flow_or_raise(apps):
+    rule = (
+        '<and-filter><wildcard-filter pattern="a*,b*"/><not-filter>'
+        '<filter ref="digits"/></not-filter></and-filter>'
+    )
+    others = '<regex-filter name="digits" pattern="[0-9]"/>' + flow(log("refused #[payload]"), "refused")
+    steps = (
+        step("a", f'<message-filter onUnaccepted="refused">{rule}</message-filter>' + LOG),
+        step(
+            "b",
+            (
+                '<message-filter throwOnUnaccepted="true">'
+                "<expression-filter expression=\"payload == 'b'\"/></message-filter>"
+            ),
+        ),
+    )
+    [result] = run(apps, others + job(*steps, first=payload("['a', 'a1', 'b', 'c']")))
+    assert apps.logged == ["a", "refused a1", "b", "refused c"] and [
+        each.number for each in result.failures()
+    ] == [1]
+
+
+def test_a_request_takes_a_source_a_target_and_a_map_of_parameters(apps, web):
+    server = web(lambda request: (200, {"n": 1}))
+    config = f'<http:request-config name="h" host="127.0.0.1" port="{server.server_port}"/>'
+    builder = "<http:request-builder><http:query-params expression=\"#[['a': 1]]\"/></http:request-builder>"
+    request = (
+        '<http:request config-ref="h" path="/" method="POST" '
+        f'source="#[payload + 1]" target="#[flowVars.r]">{builder}</http:request>'
+    )
+    assert apps.says(payload("1") + request + log("#[payload] #[dw('flowVars.r.n')]"), config, version=3) == [
+        "1 1"
+    ]
+    assert (server.requests[0].body, server.requests[0].query) == (b"2", {"a": "1"})
+
+
+def test_a_jms_queue_feeds_a_job(apps, broker):
+    name, config = broker.new_queue(), '<jms:activemq-connector name="q" specification="1.1"/>'
+    first = (
+        f'<jms:inbound-endpoint queue="{name}"/>'
+        + log("#[message.inboundProperties.origin]")
+        + "<json:json-to-object-transformer/>"
+    )
+    send = (
+        '<set-payload value="[1, 2]"/><set-property propertyName="origin" value="test"/>'
+        f'<jms:outbound-endpoint queue="{name}"/>'
+    )
+    application = apps.load(
+        config + job(step("s", LOG), first=first) + flow(send),
+        version=3,
+        properties={"hinny.jms.q.url": broker.url("stomp")},
+    )
+    application.run_flow("main")
+    application.run_flow("j")
+    assert apps.logged == ["test", "1", "2"]

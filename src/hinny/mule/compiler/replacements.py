@@ -8,6 +8,7 @@ import re
 import runpy
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextvars import ContextVar
 from copy import deepcopy
@@ -83,10 +84,14 @@ class Replacements:
     def __init__(self, elements: Iterable[Node], file: str | None) -> None:
         #: By each name that a function can give: a flow's, a doc:name, a doc:id, or a file and line.
         self._named: dict[str, list[Node]] = {}
+        self._places: dict[Node, str] = {}
+        seen = Counter[str]()
         flows = [top for top in elements if top.tag in ("flow", "sub-flow")]
         for top in elements:
             for node in top.descendants():
-                for name in dict.fromkeys([*_names(node), node.place]):
+                seen[node.place] += 1
+                self._places[node] = node.place + f", element {seen[node.place]}" * (seen[node.place] > 1)
+                for name in dict.fromkeys([*_names(node), self._places[node]]):
                     self._named.setdefault(name, []).append(node)
         # A flow-ref is often labelled with the name of its flow.
         self._named |= {flow.attributes.get("name", ""): [flow] for flow in flows}
@@ -108,7 +113,8 @@ class Replacements:
 
     def name_of(self, node: Node, unlike: str = "") -> str:
         return next(
-            (name for name in _names(node) if name != unlike and self._named.get(name) == [node]), node.place
+            (name for name in _names(node) if name != unlike and self._named.get(name) == [node]),
+            self._places[node],
         )
 
     def stubs(self, nodes: Iterable[Node]) -> str:
