@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, repeat
 from typing import Any
 
@@ -69,27 +70,38 @@ def chunks(source: Source, options: Options, *, ragged: bool) -> Iterator[Chunk]
     """The rows with their lines. Unless they may be `ragged`, each must be as wide as the header."""
     names: list[str] | None = None if options["header"] else []
     for stretch in _stretches(source, options):
-        while names is None and stretch.lines:
-            line, first = stretch.lines[0], stretch.values[0]
-            cells = first.split(stretch.separator) if stretch.separator else first
-            if 0 in stretch.errors:
-                raise Error(_problem(stretch, 0, source))
-            if line >= options["headerLineNumber"] and (stretch.raw(0) or not options["ignoreEmptyLine"]):
-                names = _header(cells or [""], source)
-            stretch = stretch.after(line)
-        stretch = stretch.after(options["bodyStartLineNumber"] - 1)
-        if names is None or not stretch.lines:
+        lines, start = stretch.lines, 0
+        while names is None and start < len(lines):
+            if start in stretch.errors:
+                raise Error(_problem(stretch, start, source))
+            is_skipped = options["ignoreEmptyLine"] and not _text(stretch, start)
+            if lines[start] >= options["headerLineNumber"] and not is_skipped:
+                names = _header(_cells(stretch, start), source)
+            start += 1
+        start = max(start, bisect_left(lines, options["bodyStartLineNumber"]))
+        if names is None or start == len(lines):
             continue
-        values, separator = stretch.values, stretch.separator
+        values, separator = stretch.values[start:], stretch.separator
         widths = (
             {n + 1 for n in set(map(str.count, values, repeat(separator)))}
             if separator
             else set(map(len, values))
         )
         if widths == {len(names)} == {len(set(names))} and not stretch.errors and "" not in values:
-            yield Chunk(values, tuple(names), separator, source.name, stretch.lines)
+            yield Chunk(values, tuple(names), separator, source.name, lines[start:])
         else:
-            yield _row_by_row(stretch, names, source, options["ignoreEmptyLine"], ragged or not names)
+            rest = range(start, len(lines))
+            kept = [at for at in rest if _text(stretch, at)] if options["ignoreEmptyLine"] else rest
+            yield _row_by_row(stretch, kept, names, source, ragged or not names)
+
+
+def _text(stretch: Stretch, position: int) -> str:
+    return stretch.texts[position].rstrip("\r\n")
+
+
+def _cells(stretch: Stretch, position: int) -> list[str]:
+    value = stretch.values[position]
+    return (value.split(stretch.separator) if stretch.separator else value) or [""]
 
 
 def _problem(stretch: Stretch, position: int, source: Source) -> str:
@@ -97,20 +109,18 @@ def _problem(stretch: Stretch, position: int, source: Source) -> str:
     return f"{source.name} line {stretch.lines[position]}: {reason}"
 
 
-def _row_by_row(stretch: Stretch, names: list[str], source: Source, skips_empty: bool, ragged: bool) -> Chunk:
-    lines: list[int] = []
-    chunk = Chunk([], file=source.name, lines=lines)
-    for position, cells in enumerate(stretch.rows()):
-        if skips_empty and not stretch.raw(position):
-            continue
-        cells = cells or [""]
+def _row_by_row(
+    stretch: Stretch, kept: Sequence[int], names: list[str], source: Source, ragged: bool
+) -> Chunk:
+    chunk = Chunk([], file=source.name, lines=[stretch.lines[position] for position in kept])
+    for position in kept:
+        cells = _cells(stretch, position)
         if not ragged and len(cells) != len(names):
             count = f"{len(cells)} field{'s' * (len(cells) != 1)}"
             stretch.errors.setdefault(position, f"{count}, but the header has {len(names)}.")
         if position in stretch.errors:
-            chunk.errors[len(lines)] = _problem(stretch, position, source)
-        chunk.values.append(stretch.raw(position) if position in stretch.errors else _row(names, cells))
-        lines.append(stretch.lines[position])
+            chunk.errors[len(chunk.values)] = _problem(stretch, position, source)
+        chunk.values.append(_text(stretch, position) if position in stretch.errors else _row(names, cells))
     return chunk
 
 

@@ -129,7 +129,7 @@ class Listener(Starter):
         return QueueTrigger(flow.owner, self._subscription, fire, flow.settings)
 
     def once(self, flow: Launch, payload: Document | None) -> list[Result]:
-        """Without a payload, it takes the messages that are waiting, and ends at the first that fails."""
+        """Without a payload, it takes the messages that are waiting, until the trigger gives up."""
         if payload is not None:
             return super().once(flow, payload.retyped(self._format(payload.format)))
         results, visits = flow.finish_all(), list[Visit]()
@@ -142,11 +142,11 @@ class Listener(Starter):
                 pause(trigger.step())
                 heard = heard if had_room and taken == len(visits) else time.monotonic()
         except HinnyError as error:
-            Visit.current().errors += (
-                visits[-1].errors if visits and visits[-1].errors else [located(error, self._node)]
-            )
+            if not (visits and visits[-1].errors):
+                Visit.current().errors.append(located(error, self._node))
         finally:
             trigger.close()
+        Visit.current().errors += [error for visit in visits for error in visit.errors]
         return results + [result for visit in visits for result in visit.wait()]
 
 
