@@ -187,6 +187,20 @@ def test_secure_properties_are_decrypted_and_never_logged(apps, how, value):
             'oracle-connection host="h" port="1521" user="u" password="p" instance="xe"',
             "oracle://u:p@h:1521/xe",
         ),
+        (
+            'mssql-connection host="h" port="1433" user="u" password="p;@" databaseName="d"',
+            "mssql+pymssql://u:p%3B%40@h:1433/d",
+        ),
+        ('mssql-connection host="h" instanceName="i" databaseName="d"', "mssql+pymssql://h\\i/d"),
+        (
+            'generic-connection url="jdbc:sqlserver://h\\i:9;DatabaseName=d;user=u;password={a;b};"',
+            "mssql+pymssql://u:a%3Bb@h:9/d",
+        ),
+        (
+            'generic-connection url="jdbc:sqlserver://h;encrypt=true;trustServerCertificate=true"',
+            "mssql+pymssql://h/?encryption=require",
+        ),
+        ('generic-connection url="jdbc:jtds:sqlserver://h:1433/d" user="u"', "mssql+pymssql://u@h:1433/d"),
     ],
 )
 def test_a_connection_becomes_a_url_of_the_sql_connector(apps, monkeypatch, connection, url):
@@ -202,7 +216,13 @@ def test_a_connection_becomes_a_url_of_the_sql_connector(apps, monkeypatch, conn
 
 
 @pytest.mark.parametrize(
-    "connection", ['derby-connection database="d"', 'generic-connection url="jdbc:h2:mem:x"']
+    "connection",
+    [
+        'derby-connection database="d"',
+        'generic-connection url="jdbc:h2:mem:x"',
+        'generic-connection url="jdbc:sqlserver://h;encrypt=true"',
+        'generic-connection url="jdbc:sqlserver://h;integratedSecurity=true"',
+    ],
 )
 def test_a_database_without_a_driver_is_refused_unless_another_takes_its_place(apps, connection):
     others, body = (

@@ -9,6 +9,7 @@ import urllib.request
 import pytest
 
 from hinny import mule
+from hinny.connectors.queue import Broker
 from hinny.engine.launch import Settings
 from tests.mule.apps import DB, FAIL, LOG, flow, job, log, payload, step, transform, when
 from tests.servers import free_port, wait_until
@@ -178,13 +179,17 @@ def test_a_table_listener_gives_each_new_row_once_also_when_it_ties(apps):
     assert [apps.says(body, DB) for _ in range(2)] == [["late"], []]
 
 
-def test_jms_messages_go_through_a_broker_into_a_job(apps, broker):
-    url, name = urllib.parse.urlsplit(broker.url("stomp")), broker.new_queue()
-    config = f"""<jms:config name="q">
+def jms_config(broker):
+    url = urllib.parse.urlsplit(broker.url("stomp"))
+    return f"""<jms:config name="q">
         <jms:active-mq-connection username="{url.username}"
         password="{url.password}">
         <jms:factory-configuration brokerUrl="tcp://{url.hostname}:{url.port}"/>
         </jms:active-mq-connection></jms:config>"""
+
+
+def test_jms_messages_go_through_a_broker_into_a_job(apps, broker):
+    config, name = jms_config(broker), broker.new_queue()
     publish = f"""<jms:publish config-ref="q" destination="{name}"><jms:message>
         <jms:body>#[output json --- payload]</jms:body>
         <jms:properties>#[{{origin: 'test'}}]</jms:properties></jms:message></jms:publish>"""
@@ -197,3 +202,14 @@ def test_jms_messages_go_through_a_broker_into_a_job(apps, broker):
         source + log("#[attributes.properties.userProperties.origin]") + job(step("a", log("#[payload.n]")))
     )
     assert [apps.says(body, config) for _ in range(2)] == [["test", "1", "2"], []]
+
+
+@pytest.mark.skipif(not hasattr(Broker, "park"), reason="the queue connector cannot park a message")
+def test_a_message_on_which_the_flow_raises_is_parked_and_the_next_ones_run(apps, broker):
+    name = broker.new_queue()
+    broker.put(name, "1", "bad", "3")
+    body = f'<jms:listener config-ref="q" destination="{name}"/>' + log("#[payload as Number]")
+    with pytest.raises(mule.FlowFailed, match="bad"):
+        apps.run(body, jms_config(broker))
+    assert [line for line in apps.logged if line.isdigit()] == ["1", "3"]
+    assert (broker.waiting(name), broker.waiting(f"{name}.parked")) == (0, 1)

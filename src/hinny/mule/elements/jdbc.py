@@ -21,7 +21,7 @@ _TUNING = re.compile(
     r"|re[wW]riteBatched.*|useLegacyDatetimeCode|useJDBCCompliantTimezoneShift|.*PrepStmt.*|useCursorFetch"
     r"|default.*FetchSize|ApplicationName|stringtype|tcpKeepAlive|prepareThreshold|verifyServerCertificate"
     r"|allowMultiQueries|maxReconnects|failOverReadOnly|user|password"
-    r"|encrypt|trustServerCertificate|hostNameInCertificate|sendStringParametersAsUnicode|selectMethod",
+    r"|sendStringParametersAsUnicode|selectMethod",
     re.I,
 )
 _KINDS = {"my-sql": "mysql", "mysql": "mysql", "oracle": "oracle", "mssql": "mssql"}
@@ -90,18 +90,23 @@ def _sql_server(
     node: Node, place: str, given: Mapping[str, str], user: str, password: str, setting: str
 ) -> str:
     options = {name.lower(): value for name, value in given.items()}
-    host, _, port = (place or options.pop("servername", "localhost")).partition(":")
-    port = port or options.pop("portnumber", "")
-    if instance := options.pop("instancename", options.pop("instance", "")):
-        host += f"\\{instance}"
+    server, _, port = (place or options.pop("servername", "localhost")).partition(":")
+    host, _, instance = server.partition("\\")
+    port = options.pop("portnumber", port)
+    instance = options.pop("instancename", options.pop("instance", instance))
     name = options.pop("databasename", options.pop("database", ""))
     login = _login(user or options.pop("user", ""), password or options.pop("password", ""))
+    is_encrypted = options.pop("encrypt", "false").lower() != "false"
+    if options.pop("trustservercertificate", "").lower() != "true" and is_encrypted:
+        raise node.refusal(
+            f"hinny's driver cannot verify SQL Server's certificate. To give your own URL: -D {setting}=URL"
+        )
     for option, value in options.items():
         if not _TUNING.fullmatch(option) and value.lower() != "false":
             raise _unknown_option(node, option, setting)
     # As with JDBC, a port says where the server is, and an instance's name is then not looked up.
-    place = f"{host.partition(chr(92))[0]}:{port}" if port else host
-    return f"mssql+pymssql://{login}{place}/{quote(name, safe='')}"
+    host += f":{port}" if port else f"\\{instance}" * bool(instance)
+    return f"mssql+pymssql://{login}{host}/{quote(name, safe='')}{'?encryption=require' * is_encrypted}"
 
 
 def _unknown_option(node: Node, name: str, setting: str) -> Refusal:
