@@ -46,6 +46,12 @@ def test_another_org_may_come_with_its_login_in_the_url_or_the_environment(apps,
     assert apps.says(body, config, properties={SETTING: org.url}) == ["[a]"]
 
 
+def test_fields_come_in_the_order_of_javas_hash_map(apps, org, run):
+    org.insert("Account", [{"Name": "a"}])
+    run(query("SELECT Name, LastModifiedDate, BillingCity FROM Account") + log("#[namesOf(payload[0])]"))
+    assert apps.logged == ["[LastModifiedDate, BillingCity, Id, type, Name]"]
+
+
 def test_values_are_text_and_a_record_has_an_id_and_a_type(apps, org, run):
     org.insert("Account", [{"Name": "a", "NumberOfEmployees": 5, "AnnualRevenue": 139_000_000}])
     run(
@@ -54,8 +60,8 @@ def test_values_are_text_and_a_record_has_an_id_and_a_type(apps, org, run):
     )
     assert apps.logged == [
         (
-            '{"NumberOfEmployees": "5","AnnualRevenue": "1.39E8",'
-            '"IsDeleted": "false","Phone": null,"Id": null,"type": "Account"}'
+            '{"IsDeleted": "false","Phone": null,"NumberOfEmployees": "5",'
+            '"Id": null,"type": "Account","AnnualRevenue": "1.39E8"}'
         )
     ]
 
@@ -91,7 +97,7 @@ def test_a_search_gives_records_with_their_types(apps, org, run):
     run(find + log("#[payload.searchRecords.record]"))
     assert (asked, apps.logged) == (
         ['FIND { "a" OR b\\} } RETURNING Lead(Id)'],
-        ["[{Id=00Q1, Age__c=3, type=Lead}]"],
+        ["[{Age__c=3, Id=00Q1, type=Lead}]"],
     )
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import date
 from decimal import Decimal
+from functools import lru_cache, reduce
 from typing import Any
 from urllib.parse import quote_plus
 
@@ -87,7 +88,22 @@ def _as_text(value: Any) -> Any:
 def _record(row: Mapping[str, Any], object: str) -> dict[str, Any]:
     """It has an Id and a type, whatever was selected."""
     record: dict[str, Any] = _as_text(row)
-    return record | {"Id": record.get("Id"), "type": object}
+    record |= {"Id": record.get("Id"), "type": object}
+    return {name: record[name] for name in _as_hashed(tuple(record))}
+
+
+@lru_cache
+def _as_hashed(names: tuple[str, ...]) -> list[str]:
+    """In the order of Java's HashMap, which is that of the columns when Mule writes the records out."""
+    buckets = 16
+    while len(names) > buckets * 0.75:
+        buckets *= 2
+
+    def bucket(name: str) -> int:
+        code = reduce(lambda code, letter: (code * 31 + ord(letter)) % 2**32, name, 0)
+        return (code ^ code >> 16) % buckets
+
+    return sorted(names, key=bucket)
 
 
 @mule4.processor("salesforce:query", "salesforce:query-all", "salesforce:query-single", harmless=True)
