@@ -21,16 +21,20 @@ from hinny.store.home import Home
 @click.option(
     "--set", "value", metavar="VALUE", help="Poll from this value on. `none` goes back to the start."
 )
+@click.option("--confirm", is_flag=True, help="Keep the watermark for another query, server or params.")
 @click.option("--name", help="Which of the job's watermarks, if it has several.")
 @options.json_option
-def watermark(job: str, value: str | None, name: str | None, as_json: bool) -> None:
+def watermark(job: str, value: str | None, confirm: bool, name: str | None, as_json: bool) -> None:
     """Read or rewind a job's watermark. JOB is its name, or FILE[:JOB]."""
     with Home() as home:
         job = _job_name(home, job)
         say_once = cache(lambda: output.warn(f"Waiting for {job} to finish loading."))
         with JobState(home, job, say_once) as state:
+            if confirm:
+                watermarks.confirm(state, name)
             if value is not None:
                 watermarks.rewind(state, value, name)
+            if state.changes:
                 _outlast_cancelling(home, job, state)
                 state.save()
             marks = watermarks.marks(state)

@@ -47,7 +47,7 @@ class Run(Tenure):
             return is_same_input(self.file, opener)
 
     def _try_loading(self, opener: Opener, limit: int | None, state: JobState) -> Ending | None:
-        summary, control, loading = self.summary, self._new_control(), Loading(state)
+        summary, control, loading = self.summary, self._new_control(), Loading(state, params=self.params)
         self.file.forget_records()
         summary.sources, summary.status, summary.reason = [], Status.LOADING, None
         summary.load_error = summary.on_complete_error = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
@@ -72,6 +72,7 @@ class Loading:
     #: The job's own keys and values. Changes are stored by the commit that ends loading, and not at all if
     #: loading fails or is a trial. Replace a value; a change inside one goes unnoticed.
     state: MutableMapping[str, Any] = field(default_factory=dict)
+    params: Mapping[str, Any] = field(default_factory=dict)
     #: Set by a source that gives only what is new since the last load, as one with a watermark does.
     incremental: bool = False
     #: What was read (files, tables), without passwords. The files of chunks are added without asking.
