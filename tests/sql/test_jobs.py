@@ -182,7 +182,7 @@ def test_a_failed_load_or_a_trial_moves_no_watermark():
 
     @job.input
     def rows():
-        for row in Watermarked(fetch, "id"):
+        for row in Watermarked(fetch, "id", lookback=0):
             yield {**row, "wrapped": True}
 
     job.step(lambda row: None, name="nothing")

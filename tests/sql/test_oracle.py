@@ -1,7 +1,7 @@
 """Oracle without a server: its SQL is parsed, and its errors are built by the real driver."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -51,7 +51,9 @@ class Scripted:
             self._note(text, values)
         assert len(values) == sum(f":{number}" in text for number in range(1, 20))
         heading, self.rows = self.result if text.startswith("SELECT") else ((), [])
-        if "all_objects" in text:
+        if "systimestamp" in text:
+            self.rows = [(datetime.now(UTC).replace(tzinfo=None),) * 3]
+        elif "all_objects" in text:
             self.rows = [("APP", values[1])] * (values[1] in self.tables)
         elif "all_synonyms" in text:
             self.rows = self.synonyms.get(values[2], [])
@@ -193,7 +195,7 @@ def test_names_come_back_in_lower_case_and_a_watermark_is_bound_as_a_timestamp(o
     assert polls == [[{"id": 1, "seen": seen, "camelCase": "x"}], []]
     query = oracle.last("SELECT")
     assert '"SEEN" >= :1' in query.text
-    assert (query.values, query.sizes) == ([seen], (oracledb.DB_TYPE_TIMESTAMP,))
+    assert (query.values, query.sizes) == ([seen - timedelta(minutes=15)], (oracledb.DB_TYPE_TIMESTAMP,))
 
 
 @pytest.mark.parametrize(

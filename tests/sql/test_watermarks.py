@@ -126,7 +126,7 @@ def test_a_watermark_reached_with_other_parameters_is_not_taken_over(lite):
         ("SELECT * FROM tx WHERE id >= :watermark", {}, "needs start="),
         ("SELECT 1 AS other", {}, "not among the query's columns: other"),
         ("SELECT * FROM tx", {"start": "31/01/2026"}, "2026-01-31T09:30:00"),
-        ("SELECT * FROM tx", {"lookback": "5m"}, "does not suit"),
+        ("SELECT 'a' AS id", {"lookback": 5}, "does not suit"),
     ],
 )
 def test_a_poll_that_would_lose_rows_is_refused(lite, query, options, message):

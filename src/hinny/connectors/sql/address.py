@@ -32,6 +32,11 @@ _SERVER = re.compile(
 )
 
 
+def place(host: str, port: int) -> list[Any]:
+    """A server's address, with one name for this machine."""
+    return ["localhost" if host in ("127.0.0.1", "::1") else host.lower(), port]
+
+
 class Address:
     def __init__(self, url: Any) -> None:
         if hasattr(url, "render_as_string"):  # SQLAlchemy's URL, whose str() hides the password.

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 from hinny.connectors.sql.errors import Fault
 from hinny.connectors.sql.statement import Statement
 from hinny.connectors.sql.values import Kind, fit, standard
+from hinny.watermarks import Clock
 
 if TYPE_CHECKING:
     from hinny.connectors.sql.address import Address
@@ -135,6 +136,13 @@ class Connection(ABC):
     def convert_all(self, values: list[Any], column: Column) -> list[Any] | None:
         """A whole column at once, or None if the values need converting singly."""
         return values if column.kind is Kind.TEXT and set(map(type, values)) <= {str, type(None)} else None
+
+    def clock(self) -> Clock:
+        return Clock()
+
+    @abstractmethod
+    def identity(self) -> list[Any]:
+        """What tells this database from one of the same name on another server. It holds no password."""
 
     def refused_row(self, error: Exception) -> int | None:
         """The index, among those sent, of the row that the error names."""

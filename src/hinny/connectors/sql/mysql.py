@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple
@@ -17,12 +17,13 @@ import pymysql
 from pymysql.constants import FIELD_TYPE
 from pymysql.cursors import SSCursor
 
-from hinny.connectors.sql.address import Address
+from hinny.connectors.sql.address import Address, place
 from hinny.connectors.sql.connection import Column, Connection, Executed, Insert, Page, Table, closest
 from hinny.connectors.sql.errors import Fault, Refused
 from hinny.connectors.sql.values import NULL, Kind, as_text, fit, naive_utc
 from hinny.masking import secrets
 from hinny.model.errors import UsageError
+from hinny.watermarks import Clock
 
 _FAULTS = {
     # Those with SQLSTATE 22 or 23 are listed too, since older versions of the driver do not give it.
@@ -57,6 +58,10 @@ WHERE table_schema = %s AND table_name = %s ORDER BY ordinal_position"""
 _UNIQUE_KEYS = """
 SELECT index_name, lower(column_name) FROM information_schema.statistics
 WHERE table_schema = %s AND table_name = %s AND non_unique = 0"""
+_CLOCK = "SELECT utc_timestamp(6), " + ", ".join(
+    f"timestampdiff(SECOND, {moment}, convert_tz({moment}, '+00:00', @@session.time_zone))"
+    for moment in (f"utc_timestamp() + INTERVAL {days} DAY" for days in (-1, 0, 1))
+)
 _CLOCKS_CHANGE = """
 SELECT timestampdiff(MINUTE, convert_tz(%s - INTERVAL 1 DAY, '+00:00', @@session.time_zone),
   convert_tz(%s + INTERVAL 2 DAY, '+00:00', @@session.time_zone)) <> 3 * 24 * 60"""
@@ -148,6 +153,13 @@ class MySQL(Connection):
             keys.setdefault(index, set()).add(column)
         sql = f"{self.quote(schema)}.{self.quote(name)}"
         return Table(name, sql, columns, transactional=bool(transactional), unique_keys=list(keys.values()))
+
+    def clock(self) -> Clock:
+        [(now, *offsets)] = self.rows(_CLOCK)
+        return Clock(now.replace(tzinfo=UTC), tuple(timedelta(seconds=each) for each in offsets))
+
+    def identity(self) -> list[Any]:
+        return [*place(self.driver.host, self.driver.port), self.driver.unix_socket]
 
     @staticmethod
     def quote(name: str) -> str:

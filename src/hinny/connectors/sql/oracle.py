@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from datetime import datetime, time
+from datetime import UTC, datetime, time
 from decimal import Decimal
 from operator import itemgetter
 from typing import Any, ClassVar
@@ -12,10 +12,11 @@ from uuid import UUID
 
 import oracledb
 
-from hinny.connectors.sql.address import Address
+from hinny.connectors.sql.address import Address, place
 from hinny.connectors.sql.connection import Column, Connection, Executed, Insert, Page, Send, Table, closest
 from hinny.connectors.sql.errors import Fault, Refused
 from hinny.connectors.sql.values import Kind, as_text, fit, naive_utc
+from hinny.watermarks import Clock
 
 _ORA_FAULTS = {
     # Constraints, and values that do not fit. 2091 is a deferred constraint, and 14400 a missing partition.
@@ -68,6 +69,7 @@ ORDER BY CASE owner WHEN 'PUBLIC' THEN 1 ELSE 0 END"""
 _COLUMNS = """
 SELECT column_name, data_type, data_scale FROM all_tab_columns
 WHERE owner = :1 AND table_name = :2 ORDER BY column_id"""
+_CLOCK = "SELECT sys_extract_utc(systimestamp), CAST(systimestamp AS TIMESTAMP), localtimestamp FROM dual"
 _DML = re.compile(r"\s*(?:insert|update|delete|merge)\b", re.I)
 # A call reports at most 65,535 errors.
 _ROWS_A_CALL = 10_000
@@ -142,6 +144,15 @@ class Oracle(Connection):
             kind = Kind.INTEGER if (type, scale) == ("NUMBER", 0) else _KINDS.get(type, Kind.OTHER)
             columns.append(Column(column, kind, type))
         return Table(found[1], ".".join(map(self.quote, found)), columns)
+
+    def clock(self) -> Clock:
+        [(now, *walls)] = self.rows(_CLOCK)
+        return Clock(now.replace(tzinfo=UTC), tuple(wall - now for wall in walls))
+
+    def identity(self) -> list[Any]:
+        login = self.address.login
+        server = place(login.get("host", ""), login.get("port", 1521))
+        return [*server, self.address.options.get("service_name"), login.get("user", "").lower()]
 
     def new_name(self, name: str) -> str:
         return self.quote(name.upper())

@@ -5,8 +5,10 @@ from __future__ import annotations
 import logging
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from operator import itemgetter
 from typing import Any, ClassVar
@@ -16,12 +18,13 @@ from psycopg.adapt import PyFormat, Transformer
 from psycopg.types.multirange import Multirange
 from psycopg.types.range import Range
 
-from hinny.connectors.sql.address import Address
+from hinny.connectors.sql.address import Address, place
 from hinny.connectors.sql.connection import Column, Connection, Insert, Page, Send, Table, closest
 from hinny.connectors.sql.errors import Fault, Refused
 from hinny.connectors.sql.statement import Statement
 from hinny.connectors.sql.values import NULL, Kind, as_json, as_text, fit, standard
 from hinny.masking import secrets
+from hinny.watermarks.clock import LONG_AGO, Clock
 
 #: By SQLSTATE, or else by its class.
 _FAULTS = {
@@ -75,6 +78,23 @@ SELECT a.attname, coalesce(base.typname, t.typname), t.typcategory = 'A', a.atti
 FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
   LEFT JOIN pg_catalog.pg_type base ON base.oid = t.typbasetype
 WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum"""
+
+
+_CLOCK = """
+SELECT now(), txid_snapshot_xmax(txid_current_snapshot()),
+  CASE WHEN pg_is_in_recovery() THEN pg_last_xact_replay_timestamp() END,
+  array(SELECT extract(timezone FROM now() + days * interval '1 day')::int
+    FROM generate_series(-1, 1) days)"""
+# Any user sees every transaction's lock on itself, but not when another user's transaction began. The row
+# without a name stands for prepared transactions, and on a standby for those of its primary.
+_TRANSACTIONS = """
+SELECT l.virtualtransaction, a.xact_start
+FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_stat_activity a USING (pid)
+WHERE l.locktype = 'virtualxid' AND pid <> pg_backend_pid() AND a.datname = current_database()
+  AND a.usesysid IS NOT NULL
+UNION ALL SELECT NULL, NULL WHERE txid_snapshot_xmin(txid_current_snapshot()) < $1
+  AND (pg_is_in_recovery()
+    OR EXISTS (SELECT FROM pg_catalog.pg_prepared_xacts WHERE database = current_database()))"""
 
 
 def _is_news(entry: logging.LogRecord) -> bool:
@@ -182,6 +202,31 @@ class PostgreSQL(Connection):
             for column, type, is_array, automatic in self.rows(_COLUMNS, (oid,))
         ]
         return Table(name, f"{self.quote(schema)}.{self.quote(name)}", columns, plain)
+
+    def clock(self) -> Clock:
+        [(now, next_xid, replayed, offsets)] = self.rows(_CLOCK)
+        clock = Clock(now, tuple(timedelta(seconds=each) for each in offsets))
+        try:
+            found = self.rows(_TRANSACTIONS, (next_xid,))
+        except psycopg.errors.InsufficientPrivilege:
+            return clock
+        starts = [start for start in (replayed, *(start for _, start in found)) if start]
+        undated = {name for name, start in found if start is None}
+        # Most end in a moment. Each that does not will keep the next poll's floor down.
+        for _ in range(10):
+            if undated:
+                time.sleep(0.05)
+                undated &= {name for name, _ in self.rows(_TRANSACTIONS, (next_xid,))}
+        oldest = LONG_AGO if None in undated else min(starts, default=None)
+        return replace(clock, oldest_transaction=oldest, undated_transactions=frozenset(undated - {None}))
+
+    def identity(self) -> list[Any]:
+        [(schema, may_ask)] = self.rows(
+            "SELECT current_schema(), has_function_privilege(to_regproc('pg_control_system'), 'execute')"
+        )
+        cluster = self.rows("SELECT system_identifier FROM pg_control_system()") if may_ask else None
+        info = self.driver.info
+        return [*place(info.host, info.port), info.dbname, schema, cluster]
 
     def new_name(self, name: str) -> str:
         return self.quote(name.lower())

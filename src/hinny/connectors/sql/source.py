@@ -15,6 +15,7 @@ from hinny.connectors.sql.statement import Statement, parse
 from hinny.model.errors import InputError, UsageError
 from hinny.model.source import Chunk, Loading, Source
 from hinny.watermarks import Poll, Watermark, position
+from hinny.watermarks.positions import has_zone
 
 
 def check_heading(heading: tuple[str, ...]) -> tuple[str, ...]:
@@ -43,6 +44,7 @@ class Select(Source):
             raise UsageError("params= is a dict with a value for each :name in the query.")
         self._address, self._params = Address(url), dict(params or {})
         self._fetch_size, self._watermark = check_fetch_size(fetch_size), watermark
+        self._start = watermark and watermark.start
         self._query = parse(query, self._address.kind)
         self._places_mark = watermark is not None and "watermark" in self._query.names
         try:
@@ -63,12 +65,13 @@ class Select(Source):
         return f"<select from {self._address}>"
 
     def chunks(self, loading: Loading) -> Iterator[Chunk]:
-        poll = self._watermark.poll(loading, self._identity()) if self._watermark else None
         if self._address.label not in loading.sources:
             loading.sources.append(self._address.label)
         connection = self._address.connect()
         try:
-            if poll:
+            if self._watermark:
+                owner, clock = connection.identity(), connection.clock()
+                poll = self._watermark.poll(loading, self._identity(), owner=owner, clock=clock)
                 yield from self._poll(connection, poll)
             else:
                 for heading, rows in connection.pages(
@@ -85,7 +88,7 @@ class Select(Source):
             connection.close()
 
     def _identity(self) -> object:
-        """What decides which rows are read. The columns and the server's address may change."""
+        """What decides which rows are read. The columns may change."""
         start = re.search(r"\bfrom\b", self._query.outline)
         rest = self._query.text[start.start() if start else 0 :]
         database = self._address.database.replace("\\", "/").rpartition("/")[2]
@@ -108,7 +111,7 @@ class Select(Source):
                 f"watermark={self._watermark.field!r} is not among the query's columns: {', '.join(heading)}."
             )
         column, index = connection.quote_result(name), heading.index(name)
-        like = poll.since
+        like = poll.mark if poll.settled else poll.since
         if poll.since is not None and not poll.settled and not self._places_mark:
             sample = f"SELECT {column} {rows_of} WHERE {column} IS NOT NULL {connection.first_row}"
             for (like,) in connection.rows(*bind(sample, None)):
@@ -125,7 +128,14 @@ class Select(Source):
         ):
             if new := poll.new_rows([row[index] for row in rows], rows):
                 yield Chunk(new, check_heading(heading))
-        poll.finish()
+
+        def highest() -> Any:
+            known = f"FROM (\n{query.text}\n) hinny_rows WHERE {column} IS NOT NULL"
+            last = f"SELECT {column} {known} ORDER BY {column} DESC {connection.first_row}"
+            return next((value for (value,) in connection.rows(*bind(last, self._start))), None)
+
+        if late := poll.finish(highest):
+            yield Chunk(late, heading)
 
     def _bound(self, poll: Poll, like: Any) -> Any:
         """A value at or below every wanted row in the database's own order, or None if there is none.
@@ -136,7 +146,8 @@ class Select(Source):
             return None
         place = position(poll.since)
         if isinstance(place, datetime):
-            if poll.settled and not isinstance(like, str) and self._address.kind != "sqlite":
+            is_like_the_rows = type(poll.since) is type(like) and has_zone(poll.since) == has_zone(like)
+            if is_like_the_rows and not isinstance(like, str) and self._address.kind != "sqlite":
                 return poll.since
             # A day earlier, and as a bare date, it holds for any zone and any spelling of the time.
             day = max(place.date(), datetime.min.date() + timedelta(days=1)) - timedelta(days=1)

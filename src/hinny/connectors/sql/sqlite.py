@@ -91,6 +91,9 @@ class SQLite(Connection):
         ]
         return Table(name, self.quote(name), columns) if columns else None
 
+    def identity(self) -> list[Any]:
+        return [os.path.realpath(os.path.expanduser(self.address.database))]
+
     @staticmethod
     def placeholder(index: int) -> str:
         return "?"

@@ -1,0 +1,336 @@
+"""A default watermark loses no row to a slow transaction, a wrong clock or another server."""
+
+import pickle
+import random
+import sqlite3
+import threading
+import time
+import tracemalloc
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
+from uuid import uuid4
+from zoneinfo import ZoneInfo
+
+import psycopg
+import pytest
+from click.testing import CliRunner
+
+from hinny import Job, UsageError, Watermarked, watermarks
+from hinny.cli.watermark import watermark as command
+from hinny.connectors import sql
+from hinny.model.errors import InputError
+from hinny.model.source import Loading
+from hinny.watermarks import Clock, Watermark, window
+from tests.servers.mariadb import running_mariadb
+from tests.servers.postgres import running_postgres
+from tests.sql.targets import Target, write
+from tests.sql.test_watermarks import MINUTE, TEN, ids, own_source, poll
+from tests.sql.watermarks_0_1 import STORED
+
+NOW = {"sqlite": "strftime('%Y-%m-%d %H:%M:%f', 'now')", "postgres": "now()", "mariadb": "now(6)"}
+
+
+def utc_now():
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+@pytest.mark.parametrize("column", ["id", "seen"])
+@pytest.mark.parametrize("own", [False, True], ids=["select", "Watermarked"])
+def test_four_writers_and_twenty_polls_lose_and_repeat_no_row(target, db, column, own):
+    target.create("tx", "id NUMBERED, seen MOMENT")
+    is_done, state, given = threading.Event(), {}, []
+    source = sql.select(target.url, "SELECT * FROM tx", watermark=column)
+    if own:
+
+        def fetch(since):
+            return list(db.select(f"SELECT * FROM tx WHERE :at IS NULL OR {column} >= :at", at=since))
+
+        source = Watermarked(fetch, column)
+
+    def writer(seed):
+        draw = random.Random(seed)
+
+        def slowly(tx):
+            tx.execute(f"INSERT INTO tx (seen) VALUES ({NOW[target.kind]})")
+            time.sleep(draw.uniform(0, 0.1))
+
+        while not is_done.wait(0.01):
+            db.transaction(slowly)
+
+    with ThreadPoolExecutor(4) as pool:
+        writers = pool.map(writer, range(4))
+        try:
+            for _ in range(20):
+                time.sleep(0.02)
+                given += ids(source, state)
+        finally:
+            is_done.set()
+        list(writers)
+    assert sorted(given + ids(source, state)) == target.column("tx", "id") != []
+
+
+@pytest.mark.parametrize("column", ["id", "seen"])
+@pytest.mark.parametrize(("lookback", "late"), [(None, [1]), (0, [])])
+def test_a_row_that_commits_after_a_later_one_arrives_unless_the_job_opts_out(target, column, lookback, late):
+    target.create("tx", "id INTEGER, seen MOMENT")
+    source, state = sql.select(target.url, "SELECT * FROM tx", watermark=column, lookback=lookback), {}
+    write(sql.insert(target.url, "tx"), [{"id": 5000, "seen": utc_now()}])
+    assert ids(source, state) == [5000]
+    write(sql.insert(target.url, "tx"), [{"id": 1, "seen": utc_now() - 14 * MINUTE}])
+    assert (ids(source, state), ids(source, state)) == (late, [])
+
+
+@pytest.mark.parametrize("ahead", [timedelta(hours=3), timedelta(seconds=90)])
+def test_a_row_ahead_of_the_clock_hides_no_other(target, ahead):
+    target.create("tx", "id INTEGER, seen MOMENT")
+    source, state = sql.select(target.url, "SELECT * FROM tx", watermark="seen", lookback=0), {}
+    write(sql.insert(target.url, "tx"), [{"id": 0, "seen": utc_now() + ahead}])
+    assert ids(source, state) == [0]
+    write(sql.insert(target.url, "tx"), [{"id": n, "seen": utc_now()} for n in range(1, 101)])
+    assert (sorted(ids(source, state)), ids(source, state)) == ([*range(1, 101)], [])
+
+
+def test_the_clock_of_a_server_west_of_greenwich_is_the_one_that_counts(served):
+    served.create("tx", "id INTEGER, seen MOMENT")
+    zone = (
+        "options=-ctimezone%3DEtc/GMT%2B8"
+        if served.kind == "postgres"
+        else "init_command=SET time_zone='-8:00'"
+    )
+    source, state = sql.select(f"{served.url}?{zone}", "SELECT * FROM tx", watermark="seen"), {}
+    for number, hours in [(1, 5), (2, 8)]:
+        write(sql.insert(served.url, "tx"), [{"id": number, "seen": utc_now() - timedelta(hours=hours)}])
+        assert ids(source, state) == [number]
+
+
+NEW_YORK = ZoneInfo("America/New_York")
+#: What a writer puts in the column, from the time and the number of its write.
+COLUMNS = {
+    "id": lambda at, number: number,
+    "sparse id": lambda at, number: number * 10**9,
+    "text id": lambda at, number: f"T{number:06}",
+    "batch": lambda at, number: number // 7,
+    "seconds": lambda at, number: at.timestamp(),
+    "instant": lambda at, number: at,
+    "local": lambda at, number: at.astimezone(NEW_YORK).replace(tzinfo=None),
+    "text": lambda at, number: at.isoformat(timespec="minutes"),
+    "date": lambda at, number: at.date(),
+}
+
+
+@pytest.mark.parametrize("day", [date(2025, 3, 8), date(2025, 11, 1)], ids=["clocks go on", "clocks go back"])
+@pytest.mark.parametrize("column", COLUMNS)
+def test_days_of_slow_writers_and_random_polls_give_each_row_once_and_read_few_again(
+    column, day, monkeypatch
+):
+    monkeypatch.setattr(window, "DIGESTED_IDS", 8)
+    draw, now = random.Random(column), datetime(day.year, day.month, day.day, 20, tzinfo=UTC)
+    written, state, given = [], {}, Counter()
+    for _ in range(250):
+        for _ in range(draw.randrange(8)):
+            now += draw.randrange(1, 150) * MINUTE / 60
+            row = {"n": len(written), "at": COLUMNS[column](now, len(written))}
+            written.append((now + draw.choice([0, 0, 1, 14.9]) * MINUTE, row))
+        offsets = tuple((now + timedelta(days)).astimezone(NEW_YORK).utcoffset() for days in (-1, 0, 1))
+        one = Watermark("at", lookback=None).poll(Loading(state), clock=Clock(now, offsets))
+        visible = [row for committed, row in written if committed <= now]
+        rows = [
+            row
+            for row in draw.sample(visible, len(visible))
+            if one.since is None or watermarks.position(row["at"]) >= watermarks.position(one.since)
+        ]
+        given.update(row["n"] for row in one.new_rows([row["at"] for row in rows], rows) + one.finish())
+        assert given == Counter(row["n"] for row in visible)
+        state = pickle.loads(pickle.dumps(state))
+    assert (
+        len(rows) < (800 if column == "date" else 300 if column in ("local", "text") else 60) < len(written)
+    )
+
+
+@pytest.fixture
+def minutes_later(monkeypatch):
+    """Moves the clock that a poll of PostgreSQL reads, and leaves its open transactions as they are."""
+    from hinny.connectors.sql.postgresql import PostgreSQL
+
+    read, ahead = PostgreSQL.clock, [timedelta(0)]
+
+    def clock(connection):
+        real = read(connection)
+        return replace(real, now=real.now + sum(ahead, timedelta(0)))
+
+    monkeypatch.setattr(PostgreSQL, "clock", clock)
+    return lambda minutes: ahead.append(minutes * MINUTE)
+
+
+@pytest.mark.parametrize("column", ["id", "seen"])
+@pytest.mark.parametrize("reader", ["owner", "another user"])
+def test_postgres_loses_no_row_however_long_its_transaction_took(pg, minutes_later, column, reader):
+    pg.create("tx", "id serial, seen timestamptz DEFAULT now()")
+    url, name = pg.url, "u" + uuid4().hex[:8]
+    if reader != "owner":
+        pg.run(f"CREATE USER {name} PASSWORD 'open-sesame'; GRANT SELECT ON tx TO {name}")
+        url = url.replace(f"hinny:{pg.server.password}", f"{name}:open-sesame")
+    source, state = sql.select(url, "SELECT * FROM tx", watermark=column), {}
+
+    def an_hour_on(hours):
+        minutes_later(60)
+        pg.run(f"INSERT INTO tx (seen) VALUES (now() + interval '{hours} hours')")
+        return ids(source, state)
+
+    assert an_hour_on(0) == [1]
+    with psycopg.connect(pg.url) as slow:
+        slow.execute("INSERT INTO tx (seen) VALUES (now() + interval '1 hour')")
+        assert [an_hour_on(2), an_hour_on(3), an_hour_on(4)] == [[3], [4], [5]]
+    assert [an_hour_on(5), an_hour_on(6)] == [[2, 6], [7]]
+    floor = Watermark(column, name=None).poll(
+        Loading({key: state[key] for key in state if "source" not in key})
+    )
+    assert floor.since >= 6 if column == "id" else floor.since > datetime.now(UTC) + timedelta(hours=5)
+
+
+def test_a_change_to_an_old_row_is_no_new_id_but_a_second_row_with_its_number_is():
+    rows, state = [{"id": n, "at": n} for n in (1, 2, 3)], {}
+    assert ids(own_source(rows), state) == [1, 2, 3]
+    rows[0]["paid"] = True
+    assert ids(own_source(rows), state) == []
+    rows.insert(0, {"id": 4, "at": 2})
+    assert (ids(own_source(rows), state), ids(own_source(rows), state)) == ([4], [])
+
+
+def test_a_second_row_with_an_id_that_has_no_digest_is_refused(monkeypatch):
+    monkeypatch.setattr(window, "DIGESTED_IDS", 2)
+    rows, state = [{"id": n, "at": n} for n in range(9)], {}
+    poll(own_source(rows), state)
+    with pytest.raises(InputError, match=r"Two rows have at = 5.*--set 5"):
+        poll(own_source([{"id": 99, "at": 5}, *rows]), state)
+
+
+def test_opting_out_after_a_poll_repeats_no_row(monkeypatch):
+    monkeypatch.setattr(window, "DIGESTED_IDS", 2)
+    rows, state = [{"id": n, "at": n} for n in range(9)], {}
+    poll(own_source(rows), state)
+    assert [ids(own_source(rows, lookback=each), state) for each in (0, 5, None)] == [[], [], []]
+
+
+@pytest.mark.parametrize(("column", "bytes_a_row"), [("id", 1.5), ("seen", 8.5)])
+def test_a_first_poll_of_many_recent_rows_takes_a_few_bytes_for_each(lite, column, bytes_a_row):
+    count = 150_000
+    numbers = f"WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n LIMIT {count})"
+    seen = "strftime('%Y-%m-%d %H:%M:%f', 'now', ((id - 200000) / 1000.0) || ' seconds')"
+    lite.run(f"CREATE TABLE tx AS {numbers} SELECT id, {seen} AS seen FROM n")
+    with closing(sqlite3.connect(lite.url.removeprefix("sqlite:///"))) as driver, driver:
+        late = driver.execute("DELETE FROM tx WHERE id = 70000 RETURNING *").fetchall()
+    source, loading = sql.select(lite.url, "SELECT * FROM tx", watermark=column), Loading()
+    tracemalloc.start()
+    assert sum(len(chunk.values) for chunk in source.chunks(loading)) == count - 1
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(pickle.dumps(loading.state)) < count * bytes_a_row and peak < count * 20
+    lite.run(f"INSERT INTO tx VALUES {late[0]}")
+    assert ids(source, loading.state) == [70000]
+
+
+def test_a_window_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(window, "MOST_DIGESTS", 2000)
+    with pytest.raises(InputError, match="more than 2,000 rows"):
+        poll(own_source([{"at": TEN}] * 4000), {})
+
+
+@pytest.mark.parametrize("column", ["id", "seen"])
+def test_a_source_that_has_fallen_below_the_watermark_is_reported(target, column, caplog):
+    target.create("tx", "id INTEGER, seen MOMENT")
+    source, state = sql.select(target.url, "SELECT * FROM tx", watermark=column, lookback=0), {}
+    write(sql.insert(target.url, "tx"), [{"id": 1, "seen": TEN}, {"id": 300, "seen": TEN + 90 * MINUTE}])
+    poll(source, state)
+    assert poll(source, state) == [] and not caplog.records
+    target.run("DELETE FROM tx WHERE id = 300")
+    assert poll(source, state) == []
+    assert f"highest {column}, {1 if column == 'id' else TEN}, lies below the watermark" in caplog.text
+
+
+@pytest.mark.parametrize(("left", "warning"), [([{"at": 1}], "lies below"), ([], "gave no row")])
+def test_so_is_a_source_of_ones_own(left, warning, caplog):
+    state = {}
+    poll(own_source([{"at": 9}], lookback=0), state)
+    assert poll(own_source(left, lookback=0), state) == [] and warning in caplog.text
+
+
+def polling_job(source):
+    job = Job("sync")
+    job.input(source)
+    job.step(lambda row: None, name="nothing")
+    return job
+
+
+def test_a_database_of_the_same_name_on_another_server_is_refused_until_it_is_confirmed(target, tmp_path):
+    def check(other):
+        for each, top in [(target, 900), (other, 300)]:
+            each.create("tx", "id INTEGER")
+            each.run(f"INSERT INTO tx VALUES ({top})")
+        job = polling_job(lambda url: sql.select(url, "SELECT * FROM tx", watermark="id"))
+        assert job.run(params={"url": target.url}).loaded_records == 1
+        assert job.run(params={"url": target.url.replace("127.0.0.1", "localhost")}).loaded_records == 0
+        with pytest.raises(UsageError, match="another server"):
+            job.run(params={"url": other.url})
+        other.run("INSERT INTO tx VALUES (900)")
+        assert CliRunner().invoke(command, ["sync", "--confirm"]).exit_code == 0
+        assert [each.payload for each in job.run(params={"url": other.url}).records()] == [{"id": 300}]
+
+    if target.kind == "sqlite":
+        (tmp_path / "us").mkdir()
+        return check(Target("sqlite", f"sqlite:///{tmp_path}/us/test.db"))
+    name = target.url.rpartition("/")[2]
+    with (running_postgres if target.kind == "postgres" else running_mariadb)() as server:
+        server.run(server.url(), f"CREATE DATABASE {name}")
+        return check(Target(target.kind, server.url(name), server))
+
+
+def test_a_source_of_ones_own_belongs_to_the_jobs_params_but_not_to_its_passwords():
+    regions = {"eu": [{"id": 900}], "us": [{"id": 300}]}
+
+    def rows(region, token="", named=False):
+        return Watermarked(lambda since: regions[region], "id", name=region if named else None)
+
+    job = polling_job(rows)
+    assert job.run(params={"region": "eu", "token": "first-token"}).loaded_records == 1
+    assert job.run(params={"region": "eu", "token": "second-token"}).loaded_records == 0
+    with pytest.raises(UsageError, match=r"another server or params.*name="):
+        job.run(params={"region": "us"})
+    assert job.run(params={"region": "us", "named": True}).loaded_records == 1
+
+
+def first_rows(target):
+    types = {"postgres": "jsonb, span interval", "mariadb": "JSON, span TIME", "sqlite": "TEXT, span TEXT"}
+    target.create("tx", f"id INTEGER, seen MOMENT, doc {types[target.kind]}")
+    docs = ['{"a": [0.10, 12345678901234567890.5]}', '"123"', "null", "[1]", "1.5"]
+    spans = (
+        ["1 mon 2 days", "-3 hours", "1 year", "0", "1 day"]
+        if target.kind == "postgres"
+        else ["10:00:00"] * 5
+    )
+    seen = ["'2026-01-31 09:58:00'", *["'2026-01-31 10:00:00'"] * 3, "NULL"]
+    for row in zip((10, 20, 30, 40, 15), seen, docs, spans, strict=True):
+        target.run("INSERT INTO tx VALUES ({}, {}, '{}', '{}')".format(*row))
+
+
+@pytest.mark.parametrize(("column", "lookback"), [("id", None), ("seen", None), ("seen", "5m")])
+def test_a_watermark_of_the_first_version_goes_on_with_no_row_repeated(target, column, lookback):
+    first_rows(target)
+    state = dict(STORED[target.kind, column, lookback])
+    if target.kind != "sqlite":  # It holds the name of the database.
+        del state["source:watermark"]
+    source = sql.select(target.url, "SELECT * FROM tx", watermark=column, lookback=lookback)
+    assert [ids(source, state), ids(source, state)] == [[], []]
+    for number, minute in [(60, 3), (50, 1)]:
+        write(sql.insert(target.url, "tx"), [{"id": number, "seen": TEN + minute * MINUTE}])
+        assert [ids(source, state), ids(source, state)] == [[number], []]
+    assert "owner:watermark" in state
+
+
+def test_a_stored_watermark_that_is_ahead_of_the_clock_is_reported(caplog):
+    ahead = utc_now() + timedelta(hours=20)
+    poll(own_source([{"at": ahead}]), {"watermark": ahead})
+    assert "ahead of the source's clock" in caplog.text
