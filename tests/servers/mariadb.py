@@ -3,29 +3,24 @@
 Outside pytest, use `with running_mariadb() as server`, then `server.new_database()` for a URL.
 """
 
-import itertools
 import os
-import secrets
-import shutil
+import signal
 import subprocess
-import tempfile
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import pytest
 
-from tests.servers import free_port, missing, wait_until
-
-MARIADBD = shutil.which("mariadbd", path=f"{os.environ.get('PATH', '')}:/usr/sbin")
+from tests.servers.database import Server, find
 
 
-class MariaDB:
-    host, user = "127.0.0.1", "hinny"
+class MariaDB(Server):
+    package, program = "mariadb-server", find("mariadbd", "/usr/sbin")
+    signals = (signal.SIGTERM, signal.SIGKILL)
 
-    def __init__(self, folder, *, fsync=False):
-        self.folder, self.port, self.password = Path(folder), free_port(), secrets.token_hex(8)
-        self.process, self._numbers = None, itertools.count(1)
+    def __init__(self, folder, *, fsync=False, certificate=None):
+        """Without `fsync`, commits outlive a crash of the server but not of the machine."""
+        super().__init__(folder)
         self._options = [
             "--no-defaults",
             f"--datadir={self.folder}/data",
@@ -40,10 +35,13 @@ class MariaDB:
             check=True,
             capture_output=True,
         )
+        if certificate:
+            self._options += map("--ssl-{}={}".format, ("cert", "key"), self.write_certificate(certificate))
         account = f"{self.user}@'{self.host}'"
-        (self.folder / "init.sql").write_text(
+        self.write(
+            "init.sql",
             f"CREATE USER IF NOT EXISTS {account} IDENTIFIED BY '{self.password}';\n"
-            f"GRANT ALL ON *.* TO {account} WITH GRANT OPTION;\n"
+            f"GRANT ALL ON *.* TO {account} WITH GRANT OPTION;\n",
         )
 
     def url(self, database="mysql"):
@@ -51,33 +49,25 @@ class MariaDB:
 
     def new_database(self):
         """The URL of an empty database."""
-        name = f"test_{next(self._numbers)}"
+        name = self.new_name()
         self.run(self.url(), f"CREATE DATABASE {name} CHARACTER SET utf8mb4")
         return self.url(name)
 
-    def run(self, url, statement, params=None):
-        """Runs a statement through the bare driver, and returns its rows as tuples."""
+    def connect(self, url, **options):
         import pymysql
 
         parts = urlsplit(url)
         login = {"host": self.host, "port": self.port, "user": parts.username, "password": parts.password}
-        with pymysql.connect(**login, database=parts.path[1:], autocommit=True) as connection:
+        return pymysql.connect(**login, database=parts.path[1:], ssl_disabled=True, **options)
+
+    def run(self, url, statement, params=None):
+        """Runs a statement through the bare driver, and returns its rows as tuples."""
+        with self.connect(url, autocommit=True) as connection:
             cursor = connection.cursor()
             cursor.execute(statement, params)
             return list(cursor.fetchall())
 
-    def _is_ready(self):
-        import pymysql
-
-        if self.process.poll() is not None:
-            raise RuntimeError(f"MariaDB did not start:\n{(self.folder / 'log').read_text()[-2000:]}")
-        with suppress(pymysql.OperationalError):
-            return self.run(self.url(), "SELECT 1")
-
-    def start(self):
-        """Returns once the server takes connections. The port and the data are the same each time."""
-        if self.process:
-            return
+    def command(self):
         options = [
             f"--bind-address={self.host}",
             f"--port={self.port}",
@@ -85,20 +75,13 @@ class MariaDB:
             f"--init-file={self.folder}/init.sql",
             "--skip-name-resolve",
         ]
-        with open(self.folder / "log", "a") as log:
-            self.process = subprocess.Popen([MARIADBD, *self._options, *options], stdout=log, stderr=log)
-        wait_until(self._is_ready, "MariaDB")
+        return [self.program, *self._options, *options]
 
-    def stop(self, *, crash=False):
-        """Cuts every client off. After a `crash`, the next start has to recover from the log."""
-        if self.process:
-            self.process.kill() if crash else self.process.terminate()
-            self.process.wait()
-            self.process = None
+    def answers(self):
+        import pymysql
 
-    def restart(self, *, crash=False):
-        self.stop(crash=crash)
-        self.start()
+        with suppress(pymysql.OperationalError):
+            return self.run(self.url(), "SELECT 1")
 
     def drop_connections(self):
         """Cuts every client off, and goes on listening."""
@@ -110,19 +93,7 @@ class MariaDB:
                 self.run(self.url(), f"KILL {number}")
 
 
-@contextmanager
-def running_mariadb(*, fsync=False):
-    """Without `fsync`, commits outlive a crash of the server but not of the machine."""
-    if MARIADBD is None:
-        missing("mariadb-server")
-    # Not under pytest's folder, whose path can be too long for a socket.
-    with tempfile.TemporaryDirectory(prefix="hinny-mariadb-") as folder:
-        server = MariaDB(folder, fsync=fsync)
-        try:
-            server.start()
-            yield server
-        finally:
-            server.stop(crash=True)
+running_mariadb = MariaDB.running
 
 
 @pytest.fixture(scope="session")
