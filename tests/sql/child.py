@@ -9,19 +9,21 @@ from pathlib import Path
 
 from hinny import Job
 from hinny.connectors import sql
-from hinny.connectors.sql.connection import Connection
+from hinny.connectors.sql.address import Address
+from hinny.connectors.sql.connecting import dialect_of
 
 
 def killed_after_commit(url, fatal):
     """Dies once the database has taken a commit, before the engine can hear of it."""
-    commit, commits = Connection.commit, itertools.count(1)
+    dialect = dialect_of(Address(url))
+    commit, commits = dialect.commit, itertools.count(1)
 
     def commit_and_die(connection):
         commit(connection)
         if next(commits) == int(fatal):
             os.kill(os.getpid(), signal.SIGKILL)
 
-    Connection.commit = commit_and_die
+    dialect.commit = commit_and_die
     job, db = Job("killed", block_size=7, max_failed_records=-1), sql.Database(url)
     job.aggregator(sql.insert(url, "tx"), size=10)
 

@@ -37,7 +37,7 @@ def served(request):
     return _on_server(request, request.param)
 
 
-@pytest.fixture(params=["sqlite", *SERVERS, *(["oracle"] if ORACLE else [])])
+@pytest.fixture(params=["sqlite", *SERVERS, "firebird", *(["oracle"] if ORACLE else [])])
 def target(request, lite):
     """An empty database of each kind in turn."""
     if request.param != "oracle":
@@ -48,6 +48,12 @@ def target(request, lite):
     for table in [*reversed(oracle.tables), "hinny_receipts", "dead_letters"]:
         with suppress(Exception):
             oracle.run(f"DROP TABLE {table} PURGE")
+
+
+@pytest.fixture(params=["sqlite", *SERVERS])
+def native(request, lite):
+    """An empty database of each kind that has a dialect of its own, and a server to test it on."""
+    return lite if request.param == "sqlite" else _on_server(request, request.param)
 
 
 @pytest.fixture

@@ -162,10 +162,12 @@ def test_a_deadlock_is_tried_again(served):
     ],
 )
 def test_urls_are_read_as_people_write_them(url, login):
-    assert Address(url).login == {**login, "dbname": "x"}
+    address = Address(url)
+    found = {name: getattr(address, name) for name in ("user", "password", "host", "port", "database")}
+    assert {name: value for name, value in found.items() if value} == {**login, "database": "x"}
 
 
-@pytest.mark.parametrize("url", ["x.db", "mssql://u:hunter22@h/d", "sqlite://", "sqlite:///x?a=1", None])
+@pytest.mark.parametrize("url", ["x.db", "postgress://u:hunter22@h/d", "sqlite://", "sqlite:///x?a=1", None])
 def test_a_url_that_cannot_be_used_is_refused(url):
     with pytest.raises(UsageError) as error:
         sql.Database(url)

@@ -34,7 +34,8 @@ NOW = {"sqlite": "strftime('%Y-%m-%d %H:%M:%f', 'now')", "postgres": "now()", "m
 
 
 def utc_now():
-    return datetime.now(UTC).replace(tzinfo=None)
+    now = datetime.now(UTC)
+    return now.replace(tzinfo=None, microsecond=now.microsecond // 1000 * 1000)
 
 
 @pytest.mark.parametrize("column", ["id", "seen"])
@@ -54,7 +55,7 @@ def test_four_writers_and_twenty_polls_lose_and_repeat_no_row(target, db, column
         draw = random.Random(seed)
 
         def slowly(tx):
-            tx.execute(f"INSERT INTO tx (seen) VALUES ({NOW[target.kind]})")
+            tx.execute(f"INSERT INTO tx (seen) VALUES ({NOW.get(target.kind, 'localtimestamp')})")
             time.sleep(draw.uniform(0, 0.1))
 
         while not is_done.wait(0.01):
@@ -153,7 +154,7 @@ def test_days_of_slow_writers_and_random_polls_give_each_row_once_and_read_few_a
 @pytest.fixture
 def minutes_later(monkeypatch):
     """Moves the clock that a poll of PostgreSQL reads, and leaves its open transactions as they are."""
-    from hinny.connectors.sql.postgresql import PostgreSQL
+    from hinny.connectors.sql.dialects.postgresql import PostgreSQL
 
     read, ahead = PostgreSQL.clock, [timedelta(0)]
 
@@ -265,27 +266,27 @@ def polling_job(source):
     return job
 
 
-def test_a_database_of_the_same_name_on_another_server_is_refused_until_it_is_confirmed(target, tmp_path):
+def test_a_database_of_the_same_name_on_another_server_is_refused_until_it_is_confirmed(native, tmp_path):
     def check(other):
-        for each, top in [(target, 900), (other, 300)]:
+        for each, top in [(native, 900), (other, 300)]:
             each.create("tx", "id INTEGER")
             each.run(f"INSERT INTO tx VALUES ({top})")
         job = polling_job(lambda url: sql.select(url, "SELECT * FROM tx", watermark="id"))
-        assert job.run(params={"url": target.url}).loaded_records == 1
-        assert job.run(params={"url": target.url.replace("127.0.0.1", "localhost")}).loaded_records == 0
+        assert job.run(params={"url": native.url}).loaded_records == 1
+        assert job.run(params={"url": native.url.replace("127.0.0.1", "localhost")}).loaded_records == 0
         with pytest.raises(UsageError, match="another server"):
             job.run(params={"url": other.url})
         other.run("INSERT INTO tx VALUES (900)")
         assert CliRunner().invoke(command, ["sync", "--confirm"]).exit_code == 0
         assert [each.payload for each in job.run(params={"url": other.url}).records()] == [{"id": 300}]
 
-    if target.kind == "sqlite":
+    if native.kind == "sqlite":
         (tmp_path / "us").mkdir()
         return check(Target("sqlite", f"sqlite:///{tmp_path}/us/test.db"))
-    name = target.url.rpartition("/")[2]
-    with (running_postgres if target.kind == "postgres" else running_mariadb)() as server:
+    name = native.url.rpartition("/")[2]
+    with (running_postgres if native.kind == "postgres" else running_mariadb)() as server:
         server.run(server.url(), f"CREATE DATABASE {name}")
-        return check(Target(target.kind, server.url(name), server))
+        return check(Target(native.kind, server.url(name), server))
 
 
 def test_a_source_of_ones_own_belongs_to_the_jobs_params_but_not_to_its_passwords():
@@ -317,15 +318,15 @@ def first_rows(target):
 
 
 @pytest.mark.parametrize(("column", "lookback"), [("id", None), ("seen", None), ("seen", "5m")])
-def test_a_watermark_of_the_first_version_goes_on_with_no_row_repeated(target, column, lookback):
-    first_rows(target)
-    state = dict(STORED[target.kind, column, lookback])
-    if target.kind != "sqlite":  # It holds the name of the database.
+def test_a_watermark_of_the_first_version_goes_on_with_no_row_repeated(native, column, lookback):
+    first_rows(native)
+    state = dict(STORED[native.kind, column, lookback])
+    if native.kind != "sqlite":  # It holds the name of the database.
         del state["source:watermark"]
-    source = sql.select(target.url, "SELECT * FROM tx", watermark=column, lookback=lookback)
+    source = sql.select(native.url, "SELECT * FROM tx", watermark=column, lookback=lookback)
     assert [ids(source, state), ids(source, state)] == [[], []]
     for number, minute in [(60, 3), (50, 1)]:
-        write(sql.insert(target.url, "tx"), [{"id": number, "seen": TEN + minute * MINUTE}])
+        write(sql.insert(native.url, "tx"), [{"id": number, "seen": TEN + minute * MINUTE}])
         assert [ids(source, state), ids(source, state)] == [[number], []]
     assert "owner:watermark" in state
 

@@ -12,8 +12,8 @@ from oracledb.errors import _Error
 
 from hinny.connectors import sql
 from hinny.connectors.sql.address import Address
+from hinny.connectors.sql.dialects.oracle import Oracle, _fetch_as, login
 from hinny.connectors.sql.errors import Fault
-from hinny.connectors.sql.oracle import _fetch_as
 from hinny.model.errors import Misconfigured, Unavailable
 from hinny.model.record import Record
 from hinny.model.source import Loading
@@ -42,8 +42,9 @@ class Scripted:
         return self
 
     def _note(self, text, values):
-        # The parser knows neither numbered parameters nor RETURNING INTO.
-        sqlglot.parse_one(re.sub(r":(?=\d)", ":p", text.partition("\nRETURNING")[0]), read="oracle")
+        # The parser knows no numbered parameters, RETURNING INTO or PL/SQL.
+        if not text.startswith("BEGIN"):
+            sqlglot.parse_one(re.sub(r":(?=\d)", ":p", text.partition("\nRETURNING")[0]), read="oracle")
         self.log.append(SimpleNamespace(text=text, values=values, sizes=self.sizes, alone=self.autocommit))
 
     def execute(self, text, values=()):
@@ -62,7 +63,7 @@ class Scripted:
         elif text.startswith("CREATE TABLE"):
             columns = sqlglot.parse_one(text, read="oracle").find_all(sqlglot.exp.ColumnDef)
             self.tables[text.split()[2].strip('"').upper()] = [
-                (c.name.upper(), "CLOB" if c.name == "payload" else "?", None) for c in columns
+                (c.name.upper(), "CLOB" if c.name == "PAYLOAD" else "?", None) for c in columns
             ]
         self.description = [(name,) for name in heading] or None
 
@@ -74,7 +75,12 @@ class Scripted:
         self.sizes = sizes
 
     def var(self, kind):
-        return SimpleNamespace(getvalue=lambda: [kind(41)])
+        return SimpleNamespace(
+            getvalue=lambda: kind(41) if self.log[-1].text.startswith("BEGIN") else [kind(41)]
+        )
+
+    def getimplicitresults(self):
+        return []
 
     def getarraydmlrowcounts(self):
         return [1] * self.count
@@ -110,10 +116,51 @@ def oracle(monkeypatch):
 
 
 def test_a_url_names_a_service_or_a_sid():
-    arguments = Address(URL).driver_arguments()
+    arguments = login(Address(URL))
     assert (arguments["user"], arguments["password"]) == ("app", "hunter22")
-    assert "(SERVICE_NAME=sales)" in arguments["dsn"]
-    assert "(SID=XE)" in Address("oracle://app@db.invalid/XE").driver_arguments()["dsn"]
+    assert "(SERVICE_NAME=sales)" in descriptor(URL)
+    assert "(SID=XE)" in descriptor("oracle://app@db.invalid/XE")
+    assert (
+        login(Address("oracle://app@alias?mode=sysdba")).items()
+        >= {"dsn": "alias", "mode": oracledb.SYSDBA}.items()
+    )
+
+
+def descriptor(url):
+    return oracledb.ConnectParams(**login(Address(url))).get_connect_string()
+
+
+def test_a_server_on_another_machine_is_reached_by_tls_unless_the_url_says_otherwise():
+    assert "(PROTOCOL=tcps)" in descriptor(URL) and "(SSL_SERVER_DN_MATCH=ON)" in descriptor(URL)
+    assert "(PROTOCOL=tcp)" in descriptor(URL + "&protocol=tcp")
+    assert "(PROTOCOL=tcp)" in descriptor("oracle://app@localhost/XE")
+
+
+@pytest.mark.parametrize(
+    "cause", ['DPY-6003: SID "XE" is not registered', "web proxy response: HTTP/1.1 407"]
+)
+def test_an_unknown_sid_or_a_proxy_that_wants_a_login_is_no_outage(cause, monkeypatch):
+    def refuse(**arguments):
+        raise oracledb.OperationalError(_Error(f"DPY-6005: cannot connect to database.\n{cause}"))
+
+    monkeypatch.setattr(oracledb, "connect", refuse)
+    with pytest.raises(Misconfigured, match=cause):
+        sql.Database(URL).one("SELECT 1 FROM dual")
+
+
+def test_text_is_bound_so_that_it_equals_a_padded_key(oracle):
+    oracle.tables["CODES"] = [("CODE", "CHAR", None), ("MEMO", "VARCHAR2", None)]
+    write(sql.upsert(URL, "codes", key="code"), [{"code": "A", "memo": "a"}])
+    assert oracle.last("MERGE").sizes == (oracledb.DB_TYPE_CHAR, None)
+    write(sql.execute(URL, "DELETE FROM codes WHERE code = :code"), [{"code": "A"}])
+    assert oracle.last("DELETE").sizes == (oracledb.DB_TYPE_CHAR,)
+
+
+def test_a_procedure_gives_its_out_parameters(oracle):
+    assert sql.Database(URL).call("close_day(:day, :total)", day=1, out={"total": int}).outputs == {
+        "total": 41
+    }
+    assert oracle.last("BEGIN").text == "BEGIN close_day(:1, :2); END;"
 
 
 def test_a_group_is_one_array_in_the_transaction_of_its_receipt(oracle):
@@ -183,7 +230,7 @@ def test_a_bad_row_undoes_all_of_execute_many(oracle):
 def test_the_dead_letter_table_is_created_and_merged_into(oracle):
     with opened(sql.dead_letters(URL)) as letters:
         assert letters.write([{"a": 1}], [Record()]) is None
-    assert "payload CLOB" in oracle.last("CREATE").text
+    assert '"PAYLOAD" CLOB' in oracle.last("CREATE").text
     assert 't."RECORD_NUMBER" = s."RECORD_NUMBER")' in oracle.last("MERGE").text
 
 
@@ -216,12 +263,13 @@ def test_numbers_are_never_read_as_floats(precision, scale, stored, read):
     ("fault", "codes"),
     [
         (Fault.RECORD, [1, 1400, 1438, 1722, 1858, 2290, 2291, 12899, 20001, "DPY-3013"]),
-        (Fault.AGAIN, [54, 60, 8177]),
+        (Fault.AGAIN, [60, 8177]),
+        (Fault.LOCKED, [54, 30006]),
         (Fault.OUTAGE, [28, 1033, 1089, 3113, 12541, "DPY-1001", "DPY-4011", "DPY-6005"]),
         (Fault.SETUP, [904, 942, 1017, 1031, 28000, "DPY-4001"]),
     ],
 )
 def test_errors_are_told_apart_by_code(fault, codes):
     assert {
-        code: Address(URL).fault(oracledb.DatabaseError(report(code))) for code in codes
+        code: Oracle.diagnose(oracledb.DatabaseError(report(code))).fault for code in codes
     } == dict.fromkeys(codes, fault)

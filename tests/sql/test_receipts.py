@@ -49,7 +49,7 @@ def test_a_commit_whose_reply_is_lost_is_an_outage(served, receipts):
 
 
 def test_a_constraint_that_fails_at_the_commit_fails_its_rows_alone_and_once(target):
-    if target.kind == "mariadb":
+    if target.kind in ("mariadb", "firebird"):
         pytest.skip("it has no deferred constraints")
     target.create("parent", "id INTEGER PRIMARY KEY")
     target.create("child", "id INTEGER, parent INTEGER REFERENCES parent (id) DEFERRABLE INITIALLY DEFERRED")

@@ -107,8 +107,8 @@ def test_an_upsert_refuses_a_record_without_its_key(target):
 
 
 def test_an_upsert_by_a_key_that_is_not_unique_is_a_mistake_in_the_job(target):
-    if target.kind == "oracle":
-        pytest.skip("MERGE needs no unique key")
+    if target.kind in ("oracle", "firebird"):
+        pytest.skip("its upsert needs no unique key")
     target.create("tx", TX)
     with pytest.raises(Misconfigured, match=r"(?i)unique"):
         write(sql.upsert(target.url, "tx", key="amount"), rows(1, 2))
@@ -187,7 +187,7 @@ def test_text_stays_text(target):
 
 def test_values_arrive_whole_whether_typed_or_as_text(target):
     target.create("v", "id INTEGER, amount DECIMAL(12, 2), born DATE, seen MOMENT")
-    seen = datetime(2026, 1, 31, 9, 30, 0, 123456)
+    seen = datetime(2026, 1, 31, 9, 30, 0, 123400 if target.kind == "firebird" else 123456)
     typed = {"id": 1, "amount": Decimal("12.30"), "born": date(2026, 1, 31), "seen": seen}
     text = {"id": "2", "amount": "12.30", "born": "2026-01-31", "seen": str(seen)}
     empty = {"id": "3", "amount": "", "born": "", "seen": ""}
@@ -203,7 +203,7 @@ def test_bytes_and_json_arrive_whole(target):
     target.create("v", "raw_data BYTES, doc VARCHAR(99)")
     write(sql.insert(target.url, "v"), [{"raw_data": bytes(range(256)), "doc": {"a": [1, Decimal("0.10")]}}])
     [row] = sql.select(target.url, "SELECT * FROM v")
-    assert (row["raw_data"], json.loads(row["doc"])) == (bytes(range(256)), {"a": [1, "0.10"]})
+    assert (row["raw_data"], json.loads(row["doc"])) == (bytes(range(256)), {"a": [1, 0.1]})
 
 
 def test_a_value_that_does_not_suit_its_column_fails_alone(target):

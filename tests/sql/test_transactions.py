@@ -42,3 +42,32 @@ def test_a_repeated_group_gets_the_answer_of_its_transaction_and_does_not_run_it
         with in_group("g"):
             assert db.transaction(lambda tx: tx.execute(INSERT, {"id": 1}).affected_rows) == 1
     assert ids() == [1]
+
+
+PROCEDURES = {
+    "postgres": """CREATE PROCEDURE pay(given int, INOUT running int, OUT memo text, OUT paid refcursor)
+        LANGUAGE plpgsql AS $$ BEGIN INSERT INTO people VALUES (given); running = running + given;
+        memo = 'done'; OPEN paid FOR SELECT id FROM people; END $$""",
+    "mariadb": """CREATE PROCEDURE pay(given INT, INOUT running INT, OUT memo TEXT, OUT paid INT)
+        BEGIN INSERT INTO people VALUES (given); SET running = running + given, memo = 'done';
+        SELECT id FROM people; END""",
+}
+
+
+def test_a_procedure_gives_its_out_parameters_and_results_and_runs_once_for_a_group(served):
+    served.create("people", "id INTEGER PRIMARY KEY")
+    served.run(PROCEDURES[served.kind])
+    call, out = "{call pay(:id, :total, :note, :rows)}", ["total", "note", "rows"]
+    with sql.Database(served.url) as db:
+        for _ in range(2):
+            with in_group("g"):
+                done = db.call(call, {"id": 2, "total": 40}, out=out)
+            assert (done.outputs["total"], done.outputs["note"], done.result_sets) == (
+                42,
+                "done",
+                [[{"id": 2}]],
+            )
+        with pytest.raises(sql.Refused):
+            db.call(call, id=2, total=0, out=out)
+        assert db.transaction(lambda tx: tx.call(call[6:-1], id=3, total=1, out=out).outputs["total"]) == 4
+    assert served.column("people", "id") == [2, 3]

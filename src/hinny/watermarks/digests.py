@@ -16,10 +16,12 @@ _IDS_IN_A_BITMAP = 1024
 
 
 def _describe(value: Any) -> Any:
-    if isinstance(value, datetime):
-        return str(value.astimezone(UTC) if 1 < value.year < 9999 else value) if value.tzinfo else repr(value)
-    if type(value) is Decimal:
+    if isinstance(value, datetime) and value.tzinfo:
+        return str(value.astimezone(UTC) if 1 < value.year < 9999 else value)
+    if type(value) in (datetime, Decimal):
         return repr(value)
+    if hasattr(type(value), "plain_value"):  # A connector's own type counts as the one that it stands for.
+        return value.plain_value()
     if isinstance(value, set | frozenset):
         return sorted(map(_canonical, value))
     if isinstance(value, Mapping):

@@ -2,57 +2,67 @@
 
 from __future__ import annotations
 
+import os
 import re
-from importlib import import_module
+from ipaddress import ip_address
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from hinny.connectors.sql.connection import Connection
-from hinny.connectors.sql.errors import Fault, Refused
 from hinny.masking import secrets
-from hinny.model.errors import HinnyError, Misconfigured, Unavailable, UsageError, needs_extra
+from hinny.model.errors import UsageError
 
-_SCHEMES = {
+#: The databases that have a dialect of their own. Any other is reached through SQLAlchemy's.
+_KINDS = {
     "sqlite": "sqlite",
     "postgresql": "postgresql",
     "postgres": "postgresql",
     "mysql": "mysql",
     "mariadb": "mysql",
     "oracle": "oracle",
+    "mssql": "sqlserver",
+    "firebird": "firebird",
 }
-#: For each database: the extra that installs its driver, and the driver.
-_DRIVERS = {
-    "postgresql": ("postgres", "psycopg"),
-    "mysql": ("mysql", "pymysql"),
-    "oracle": ("oracle", "oracledb"),
-}
+SCHEMES = (
+    "A database's URL starts with sqlite:///, postgresql://, mysql://, mariadb://, oracle:// or mssql://"
+)
 _URL = re.compile(r"(\w+)(?:\+\w+)?://(.*)", re.S)
 _SERVER = re.compile(
     r"(?:([^:/]*)(?::(.*))?@)?(\[[^\]]*\]|[^:/?@]*)(?::(\d+))?(?:/([^?@]*))?(?:\?(.*))?", re.S
 )
 
 
-def place(host: str, port: int) -> list[Any]:
+def is_local(host: str) -> bool:
+    """Whether it names a socket file or loopback. A name is not looked up, since that can be forged."""
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() in ("", "localhost") or host.startswith(("/", "@"))
+
+
+def place(host: str, port: int | None) -> list[Any]:
     """A server's address, with one name for this machine."""
     return ["localhost" if host in ("127.0.0.1", "::1") else host.lower(), port]
 
 
 class Address:
+    user: str | None = None
+    password: str | None = None
+    host = ""
+    port: int | None = None
+
     def __init__(self, url: Any) -> None:
         if hasattr(url, "render_as_string"):  # SQLAlchemy's URL, whose str() hides the password.
             url = url.render_as_string(hide_password=False)
         match = _URL.fullmatch(url.strip()) if isinstance(url, str) else None
-        if not match or match[1].lower() not in _SCHEMES:
+        if not match:
             # The URL is not shown: if it is malformed, its password cannot be told from the rest.
-            raise UsageError(
-                "A database's URL starts with sqlite:///, postgresql://, mysql://, mariadb:// or oracle://"
-                + (f", not {match[1]}://." if match else ", as in sqlite:///warehouse.db.")
-            )
-        self.kind = _SCHEMES[match[1].lower()]
+            raise UsageError(f"{SCHEMES}, as in sqlite:///warehouse.db.")
+        self.scheme, self.scheme_and_driver = match[1].lower(), match[0].partition(":")[0].lower()
+        self.kind = _KINDS.get(self.scheme, "general")
         if self.kind == "sqlite":
             self._read_file(match[2])
         else:
-            self._read_server(match[1].lower(), match[2])
+            self._read_server(match[2])
 
     def _read_file(self, rest: str) -> None:
         path, _, query = rest.partition("?")
@@ -71,86 +81,42 @@ class Address:
         ):
             raise UsageError(f"{self.label}: the only option for SQLite is ?timeout=SECONDS, not ?{query}.")
 
-    def _read_server(self, scheme: str, rest: str) -> None:
+    def _read_server(self, rest: str) -> None:
         # An @ among the options, as in ?user=a@b, does not end a password.
         head, mark, query = rest.partition("?")
         plain = _SERVER.fullmatch(head) if "/" in head and re.match(r"\w+=|$", query) else None
         match = plain or _SERVER.fullmatch(rest)
         if not match:
-            raise UsageError(f"The URL is not of the form {scheme}://user:password@host:port/database.")
-        self._user, self._password, self._host, self._port = match.group(1, 2, 3, 4)
+            raise UsageError(f"The URL is not of the form {self.scheme}://user:password@host:port/database.")
+        user, password, host, port = match.group(1, 2, 3, 4)
+        self.user, self.password = (unquote(each) if each else None for each in (user, password))
+        self.host, self.port = unquote(host).strip("[]"), int(port) if port else None
         self.database = unquote(match[5] or "")
-        self._query = parse_qsl(query if plain and mark else match[6] or "")
-        self.options = dict(self._query)
-        secrets.register(self._password, unquote(self._password or ""))
-        secrets.register(*(value for name, value in self._query if name.endswith(("password", "passwd"))))
-        place = self._host + (f":{self._port}" if self._port else "")
-        self.label = f"{scheme}://{place}/{self.database or self.options.get('service_name', '')}"
+        self.options = dict(parse_qsl(query if plain and mark else match[6] or ""))
+        secrets.register(password, self.password)
+        secrets.register(*(value for name, value in self.options.items() if secrets.is_secret_name(name)))
+        secrets.register(*re.findall(r"\bpwd=\{?([^;}]+)", self.options.get("odbc_connect", ""), re.I))
+        name = self.database or self.options.get("service_name", "")
+        self.label = f"{self.scheme}://{host}{f':{port}' if port else ''}/{name}"
 
     def __repr__(self) -> str:
         return self.label
 
     @property
-    def dialect(self) -> type[Connection]:
-        if self.kind in _DRIVERS:
-            extra, driver = _DRIVERS[self.kind]
-            with needs_extra(extra):
-                import_module(driver)
-        dialect: type[Connection] = import_module(f"hinny.connectors.sql.{self.kind}").DIALECT
-        return dialect
+    def path(self) -> str:
+        """Of a database that is a file."""
+        return os.path.realpath(os.path.expanduser(self.database))
 
-    @property
-    def login(self) -> dict[str, Any]:
-        """The parts of the URL that were given, by libpq's names."""
-        parts = {
-            "user": self._user and unquote(self._user),
-            "password": self._password and unquote(self._password),
-            "host": unquote(self._host).strip("[]"),
-            "port": self._port and int(self._port),
-            "dbname": self.database,
-        }
-        return {name: value for name, value in parts.items() if value}
+    def is_same_login(self, other: Address) -> bool:
+        def parts(address: Address) -> list[Any]:
+            if address.kind == "sqlite":
+                return [address.path]
+            return [
+                address.kind,
+                *place(address.host, address.port),
+                address.database,
+                address.user,
+                address.options,
+            ]
 
-    def driver_arguments(self) -> dict[str, Any]:
-        """The arguments for the driver's `connect`. A URL's options mean what they do in SQLAlchemy."""
-        from sqlalchemy.engine import URL
-
-        parts: list[Any] = list(map(self.login.get, ("user", "password", "host", "port", "dbname")))
-        url = URL.create(f"{self.kind}+{_DRIVERS[self.kind][1]}", *parts).update_query_pairs(self._query)
-        url = url.difference_update_query(["booleans"])
-        dialect: Any = url.get_dialect()
-        return dict(dialect(dbapi=dialect.import_dbapi()).create_connect_args(url)[1])
-
-    def connect(self, *, create: bool = False) -> Connection:
-        dialect = self.dialect
-        try:
-            return dialect.open(self, create=create)
-        except HinnyError:
-            raise
-        except Exception as error:
-            fault, _, message = dialect.diagnose(error) or (Fault.SETUP, None, str(error))
-            kind = Unavailable if fault in (Fault.OUTAGE, Fault.AGAIN) else Misconfigured
-            raise kind(secrets.scrub(f"Cannot connect to {self.label}: {message}")) from None
-
-    def fault(self, error: Exception) -> Fault | None:
-        return self._diagnose(error)[0]
-
-    def _diagnose(self, error: Exception) -> tuple[Fault | None, str | None, str]:
-        if isinstance(error, HinnyError):
-            return Fault.RECORD if isinstance(error, Refused) else None, None, ""
-        if diagnosis := self.dialect.diagnose(error):
-            return diagnosis
-        # Drivers raise these for a value that they cannot encode.
-        return Fault.RECORD if isinstance(error, UnicodeError | OverflowError) else None, None, str(error)
-
-    def explain(self, error: Exception, *, maybe_sent: bool = False) -> Exception:
-        """A driver's error as one that tells the engine whose fault it is. Any other is returned as it is."""
-        fault, code, message = self._diagnose(error)
-        if fault is None or isinstance(error, HinnyError):
-            return error
-        if fault is Fault.RECORD:
-            return Refused(secrets.scrub(message), code)
-        message = secrets.scrub(f"{self.label}: {message}")
-        if fault is Fault.SETUP:
-            return Misconfigured(message)
-        return Unavailable(message, maybe_sent=maybe_sent and fault is Fault.OUTAGE)
+        return parts(self) == parts(other)

@@ -6,62 +6,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
-from hinny.connectors.sql.errors import Fault
+from hinny.connectors.sql.address import Address
+from hinny.connectors.sql.errors import Diagnosis, Fault, Locked, Refused
+from hinny.connectors.sql.fitting import fit, joined
 from hinny.connectors.sql.statement import Statement
-from hinny.connectors.sql.values import Kind, fit, standard
+from hinny.connectors.sql.tables import Column, Insert, Kind, Table
+from hinny.connectors.sql.values import standard
+from hinny.masking import secrets
+from hinny.model.errors import HinnyError, Misconfigured, Unavailable, UsageError
 from hinny.watermarks import Clock
-
-if TYPE_CHECKING:
-    from hinny.connectors.sql.address import Address
 
 #: Writes the rows from one index up to another, and returns None or an answer for each. It raises if any row
 #: is refused, unless the database can refuse single rows: then that row's answer is a `Refused`.
 Send = Callable[[int, int], list[Any] | None]
 #: The names of a result's columns, and some of its rows.
 Page = tuple[tuple[str, ...], list[Any]]
-
-
-class Column(NamedTuple):
-    name: str
-    kind: Kind
-    #: The database's own name for the type.
-    type: str = ""
-    #: The database numbers it (on PostgreSQL: and refuses any other value).
-    automatic: bool = False
-
-
-@dataclass(frozen=True)
-class Table:
-    name: str
-    #: Quoted, and with its schema if the user gave one.
-    sql: str
-    columns: list[Column]
-    #: Plain storage, with no view, rule or row security in the way.
-    plain: bool = True
-    transactional: bool = True
-    #: The lower-case columns of each unique key, where the database does not itself check an upsert's key.
-    unique_keys: list[set[str]] | None = None
-
-
-@dataclass(frozen=True)
-class Insert:
-    """An insert of some columns, which with a `key` is an upsert."""
-
-    table: Table
-    columns: list[Column]
-    key: list[Column]
-    returning: list[Column]
-    #: For the connection to keep the statements that it has built.
-    cache: dict[Any, str] = field(default_factory=dict)
-
-    @property
-    def updated(self) -> list[Column]:
-        return [column for column in self.columns if column not in self.key]
-
-    def key_values(self, row: Sequence[Any]) -> list[Any]:
-        return [row[self.columns.index(column)] for column in self.key]
+#: The seconds that a statement waits for a lock, where the engine will try again.
+LOCK_WAIT = 2
 
 
 @dataclass(frozen=True)
@@ -73,83 +36,151 @@ class Executed:
     generated_keys: dict[str, Any] = field(default_factory=dict)
     #: The rows of a RETURNING clause.
     rows: list[dict[str, Any]] = field(default_factory=list)
+    #: A procedure's OUT and INOUT parameters, and the results that it selected.
+    outputs: dict[str, Any] = field(default_factory=dict)
+    result_sets: list[list[dict[str, Any]]] = field(default_factory=list)
+
+
+class Output(NamedTuple):
+    """Stands among a call's values for an OUT or INOUT parameter."""
+
+    name: str
+    value: Any
+    type: type | None
+
+
+def as_dicts(heading: tuple[str, ...], rows: Sequence[Any]) -> list[dict[str, Any]]:
+    return [dict(zip(heading, row, strict=True)) for row in rows]
+
+
+def check_heading(heading: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(heading)) < len(heading):
+        twice = next(name for name in heading if heading.count(name) > 1)
+        raise UsageError(f"The query gives two columns the name {twice!r}. Rename one with AS.")
+    return heading
 
 
 class Connection(ABC):
     """Commits each statement by itself, except between `begin` and `commit`. For one thread at a time."""
 
-    #: The types of the connector's own tables.
-    types: ClassVar[dict[str, str]]
+    #: The types of the columns that the connector creates, and that of text in a key.
+    types: Mapping[Kind, str]
+    key_type: str
     table_options: ClassVar[str] = ""
     #: How a literal % is written in a statement with parameters.
-    percent: ClassVar[str] = "%"
+    percent = "%"
     #: The first words of statements that cannot be part of a transaction.
     standalone: ClassVar[str]
     #: What makes a subquery keep its order.
     keep_order: ClassVar[str] = ""
     first_row: ClassVar[str] = "LIMIT 1"
+    default_value: ClassVar[str] = "DEFAULT"
     max_parameters = 32766
+    rows_in_a_statement = 1000
 
     def __init__(self, address: Address, driver: Any) -> None:
         self.address, self.driver = address, driver
         self.cursor = driver.cursor()
-        self.has_receipts = False
+        self.has_receipts = self.limits_lock_waits = False
+
+    # The session
+
+    @classmethod  # noqa: B027
+    def check(cls, address: Address) -> None:
+        """Raises `UsageError` for an address that can never be connected to."""
 
     @classmethod
     @abstractmethod
-    def open(cls, address: Address, *, create: bool) -> Connection:
-        """`create` allows a database that is a file to be created."""
+    def open(cls, address: Address, *, create: bool) -> Connection: ...
 
-    def set_up(self, settings: str) -> Self:
+    def set_up(self, *steps: Callable[[], object]) -> Self:
         try:
-            self.run(settings)
+            for step in steps:
+                step()
         except BaseException:
             self.close()
             raise
         return self
 
-    @staticmethod
-    @abstractmethod
-    def diagnose(error: Exception) -> tuple[Fault, str | None, str] | None:
-        """Whose fault, the code and the message, or None for an error that is not the driver's."""
+    def prepare_to_load(self) -> None:  # noqa: B027
+        """Settings for a sink's connection, which a statement from a step must not meet."""
 
-    @abstractmethod
-    def describe(self, schema: str | None, name: str) -> Table | None:
-        """Finds a table, in any letter case unless only the case tells two apart."""
+    def limit_lock_waits(self, wanted: bool) -> None:
+        """Has a wait for a lock end after `LOCK_WAIT`, or last as long as the database lets it."""
+        if wanted != self.limits_lock_waits:
+            self._set_lock_wait(wanted)
+            self.limits_lock_waits = wanted
 
-    @staticmethod
-    @abstractmethod
-    def placeholder(index: int) -> str: ...
+    def _set_lock_wait(self, is_limited: bool) -> None:  # noqa: B027
+        pass
 
-    def expression(self, index: int, column: Column) -> str:
-        """What stands in a statement for a converted value."""
-        return self.placeholder(index)
-
-    @abstractmethod
-    def adapt(self, value: Any) -> Any:
-        """A standard value as the driver takes it, for a column of unknown type."""
-
-    def convert(self, value: Any, column: Column) -> Any:
-        """Any value as `inserter` takes it for this column. Raises `Refused`."""
-        return self.adapt(fit(value, column.kind))
-
-    def convert_all(self, values: list[Any], column: Column) -> list[Any] | None:
-        """A whole column at once, or None if the values need converting singly."""
-        return values if column.kind is Kind.TEXT and set(map(type, values)) <= {str, type(None)} else None
-
-    def clock(self) -> Clock:
-        return Clock()
+    def lock_holders(self) -> Callable[[Any], list[str]] | None:
+        """What asks, on a second connection, whom this one is waiting for. None if that cannot be asked."""
+        return None
 
     @abstractmethod
     def identity(self) -> list[Any]:
         """What tells this database from one of the same name on another server. It holds no password."""
 
+    def clock(self) -> Clock:
+        return Clock()
+
+    def close(self) -> None:
+        with suppress(Exception):
+            self.driver.close()
+
+    # Errors
+
+    @staticmethod
+    @abstractmethod
+    def diagnose(error: Exception) -> Diagnosis | None:
+        """None for an error that is not the driver's."""
+
+    def _diagnosis(self, error: Exception) -> Diagnosis | None:
+        if isinstance(error, HinnyError):
+            return None
+        # Drivers raise these for a value that they cannot encode.
+        is_value = isinstance(error, UnicodeError | OverflowError)
+        return self.diagnose(error) or (Diagnosis(Fault.RECORD, None, str(error)) if is_value else None)
+
+    def fault(self, error: Exception) -> Fault | None:
+        diagnosis = self._diagnosis(error)
+        return diagnosis.fault if diagnosis else Fault.RECORD if isinstance(error, Refused) else None
+
+    def explain(
+        self, error: Exception, *, maybe_sent: bool = False, holders: Sequence[str] = ()
+    ) -> Exception:
+        """A driver's error as one that tells the engine whose fault it is. Any other is returned as it is."""
+        if (diagnosis := self._diagnosis(error)) is None:
+            return error
+        fault, code, message = diagnosis
+        if fault is Fault.RECORD:
+            return Refused(secrets.scrub(message), code)
+        if fault is Fault.LOCKED:
+            holder = " and ".join(holders) or "another session"
+            return Locked(
+                secrets.scrub(f"{self.address}: waiting for a lock that is held by {holder} ({message}).")
+            )
+        message = secrets.scrub(f"{self.address}: {message}")
+        if fault is Fault.SETUP:
+            return Misconfigured(message)
+        return Unavailable(message, maybe_sent=maybe_sent and fault is Fault.OUTAGE)
+
     def refused_row(self, error: Exception) -> int | None:
         """The index, among those sent, of the row that the error names."""
         return None
 
-    @staticmethod
-    def quote(name: str) -> str:
+    def refused_column(self, error: Exception, insert: Insert, values: list[Any]) -> Column | None:
+        """The column whose value was refused, if the error does not name it and it can be told."""
+        return None
+
+    # Names
+
+    @abstractmethod
+    def describe(self, schema: str | None, name: str) -> Table | None:
+        """Finds a table, in any letter case unless only the case tells two apart."""
+
+    def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
 
     def quote_result(self, name: str) -> str:
@@ -157,15 +188,49 @@ class Connection(ABC):
         return self.quote(name)
 
     def new_name(self, name: str) -> str:
-        """The quoted name for a table to be created, in the case that the database gives an unquoted one."""
+        """The quoted name for something new, in the case that the database gives an unquoted one."""
         return self.quote(name)
 
     def names(self, columns: Sequence[Column]) -> str:
         return ", ".join(self.quote(column.name) for column in columns)
 
+    def literal(self, text: str) -> str:
+        """Makes text safe to stand in a statement with parameters."""
+        return text.replace("%", self.percent)
+
+    # Values
+
+    @abstractmethod
+    def placeholder(self, index: int) -> str: ...
+
+    def expression(self, index: int, column: Column) -> str:
+        """What stands in a statement for a converted value."""
+        return self.placeholder(index)
+
+    def matches(self, columns: Sequence[Column], first: int = 0) -> str:
+        """The condition that the columns equal converted values, which are numbered from `first`."""
+        return " AND ".join(
+            f"{self.literal(self.quote(column.name))} = {self.expression(index, column)}"
+            for index, column in enumerate(columns, first)
+        )
+
+    @abstractmethod
+    def adapt(self, value: Any) -> Any:
+        """A standard value as the driver takes it, for a column of unknown type."""
+
+    def convert(self, value: Any, column: Column) -> Any:
+        """Any value as `inserter` takes it for this column. Raises `Refused`."""
+        return self.adapt(fit(value, column))
+
+    def convert_all(self, values: list[Any], column: Column) -> list[Any] | None:
+        """The short way: a whole column at once, best the list itself. None leaves it to `convert`."""
+        return values if column.kind is Kind.TEXT and joined(values) is not None else None
+
     def bind(self, statement: Statement, params: Mapping[Any, Any]) -> tuple[str, list[Any]]:
         text, values = statement.bind(params, self.placeholder, self.percent)
-        return text, [self.adapt(standard(value)) for value in values]
+        return text, [value if type(value) is Output else self.adapt(standard(value)) for value in values]
+
+    # Statements
 
     def run(self, text: str, values: Sequence[Any] | None = None) -> Any:
         self.cursor.execute(*((text,) if values is None else (text, values)))
@@ -173,6 +238,10 @@ class Connection(ABC):
 
     def rows(self, text: str, values: Sequence[Any] | None = None) -> list[Any]:
         return list(self.run(text, values).fetchall())
+
+    def rehearse(self, text: str, values: Sequence[Any] | None = None) -> None:
+        """Has the database check a query or a change of rows, and run neither."""
+        self.rows(f"EXPLAIN {text}", values)
 
     def heading(self, cursor: Any) -> tuple[str, ...]:
         return tuple(each[0] for each in cursor.description or ())
@@ -197,7 +266,7 @@ class Connection(ABC):
         """Runs one statement. `keys` are the generated columns that the caller wants."""
         cursor = self.run(f"{text}\nRETURNING {', '.join(keys)}" if keys else text, values)
         heading = self.heading(cursor)
-        rows = [dict(zip(heading, row, strict=True)) for row in cursor.fetchall()] if heading else []
+        rows = as_dicts(heading, cursor.fetchall()) if heading else []
         generated = dict(zip(keys, rows[0].values(), strict=True)) if keys and rows else {}
         return Executed(max(cursor.rowcount, 0), generated, rows)
 
@@ -205,23 +274,67 @@ class Connection(ABC):
         """The number of rows that each execution changed."""
         return [self.execute(text, row, ()).affected_rows for row in rows]
 
+    def call(self, text: str, values: list[Any]) -> Executed:
+        """Calls a procedure. `text` is its name and arguments, and some of the values are `Output`s."""
+        raise UsageError(
+            f"hinny cannot read OUT parameters from {self.address}. If a statement can select them, as with "
+            "EXECUTE PROCEDURE or EXEC and SELECT, execute() gives its rows."
+        )
+
+    # Inserts
+
+    def inserter(self, insert: Insert, values: list[Any]) -> Send:
+        """Takes converted values, row after row in one list."""
+        width = len(insert.columns)
+        most = max(1, min(self.max_parameters // width, self.rows_in_a_statement))
+
+        def send(start: int, stop: int) -> list[Any] | None:
+            # Returning rows go singly, since no database promises to return several in the order of their
+            # values.
+            step, answers = 1 if insert.returning else most, []
+            for first in range(start, stop, step):
+                count = min(step, stop - first)
+                part = (
+                    values
+                    if count * width == len(values)
+                    else values[first * width : (first + count) * width]
+                )
+                try:
+                    if insert.returning:
+                        answers.append(self.insert_one(insert, part))
+                    else:
+                        self.run(self.insert_text(insert, count), part)
+                except Exception as error:
+                    if self.fault(error) is Fault.RECORD and (
+                        column := self.refused_column(error, insert, part)
+                    ):
+                        refusal = self.explain(error)
+                        raise Refused(
+                            f"Column {column.name}: {refusal}", getattr(refusal, "code", None)
+                        ) from None
+                    raise
+            return answers or None
+
+        return send
+
     def insert_text(self, insert: Insert, count: int, *, returning: bool = True) -> str:
         """The statement for `count` rows."""
-        if (text := insert.cache.get(count)) is None:
+        if (text := insert.texts.get(count)) is None:
             width = len(insert.columns)
             rows = ",".join(
                 f"({','.join(map(self.placeholder, range(first, first + width)))})"
                 for first in range(0, count * width, width)
             )
-            head = f"INSERT INTO {insert.table.sql} ({self.names(insert.columns)}) VALUES "
+            overriding = " OVERRIDING SYSTEM VALUE" * any(
+                column.always_automatic for column in insert.columns
+            )
+            head = f"INSERT INTO {insert.table.sql} ({self.names(insert.columns)}){overriding} VALUES "
             tail = self.on_conflict(insert) if insert.key else ""
             if insert.returning and returning:
                 tail += f" RETURNING {self.names(insert.returning)}"
-            if len(insert.cache) > 16:
-                insert.cache.clear()
-            text = insert.cache[count] = (
-                head.replace("%", self.percent) + rows + tail.replace("%", self.percent)
-            )
+            if len(insert.texts) > 32:
+                insert.texts.clear()
+            text = insert.texts[count] = self.literal(head) + rows + self.literal(tail)
         return text
 
     def on_conflict(self, insert: Insert) -> str:
@@ -232,39 +345,16 @@ class Connection(ABC):
         )
         return f" ON CONFLICT ({self.names(insert.key)}) DO {action}"
 
-    def inserter(self, insert: Insert, columns: list[list[Any]]) -> Send:
-        """Takes converted values, a list for each column."""
-        width = len(columns)
-        flat: list[Any] = [None] * (width * len(columns[0]))
-        for offset, column in enumerate(columns):
-            flat[offset::width] = column
-        most = max(1, min(self.max_parameters // width, 1000))
-
-        def send(start: int, stop: int) -> list[Any] | None:
-            if insert.returning:
-                # Singly, since no database promises to return several rows in the order of their values.
-                return [
-                    self.insert_one(insert, flat[at * width : (at + 1) * width]) for at in range(start, stop)
-                ]
-            for first in range(start, stop, most):
-                last = min(first + most, stop)
-                values = flat if (last - first) * width == len(flat) else flat[first * width : last * width]
-                self.run(self.insert_text(insert, last - first), values)
-            return None
-
-        return send
-
     def insert_one(self, insert: Insert, values: list[Any]) -> Sequence[Any] | None:
         """Inserts a row, and returns its `returning` columns."""
         return next(iter(self.rows(self.insert_text(insert, 1), values)), None)
 
     def read_back(self, insert: Insert, key: list[Column], values: list[Any]) -> Sequence[Any] | None:
         """The `returning` columns of the row with this key."""
-        marks = map(self.expression, range(len(key)), key)
-        names = [self.quote(column.name).replace("%", self.percent) for column in key]
-        head = f"SELECT {self.names(insert.returning)} FROM {insert.table.sql}".replace("%", self.percent)
-        where = " AND ".join(f"{name} = {mark}" for name, mark in zip(names, marks, strict=True))
-        return next(iter(self.rows(f"{head} WHERE {where}", values)), None)
+        head = self.literal(f"SELECT {self.names(insert.returning)} FROM {insert.table.sql}")
+        return next(iter(self.rows(f"{head} WHERE {self.matches(key)}", values)), None)
+
+    # Transactions
 
     def start_transaction(self) -> None:
         self.run("BEGIN")
@@ -276,8 +366,13 @@ class Connection(ABC):
             self.insert_receipt(receipt)
 
     def insert_receipt(self, receipt: Sequence[str]) -> None:
-        marks = ", ".join(map(self.placeholder, range(4)))
-        self.run(f"INSERT INTO hinny_receipts (id, job, instance_id, written_at) VALUES ({marks})", receipt)
+        self.run(self.receipts_text([list(map(self.placeholder, range(4)))]), receipt)
+
+    @staticmethod
+    def receipts_text(rows: Sequence[Sequence[str]]) -> str:
+        """From an SQL expression for each field of each receipt."""
+        values = ", ".join(f"({', '.join(row)})" for row in rows)
+        return f"INSERT INTO hinny_receipts (id, job, instance_id, written_at) VALUES {values}"
 
     def commit(self) -> None:
         self.driver.commit()
@@ -293,13 +388,3 @@ class Connection(ABC):
         """Returns to the savepoint. False if the error has taken the whole transaction with it."""
         self.run("ROLLBACK TO SAVEPOINT hinny")
         return True
-
-    def close(self) -> None:
-        with suppress(Exception):
-            self.driver.close()
-
-
-def closest(name: str, candidates: Sequence[Any], key: Callable[[Any], str]) -> Any:
-    """The candidate with exactly this name, or else the only one that has it in another case, or None."""
-    same = [each for each in candidates if key(each).lower() == name.lower()]
-    return next((each for each in same if key(each) == name), same[0] if len(same) == 1 else None)

@@ -1,16 +1,25 @@
 """Whose fault a database error is."""
 
 from enum import Enum, auto
+from typing import NamedTuple
 
-from hinny.model.errors import BadRecord
+from hinny.model.errors import BadRecord, Unavailable
 
 
 class Fault(Enum):
     RECORD = auto()
-    #: A deadlock or a lock that was not granted: the same transaction may well succeed next time.
+    #: A deadlock or a serialization failure: the same transaction may well succeed at once.
     AGAIN = auto()
+    #: The wait for another session's lock has run out.
+    LOCKED = auto()
     OUTAGE = auto()
     SETUP = auto()
+
+
+class Diagnosis(NamedTuple):
+    fault: Fault
+    code: str | None
+    message: str
 
 
 class Refused(BadRecord):
@@ -19,6 +28,10 @@ class Refused(BadRecord):
     def __init__(self, message: str, code: str | None = None) -> None:
         super().__init__(message)
         self.code = code
+
+
+class Locked(Unavailable):
+    """The database is there, but another session holds a lock."""
 
 
 class NoSuchName(Refused):

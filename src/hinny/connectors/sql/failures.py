@@ -4,31 +4,35 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from hinny.connectors.sql import receipts
+from hinny.connectors.sql.address import Address
 from hinny.connectors.sql.connection import Connection
+from hinny.connectors.sql.creating import create_table
 from hinny.connectors.sql.errors import Refused
-from hinny.connectors.sql.plans import Planner, TablePlanner, split_name
 from hinny.connectors.sql.sinks import DatabaseSink
 from hinny.connectors.sql.statement import parse
+from hinny.connectors.sql.table_plans import TableOptions, TablePlanner
+from hinny.connectors.sql.tables import Kind, split_name
 from hinny.connectors.sql.transaction import transact
 from hinny.connectors.sql.values import as_json
 from hinny.masking.secrets import scrub
 from hinny.model.record import Record, StepError
 
 _KEY = ("job", "instance_id", "record_number")
+#: None is text of at most 200 characters.
 _COLUMNS = {
-    "job": "name",
-    "instance_id": "name",
-    "record_number": "integer",
-    "source": "text",
-    "step": "name",
-    "error_type": "name",
-    "error": "text",
-    "failed_at": "time",
-    "payload": "text",
+    "job": None,
+    "instance_id": None,
+    "record_number": Kind.INTEGER,
+    "source": Kind.TEXT,
+    "step": None,
+    "error_type": None,
+    "error": Kind.TEXT,
+    "failed_at": Kind.INSTANT,
+    "payload": Kind.TEXT,
 }
 
 
@@ -39,7 +43,7 @@ def _storable(text: str) -> str:
 
 def _payload(payload: Any) -> str:
     try:
-        return as_json(payload)
+        return as_json(payload, decimals_as_text=True)
     except Refused:
         return as_json(repr(payload))
 
@@ -49,29 +53,26 @@ class DeadLetters(DatabaseSink):
 
     accept_policy = "only_failures"
     withdraws = True
-    _creates_database = True
+    creates_database = True
 
-    def __init__(self, url: str, table: str) -> None:
-        split_name(table)
-        super().__init__(url, table, receipts=False)
-        self._table = table
+    def __init__(self, address: Address, table: str) -> None:
+        super().__init__(address, table, receipts=False)
+        self._options = TableOptions(table, _KEY, exact=False)
 
-    def _make_planner(self, connection: Connection) -> Planner:
-        schema, name = split_name(self._table)
-        columns = ", ".join(
-            f"{column} {connection.types[kind]}{' NOT NULL' * (column in _KEY)}"
-            for column, kind in _COLUMNS.items()
-        )
-        quoted = ".".join(connection.new_name(part) for part in (schema, name) if part)
-        receipts.create_table(
-            connection,
-            lambda: connection.describe(schema, name),
-            f"CREATE TABLE {quoted} ({columns}, PRIMARY KEY ({', '.join(_KEY)})){connection.table_options}",
-            f"The dead-letter table {self._table} cannot be created.",
-        )
-        planner = TablePlanner(connection, self._table, _KEY)
+    def make_planner(self, connection: Connection) -> TablePlanner:
+        types = {
+            name: connection.types[kind] if kind else connection.key_type for name, kind in _COLUMNS.items()
+        }
+        create_table(connection, self._options.name, types, _KEY)
+        planner = TablePlanner(connection, self._options)
         self._table_sql = planner.table.sql
         return planner
+
+    def rehearse(self, connection: Connection) -> str:
+        is_there = connection.describe(*split_name(self._options.name))
+        if is_there:
+            TablePlanner(connection, replace(self._options, columns=list(_COLUMNS)))
+        return f"the table {self._options.name}{'' if is_there else ' will be created'}"
 
     def _key(self, record: Record) -> dict[str, Any]:
         job, instance = self._context.job[:200], self._context.instance_id[:200]
@@ -93,10 +94,9 @@ class DeadLetters(DatabaseSink):
         return super().write(list(map(self._row, payloads, records)), records)
 
     def withdraw(self, records: Sequence[Record]) -> None:
-        connection = self._connection
-        assert connection, "The sink is not open."
+        connection = self.connection
         condition = " AND ".join(f"{column} = :{column}" for column in _KEY)
-        statement = parse(f"DELETE FROM {self._table_sql} WHERE {condition}", self._address.kind)
+        statement = parse(f"DELETE FROM {self._table_sql} WHERE {condition}", self.address.kind)
         bound = [connection.bind(statement, self._key(record)) for record in records]
         if bound:
             transact(

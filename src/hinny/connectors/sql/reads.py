@@ -12,8 +12,7 @@ from dataclasses import replace
 from hashlib import blake2b
 from typing import Any
 
-from hinny.connectors.sql import receipts
-from hinny.connectors.sql.receipts import Receipt
+from hinny.connectors.sql.receipts import Receipt, encode_outcome
 from hinny.model.call import Group, current_call
 
 # The most that is stored with one write.
@@ -69,7 +68,7 @@ class Reads:
         self.room -= len(rows) or 1
         self.is_complete &= self.room >= 0
         if self.is_complete:
-            self._answers.append(receipts.encode((digest(query), rows)))
+            self._answers.append(encode_outcome((digest(query), rows)))
             self._characters += len(self._answers[-1])
             self.is_complete = self._characters <= _MOST_CHARACTERS
 

@@ -13,15 +13,32 @@ from typing import Any
 from uuid import UUID
 
 from hinny.connectors.sql.connection import Connection
-from hinny.connectors.sql.errors import Fault, Refused
+from hinny.connectors.sql.creating import create_table, definition
+from hinny.connectors.sql.errors import Refused
+from hinny.connectors.sql.exact import ExactFloat, Interval, JsonNull, JsonString, SessionTime
+from hinny.connectors.sql.tables import Kind
 from hinny.model.call import Group, current_call
-from hinny.model.errors import Misconfigured
+from hinny.model.errors import Misconfigured, Skip
 
-TABLE = "hinny_receipts"
+RECEIPTS = "hinny_receipts"
 _TICK = timedelta(microseconds=1)
-# Not pickle: what is read back from a shared database must not be able to run code.
+# Not pickle: what is read back from a shared database must not be able to run code. Subclasses come first.
 _TAGGED: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "$hinny.refused": (Refused, lambda error: [str(error), error.code], lambda saved: Refused(*saved)),
+    "$hinny.skip": (Skip, str, Skip),
+    "$hinny.json-string": (JsonString, str, JsonString),
+    "$hinny.json-null": (JsonNull, lambda null: None, JsonNull),
+    "$hinny.float": (ExactFloat, str, ExactFloat),
+    "$hinny.interval": (
+        Interval,
+        lambda it: [it // _TICK, str(it)],
+        lambda it: Interval.of(it[0] * _TICK, it[1]),
+    ),
+    "$hinny.session-time": (
+        SessionTime,
+        lambda at: [at.isoformat(), _tag(at.instant)],
+        lambda at: SessionTime.of(datetime.fromisoformat(at[0]), at[1]),
+    ),
     "$hinny.decimal": (Decimal, str, Decimal),
     "$hinny.datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
     "$hinny.date": (date, date.isoformat, date.fromisoformat),
@@ -33,8 +50,14 @@ _TAGGED: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
 
 
 def _tag(value: Any) -> Any:
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, list | tuple):
+        return list(map(_tag, value))
+    if isinstance(value, dict):
+        return {key: _tag(each) for key, each in value.items()}
     tags = ({tag: save(value)} for tag, (kind, save, _) in _TAGGED.items() if isinstance(value, kind))
-    return next(tags, None) or str(value)
+    return next(tags, value)
 
 
 def _untag(saved: dict[str, Any]) -> Any:
@@ -42,53 +65,43 @@ def _untag(saved: dict[str, Any]) -> Any:
     return _TAGGED[tag][2](saved[tag]) if len(saved) == 1 and tag in _TAGGED else saved
 
 
-def encode(outcome: Any) -> str:
-    return json.dumps(outcome, default=_tag)
+def encode_outcome(outcome: Any) -> str:
+    return json.dumps(_tag(outcome), default=str)
 
 
-def find(connection: Connection, receipt_id: str) -> list[Any]:
+def find_outcome(connection: Connection, receipt_id: str) -> list[Any]:
     """The outcome that was noted, in a list that is empty if there is no such receipt."""
     rows = connection.rows(
-        f"SELECT outcome FROM {TABLE} WHERE id = {connection.placeholder(0)}", (receipt_id,)
+        f"SELECT outcome FROM {RECEIPTS} WHERE id = {connection.placeholder(0)}", (receipt_id,)
     )
     return [json.loads(outcome or "null", object_hook=_untag) for (outcome,) in rows]
 
 
-def note(connection: Connection, receipt_id: str, encoded: str) -> None:
+def note_outcome(connection: Connection, receipt_id: str, encoded: str) -> None:
     first, second = connection.placeholder(0), connection.placeholder(1)
-    connection.run(f"UPDATE {TABLE} SET outcome = {first} WHERE id = {second}", (encoded, receipt_id))
+    connection.run(f"UPDATE {RECEIPTS} SET outcome = {first} WHERE id = {second}", (encoded, receipt_id))
 
 
-def ddl(dialect: type[Connection]) -> str:
-    name, text = dialect.types["name"], dialect.types["text"]
-    return (
-        f"CREATE TABLE {TABLE} (id {name} NOT NULL PRIMARY KEY, job {name}, instance_id {name}, "
-        f"written_at {name}, outcome {text}){dialect.table_options}"
-    )
+def _types(connection: Connection) -> dict[str, str]:
+    short = dict.fromkeys(("id", "job", "instance_id", "written_at"), connection.key_type)
+    return {**short, "outcome": connection.types[Kind.TEXT]}
 
 
-def create_table(connection: Connection, exists: Callable[[], object], statement: str, advice: str) -> None:
-    """Creates one of the connector's own tables, unless it is there or another process has just done so."""
-    if exists():
-        return
-    try:
-        connection.run(statement)
-    except Exception as error:
-        if connection.address.fault(error) not in (Fault.SETUP, Fault.RECORD):
-            raise
-        if not exists():
-            cause = str(connection.address.explain(error)).rstrip(".")
-            raise Misconfigured(f"{cause}. {advice} Have it created with: {statement}") from None
-
-
-def prepare(connection: Connection) -> None:
+def prepare_receipts(connection: Connection) -> None:
     if not connection.has_receipts:
         advice = (
-            f"The table {TABLE}, which keeps a group from being written twice, cannot be created. To go "
-            "without it, and risk a repeated group after a crash, pass receipts=False."
+            " It keeps a group from being written twice. To go without it, and risk a repeated group after a "
+            "crash, pass receipts=False."
         )
-        create_table(connection, lambda: connection.describe(None, TABLE), ddl(type(connection)), advice)
+        create_table(connection, RECEIPTS, _types(connection), ["id"], advice)
         connection.has_receipts = True
+
+
+def unusable_receipts(connection: Connection, error: Exception) -> Misconfigured:
+    return Misconfigured(
+        f"The table {RECEIPTS} in {connection.address} refuses a receipt: {connection.explain(error)}. "
+        f"It should be: {definition(connection, RECEIPTS, _types(connection), ['id'])}"
+    )
 
 
 @dataclass(slots=True)
@@ -112,10 +125,3 @@ class Receipt:
 
     def row(self) -> tuple[str, ...]:
         return self.id, self.job, self.instance_id, time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime())
-
-
-def unusable(connection: Connection, error: Exception) -> Misconfigured:
-    return Misconfigured(
-        f"The table {TABLE} in {connection.address} refuses a receipt: {connection.address.explain(error)}. "
-        f"It should be: {ddl(type(connection))}"
-    )

@@ -1,20 +1,23 @@
-"""The sinks that write a group to a table, or through a statement."""
+"""The sinks that write a group to a table, through a statement, or through several of these at once."""
 
 from __future__ import annotations
 
+import os
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Any, Self
 
-from hinny.connectors.sql import receipts
 from hinny.connectors.sql.address import Address
+from hinny.connectors.sql.connecting import connect, connected
 from hinny.connectors.sql.connection import Connection
-from hinny.connectors.sql.plans import Planner, StatementPlanner, TablePlanner, split_name
-from hinny.connectors.sql.receipts import Receipt
-from hinny.connectors.sql.sqlite import SQLite
+from hinny.connectors.sql.errors import Fault, Refused
+from hinny.connectors.sql.plans import Plan, Planner
+from hinny.connectors.sql.receipts import Receipt, prepare_receipts
+from hinny.connectors.sql.record_plans import Part, RecordPlanner, RowsOf
 from hinny.connectors.sql.statement import parse
+from hinny.connectors.sql.statement_plans import StatementPlanner
+from hinny.connectors.sql.table_plans import TableOptions, TablePlanner
 from hinny.connectors.sql.transaction import GroupWriter
 from hinny.model.call import Group
 from hinny.model.errors import Misconfigured, UsageError
@@ -27,106 +30,202 @@ _ROWS_TOGETHER = 4000
 
 
 class DatabaseSink(Sink):
-    """Holds a connection of its own, from `open` to `commit` or `abort`."""
+    """Holds a connection of its own, from `open` to `commit` or `abort`. A subclass plans its groups."""
 
-    _creates_database = False
-    _connection: Connection | None = None
-
-    def __init__(self, url: str, name: str, receipts: bool) -> None:
-        self._address, self.name, self._receipts = Address(url), name, receipts
-
-    def __repr__(self) -> str:
-        return f"<{self.name} in {self._address}>"
-
-    @abstractmethod
-    def _make_planner(self, connection: Connection) -> Planner: ...
-
-    def open(self, context: SinkContext) -> Self:
-        opened = copy(self)
-        opened._context = context
-        connection = opened._connection = self._address.connect(create=self._creates_database)
-        with opened._closing_on_error():
-            opened._planner = opened._make_planner(connection)
-            opened._planner.names_have_fitted = opened._noted = bool(context.notes.get(_FITTED))
-            opened._writer = GroupWriter(connection)
-            if self._receipts:
-                receipts.prepare(connection)
-        return opened
-
+    creates_database = False
+    # Of the copy that `open` returns:
+    connection: Connection
     _context: SinkContext
     _planner: Planner
     _writer: GroupWriter
-    _noted: bool
+    _has_fitted: bool
 
-    @contextmanager
-    def _closing_on_error(self) -> Iterator[None]:
+    def __init__(self, address: Address, name: str, receipts: bool, rows: RowsOf | None = None) -> None:
+        if rows is not None and not callable(rows):
+            raise UsageError("rows= takes a function, which is given a payload and returns its rows.")
+        self.address, self.name, self.receipts, self.rows = address, name, receipts, rows
+
+    def __repr__(self) -> str:
+        return f"<{self.name} in {self.address}>"
+
+    @abstractmethod
+    def make_planner(self, connection: Connection) -> Planner:
+        """For payloads that are one row each."""
+
+    @abstractmethod
+    def rehearse(self, connection: Connection) -> str:
+        """Checks what can be checked without writing, and says what was reached."""
+
+    def part(self, connection: Connection) -> Part:
+        return Part(self.name, self.make_planner(connection), self.rows)
+
+    def probe(self) -> str:
+        """Tries the login and the table, and writes nothing. Raises `Misconfigured` or `Unavailable`."""
+        if self.creates_database and self.address.kind == "sqlite" and not os.path.exists(self.address.path):
+            if not os.access(folder := os.path.dirname(self.address.path), os.W_OK):
+                raise Misconfigured(
+                    f"{self.address} cannot be created, since {folder} is missing or read-only."
+                )
+            return f"{self.address}: the file will be created"
+        with connected(self.address) as connection:
+            connection.limit_lock_waits(True)
+            return f"{self.address}: {self.rehearse(connection)}"
+
+    def open(self, context: SinkContext) -> Self:
+        opened = copy(self)
+        connection = opened.connection = connect(self.address, create=self.creates_database)
         try:
-            yield
+            connection.prepare_to_load()
+            connection.limit_lock_waits(True)
+            opened._planner = (
+                RecordPlanner([self.part(connection)]) if self.rows else opened.make_planner(connection)
+            )
+            if self.receipts:
+                prepare_receipts(connection)
         except Exception as error:
-            self.abort()
-            raise self._address.explain(error) from None
+            connection.close()
+            raise connection.explain(error) from None
+        opened._context, opened._writer = context, GroupWriter(connection)
+        opened._planner.names_have_fitted = opened._has_fitted = bool(context.notes.get(_FITTED))
+        return opened
 
     def write(self, payloads: list[Any], records: Sequence[Record]) -> Sequence[Any] | None:
-        answers = self._writer.write(payloads, self._planner, Receipt.next() if self._receipts else None)
-        if not self._noted:
-            self._context.notes[_FITTED] = self._noted = True
+        return self._write(len(payloads), lambda start, stop: self._planner(payloads[start:stop]))
+
+    def _write(self, count: int, plan_of: Callable[[int, int], Plan]) -> Sequence[Any] | None:
+        answers = self._writer.write(count, plan_of, Receipt.next() if self.receipts else None)
+        if not self._has_fitted:
+            self._context.notes[_FITTED] = self._has_fitted = True
         return answers
 
     def commit(self) -> None:
         self.abort()
 
     def abort(self) -> None:
-        if self._connection:
-            self._connection.close()
-            self._connection = None
+        if hasattr(self, "connection"):
+            self.connection.close()
 
 
-def column_names(given: str | Sequence[str], option: str) -> list[str]:
-    names = [given] if isinstance(given, str) else given
-    if not isinstance(names, list | tuple) or not names or not all(isinstance(n, str) and n for n in names):
-        raise UsageError(f"{option}= takes a column's name or a list of them, not {given!r}.")
-    return list(names)
+def _rehearse(connection: Connection, text: str, values: Sequence[Any] | None = None) -> None:
+    try:
+        connection.rehearse(text, values)
+    except Exception as error:
+        if connection.fault(error) is not Fault.RECORD:  # The values are stand-ins.
+            raise
 
 
 class TableSink(DatabaseSink):
-    def __init__(
-        self, url: str, table: str, key: Sequence[str], returning: str | Sequence[str] | None, receipts: bool
-    ) -> None:
-        split_name(table)
-        if returning is not None:
-            column_names(returning, "returning")
-        super().__init__(url, f"{'upsert' if key else 'insert'}_{table}", receipts)
-        self._table, self._key, self._returning = table, key, returning or ()
-        # SQLite has one writer anyway, and its commits cost more than its rows.
-        if self._address.kind == "sqlite" and receipts and not returning:
+    def __init__(self, address: Address, options: TableOptions, receipts: bool, rows: RowsOf | None) -> None:
+        super().__init__(address, f"{'upsert' if options.key else 'insert'}_{options.name}", receipts, rows)
+        self.options, self.creates_database = options, options.create
+        # On these a commit costs more than a small group's rows.
+        if address.kind in ("sqlite", "postgresql") and receipts and not options.returning and not rows:
             self.takes_together = _ROWS_TOGETHER
 
-    def write_together(self, groups: Sequence[Group], payloads: list[Any]) -> bool:
-        connection, planner = self._connection, self._planner
-        assert isinstance(connection, SQLite) and isinstance(planner, TablePlanner)
-        if not self._noted or self._writer.is_wary or connection.has_foreign_keys(planner.table):
-            return False
-        return self._writer.write_together(planner(payloads), [Receipt.next(group) for group in groups])
-
-    def _make_planner(self, connection: Connection) -> Planner:
-        planner = TablePlanner(connection, self._table, self._key, self._returning)
-        if self._receipts and not planner.table.transactional:
+    def make_planner(self, connection: Connection) -> TablePlanner:
+        planner = TablePlanner(connection, self.options)
+        if self.receipts and not planner.is_to_be_created and not planner.table.transactional:
             raise Misconfigured(
-                f"The table {self._table} has a storage engine without transactions, so a group could be "
-                "written twice after a crash. Convert it to InnoDB, or accept that with receipts=False."
+                f"The table {self.options.name} has a storage engine without transactions, so a group could "
+                "be written twice after a crash. Convert it to InnoDB, or accept that with receipts=False."
             )
         return planner
 
+    def rehearse(self, connection: Connection) -> str:
+        if (planner := self.make_planner(connection)).is_to_be_created:
+            return f"the table {self.options.name} will be created"
+        table = planner.table
+        names = connection.names(table.columns[:1])
+        _rehearse(connection, f"INSERT INTO {table.sql} ({names}) VALUES ({connection.default_value})")
+        return f"the table {self.options.name}, with {', '.join(column.name for column in table.columns)}"
+
+    def write_values(self, names: Sequence[str], values: list[Any]) -> Sequence[Any] | None:
+        """As `write`, for payloads that are given as one flat list, with a value for each name in turn."""
+        width = len(names)
+        return self._write(
+            len(values) // width,
+            lambda start, stop: self._planner.plan_values(names, values[start * width : stop * width]),
+        )
+
+    def write_together(self, groups: Sequence[Group], payloads: list[Any]) -> bool:
+        return self._write_together(groups, lambda: self._planner(payloads))
+
+    def write_values_together(self, groups: Sequence[Group], names: Sequence[str], values: list[Any]) -> bool:
+        """As `write_together`, for payloads that are given as for `write_values`."""
+        return self._write_together(groups, lambda: self._planner.plan_values(names, values))
+
+    def _write_together(self, groups: Sequence[Group], plan: Callable[[], Plan]) -> bool:
+        planner = self._planner
+        if not self._has_fitted or self._writer.is_wary or not isinstance(planner, TablePlanner):
+            return False
+        if planner.is_to_be_created or planner.table.checks_late:
+            return False
+        return self._writer.write_together(plan(), [Receipt.next(group) for group in groups])
+
 
 class StatementSink(DatabaseSink):
-    def __init__(self, url: str, statement: str, receipts: bool) -> None:
-        super().__init__(url, "", receipts)
-        self._statement = parse(statement, self._address.kind)
+    def __init__(
+        self,
+        address: Address,
+        statement: str,
+        receipts: bool,
+        rows: RowsOf | None,
+        *,
+        exact: bool,
+        allow_no_rows: bool,
+    ) -> None:
+        self._statement, self._exact = parse(statement, address.kind), exact
         if not self._statement.names:
             raise UsageError(
                 "The statement has no :name parameter, so it would be the same for every record."
             )
-        self.name = self._statement.title()
+        super().__init__(address, self._statement.title(), receipts, rows)
+        self._needs_a_row = self._statement.action in ("update", "delete") and not allow_no_rows
 
-    def _make_planner(self, connection: Connection) -> Planner:
-        return StatementPlanner(connection, self._statement, counts=False)
+    def _answer(self, changed: int) -> Refused | None:
+        if changed or not self._needs_a_row:
+            return None
+        return Refused(
+            f"The {self._statement.action.upper()} matched no row. If that is no fault, pass "
+            "allow_no_rows=True."
+        )
+
+    def make_planner(self, connection: Connection) -> Planner:
+        return StatementPlanner(connection, self._statement, self._answer, exact=self._exact)
+
+    def rehearse(self, connection: Connection) -> str:
+        if not self._statement.can_be_explained:
+            return "logged in"
+        _rehearse(connection, *connection.bind(self._statement, dict.fromkeys(self._statement.names)))
+        return f"the statement {self.name}"
+
+
+class Together(DatabaseSink):
+    def __init__(self, given: Sequence[Sink]) -> None:
+        sinks = [each for sink in given for each in (sink.sinks if isinstance(sink, Together) else [sink])]
+        self.sinks: list[DatabaseSink] = [
+            each for each in sinks if isinstance(each, TableSink | StatementSink)
+        ]
+        if not sinks or len(self.sinks) < len(sinks):
+            raise UsageError("sql.together takes sinks made by sql.insert, sql.upsert and sql.execute.")
+        first = self.sinks[0]
+        if others := [sink for sink in self.sinks if not sink.address.is_same_login(first.address)]:
+            raise UsageError(
+                "sql.together writes in one transaction, so its sinks need one URL. That of "
+                f"{others[0].name} differs from that of {first.name}."
+            )
+        name = "_and_".join(sink.name for sink in self.sinks)
+        super().__init__(first.address, name, any(sink.receipts for sink in self.sinks))
+        self.creates_database = any(sink.creates_database for sink in self.sinks)
+
+    def make_planner(self, connection: Connection) -> Planner:
+        parts: list[Part] = []
+        for number, sink in enumerate(self.sinks, 1):
+            is_taken = any(part.name == sink.name for part in parts)
+            parts.append(
+                sink.part(connection)._replace(name=f"{sink.name}_{number}" if is_taken else sink.name)
+            )
+        return RecordPlanner(parts)
+
+    def rehearse(self, connection: Connection) -> str:
+        return "; ".join(sink.rehearse(connection) for sink in self.sinks)

@@ -9,20 +9,21 @@ from decimal import Decimal
 from typing import Any
 
 from hinny.connectors.sql.address import Address
-from hinny.connectors.sql.connection import Connection, closest
+from hinny.connectors.sql.connecting import connected
+from hinny.connectors.sql.connection import Connection, check_heading
 from hinny.connectors.sql.errors import Refused
-from hinny.connectors.sql.statement import Statement, parse
-from hinny.model.errors import InputError, UsageError
+from hinny.connectors.sql.statement import parse
+from hinny.connectors.sql.tables import closest
+from hinny.model.errors import InputError, Misconfigured, UsageError
 from hinny.model.source import Chunk, Loading, Source
 from hinny.watermarks import Poll, Watermark, position
 from hinny.watermarks.positions import has_zone
 
-
-def check_heading(heading: tuple[str, ...]) -> tuple[str, ...]:
-    if len(set(heading)) < len(heading):
-        twice = next(name for name in heading if heading.count(name) > 1)
-        raise UsageError(f"The query gives two columns the name {twice!r}. Rename one with AS.")
-    return heading
+# What a column of times may hold that is no time for Python: infinity, a year out of range, MySQL's zeros.
+_NO_TIME = re.compile(
+    r"-?infinity$|(?:\d{5,}-\d\d-\d\d|0000-\d\d-\d\d|\d{4}-00-\d\d|\d{4}-\d\d-00)\b|\d.* BC$"
+)
+_LIMITS = r"limit\s+[\d:(]+\w*|fetch\s+(?:first|next)|rownum|select\s+(?:top|first)\b\s*[\d:(]+\w*"
 
 
 def check_fetch_size(size: int) -> int:
@@ -31,10 +32,17 @@ def check_fetch_size(size: int) -> int:
     return size
 
 
+def _orderable(value: Any) -> Any:
+    """A value that has no place in the order counts as empty: its row is loaded, and moves no watermark."""
+    if type(value) is str:
+        return None if _NO_TIME.match(value) else value
+    return None if isinstance(value, float | Decimal) and not Decimal(value).is_finite() else value
+
+
 class Select(Source):
     def __init__(
         self,
-        url: str,
+        address: Address,
         query: str,
         params: Mapping[str, Any] | None,
         fetch_size: int,
@@ -42,16 +50,15 @@ class Select(Source):
     ) -> None:
         if params is not None and not isinstance(params, Mapping):
             raise UsageError("params= is a dict with a value for each :name in the query.")
-        self._address, self._params = Address(url), dict(params or {})
+        self.address, self._params = address, dict(params or {})
         self._fetch_size, self._watermark = check_fetch_size(fetch_size), watermark
-        self._start = watermark and watermark.start
-        self._query = parse(query, self._address.kind)
+        self._query = parse(query, address.kind)
         self._places_mark = watermark is not None and "watermark" in self._query.names
         try:
             self._query.values({**self._params, "watermark": None} if watermark else self._params)
         except Refused as error:
             raise UsageError(f"{error} Pass it in params=.") from None
-        if watermark and self._query.has_clause(r"limit\s+[\d:(]+\w*|fetch\s+(?:first|next)|rownum"):
+        if watermark and self._query.has_clause(_LIMITS):
             raise UsageError(
                 "A query with a watermark cannot limit its rows: those cut off would never be loaded. "
                 "For a trial, use hinny run --limit."
@@ -62,79 +69,89 @@ class Select(Source):
             raise UsageError("A query that uses :watermark needs start=, as its value for the first poll.")
 
     def __repr__(self) -> str:
-        return f"<select from {self._address}>"
+        return f"<select from {self.address}>"
+
+    def probe(self) -> str:
+        """Tries the login and the query, without running it. Raises `Misconfigured` or `Unavailable`."""
+        try:
+            with connected(self.address) as connection:
+                connection.limit_lock_waits(True)
+                if self._watermark:
+                    column = self._column(connection, self._watermark)
+                    return f"{self.address}: the query, with a watermark on {column}"
+                if not self._query.can_be_explained:
+                    return f"{self.address}: logged in"
+                connection.rehearse(*connection.bind(self._query, self._params))
+                return f"{self.address}: the query"
+        except (Refused, UsageError) as error:
+            raise Misconfigured(f"{self.address}: {error}") from None
 
     def chunks(self, loading: Loading) -> Iterator[Chunk]:
-        if self._address.label not in loading.sources:
-            loading.sources.append(self._address.label)
-        connection = self._address.connect()
+        if self.address.label not in loading.sources:
+            loading.sources.append(self.address.label)
         try:
-            if self._watermark:
-                owner, clock = connection.identity(), connection.clock()
-                poll = self._watermark.poll(loading, self._identity(), owner=owner, clock=clock)
-                yield from self._poll(connection, poll)
-            else:
+            with connected(self.address) as connection:
+                if self._watermark:
+                    yield from self._poll(connection, self._watermark, loading)
+                    return
                 for heading, rows in connection.pages(
                     *connection.bind(self._query, self._params), self._fetch_size
                 ):
                     if check_heading(heading) and rows:
                         yield Chunk(rows, heading)
-        except Exception as error:
-            explained = self._address.explain(error)
-            if isinstance(explained, Refused):
-                explained = InputError(f"{self._address}: {explained}")
-            raise explained from None
-        finally:
-            connection.close()
+        except Refused as error:
+            raise InputError(f"{self.address}: {error}") from None
 
     def _identity(self) -> object:
         """What decides which rows are read. The columns may change."""
         start = re.search(r"\bfrom\b", self._query.outline)
         rest = self._query.text[start.start() if start else 0 :]
-        database = self._address.database.replace("\\", "/").rpartition("/")[2]
+        database = self.address.database.replace("\\", "/").rpartition("/")[2]
         return [database, rest.split(), self._params]
 
-    def _poll(self, connection: Connection, poll: Poll) -> Iterator[Chunk]:
-        assert self._watermark
-        query = self._query
-        ordered = query.has_clause(r"order\s+by")
-        rows_of = f"FROM (\n{query.text}\n{connection.keep_order * ordered}) hinny_rows"
+    def _rows_of(self, connection: Connection) -> str:
+        keep_order = connection.keep_order * self._query.has_clause(r"order\s+by")
+        return f"FROM (\n{self._query.text}\n{keep_order}) hinny_rows"
 
-        def bind(text: str, since: Any) -> tuple[str, list[Any]]:
-            statement: Statement = parse(text, self._address.kind)
-            return connection.bind(statement, {**self._params, "watermark": since})
+    def _bind(self, connection: Connection, text: str, since: Any) -> tuple[str, list[Any]]:
+        return connection.bind(parse(text, self.address.kind), {**self._params, "watermark": since})
 
-        heading = connection.heading(connection.run(*bind(f"SELECT * {rows_of} WHERE 1 = 0", None)))
-        name = closest(self._watermark.field, heading, str)
-        if name is None:
+    def _column(self, connection: Connection, watermark: Watermark) -> str:
+        empty = self._bind(connection, f"SELECT * {self._rows_of(connection)} WHERE 1 = 0", None)
+        heading = connection.heading(connection.run(*empty))
+        if (name := closest(watermark.field, heading, str)) is None:
             raise UsageError(
-                f"watermark={self._watermark.field!r} is not among the query's columns: {', '.join(heading)}."
+                f"watermark={watermark.field!r} is not among the query's columns: {', '.join(heading)}."
             )
-        column, index = connection.quote_result(name), heading.index(name)
+        return name
+
+    def _poll(self, connection: Connection, watermark: Watermark, loading: Loading) -> Iterator[Chunk]:
+        poll = watermark.poll(
+            loading, self._identity(), owner=connection.identity(), clock=connection.clock()
+        )
+        name = self._column(connection, watermark)
+        column, rows_of, text = connection.quote_result(name), self._rows_of(connection), self._query.text
+
+        def first_value(order: str = "") -> Any:
+            known = f"SELECT {column} {rows_of} WHERE {column} IS NOT NULL {order} {connection.first_row}"
+            _, rows = connection.first_rows(*self._bind(connection, known, watermark.start), 1)
+            return _orderable(rows[0][0]) if rows else None
+
         like = poll.mark if poll.settled else poll.since
-        if poll.since is not None and not poll.settled and not self._places_mark:
-            sample = f"SELECT {column} {rows_of} WHERE {column} IS NOT NULL {connection.first_row}"
-            for (like,) in connection.rows(*bind(sample, None)):
-                if like != "":
-                    poll.check(like, poll.since)
-        bound = self._bound(poll, like)
-        text = query.text
-        if not self._places_mark and (bound is not None or not ordered):
-            empty = f" OR {column} = ''" if self._address.kind == "sqlite" else ""
+        needs_sample = poll.since is not None and not poll.settled and not self._places_mark
+        if needs_sample and (sample := first_value()) is not None and (like := sample) != "":
+            poll.check(like, poll.since)
+        bound, is_ordered = self._bound(poll, like), self._query.has_clause(r"order\s+by")
+        if not self._places_mark and (bound is not None or not is_ordered):
+            empty = f" OR {column} = ''" if self.address.kind == "sqlite" else ""
             where = f" WHERE {column} >= :watermark OR {column} IS NULL{empty}" if bound is not None else ""
-            text = f"SELECT * {rows_of}{where}" + ("" if ordered else f" ORDER BY {column}")
-        for heading, rows in connection.pages(
-            *bind(text, poll.since if bound is None else bound), self._fetch_size
-        ):
-            if new := poll.new_rows([row[index] for row in rows], rows):
-                yield Chunk(new, check_heading(heading))
-
-        def highest() -> Any:
-            known = f"FROM (\n{query.text}\n) hinny_rows WHERE {column} IS NOT NULL"
-            last = f"SELECT {column} {known} ORDER BY {column} DESC {connection.first_row}"
-            return next((value for (value,) in connection.rows(*bind(last, self._start))), None)
-
-        if late := poll.finish(highest):
+            text = f"SELECT * {rows_of}{where}" + ("" if is_ordered else f" ORDER BY {column}")
+        bound_query = self._bind(connection, text, poll.since if bound is None else bound)
+        for heading, rows in connection.pages(*bound_query, self._fetch_size):
+            index = check_heading(heading).index(name)
+            if new := poll.new_rows([_orderable(row[index]) for row in rows], rows):
+                yield Chunk(new, heading)
+        if late := poll.finish(lambda: first_value(f"ORDER BY {column} DESC")):
             yield Chunk(late, heading)
 
     def _bound(self, poll: Poll, like: Any) -> Any:
@@ -147,7 +164,7 @@ class Select(Source):
         place = position(poll.since)
         if isinstance(place, datetime):
             is_like_the_rows = type(poll.since) is type(like) and has_zone(poll.since) == has_zone(like)
-            if is_like_the_rows and not isinstance(like, str) and self._address.kind != "sqlite":
+            if is_like_the_rows and not isinstance(like, str) and self.address.kind != "sqlite":
                 return poll.since
             # A day earlier, and as a bare date, it holds for any zone and any spelling of the time.
             day = max(place.date(), datetime.min.date() + timedelta(days=1)) - timedelta(days=1)

@@ -9,14 +9,15 @@ from itertools import pairwise
 from typing import Any
 
 from hinny.connectors.sql.errors import NoSuchName, Refused
+from hinny.connectors.sql.tables import unquoted
 from hinny.model.errors import UsageError
 
 _COMMENT = r"--[^\n]*|/\*.*?\*/"
 _STRING = r"'[^']*'"
 _ESCAPED_STRING = r"'(?:[^'\\]|\\.)*'"
-#: For each database: its comments, and its strings.
+#: The comments and the strings of each database that has more than the standard ones.
 _LEXICON = {
-    "sqlite": (_COMMENT, _STRING),
+    "sqlserver": (_COMMENT, rf"{_STRING}|\[[^\]]*\]"),
     "postgresql": (_COMMENT, rf"\b[eE]{_ESCAPED_STRING}|{_STRING}|(?<!\w)\$(?P<tag>\w*)\$.*?\$(?P=tag)\$"),
     "mysql": (r"(?:--\s|#)[^\n]*|/\*.*?\*/", rf'{_ESCAPED_STRING}|"(?:[^"\\]|\\.)*"'),
     "oracle": (
@@ -30,18 +31,15 @@ _PLAIN_INSERT = re.compile(
     r"\s*values\s*\(\s*:\w+(?:\s*,\s*:\w+)*\s*\)",
     re.I,
 )
+_CHANGES = ("insert", "update", "delete", "merge", "replace")
 _IN_BEFORE = re.compile(r"\bin\s*(\(?)\s*$", re.I)
 _CONDITION_BEFORE = re.compile(r"(?:\(|\b(?:and|or|not|where|when|having|on))\s*$", re.I)
 _IS_NULL_AFTER = re.compile(r"\s+is\s+(?:not\s+)?null\b", re.I)
 
 
-def unquoted(name: str) -> str:
-    return name[1:-1] if len(name) > 2 and name[0] + name[-1] in ('""', "``", "[]") else name
-
-
 class Statement:
     def __init__(self, text: str, database: str) -> None:
-        comments, strings = _LEXICON[database]
+        comments, strings = _LEXICON.get(database, (_COMMENT, _STRING))
         tokens = re.compile(
             rf'(?P<comment>{comments})|(?P<string>{strings})|"[^"]*"|`[^`]*`'
             r"|(?P<colon>\\:)|(?<![:\w]):(?P<name>[^\W\d]\w*)",
@@ -60,6 +58,11 @@ class Statement:
         self.text = text[: len(self.outline)]
         if not self.verb:
             raise UsageError("The SQL statement is empty.")
+        #: The verb, or after WITH that of the main statement.
+        self.action = self.verb
+        if self.verb == "with":
+            changes = (verb for verb in _CHANGES if self.has_clause(rf"(?<=\))\s*{verb}(?!\s*\()"))
+            self.action = next(changes, "select")
         self.names: list[str] = []
         #: The text around the parameters.
         self.pieces = [""]
@@ -77,6 +80,15 @@ class Statement:
             bool(_CONDITION_BEFORE.search(before[-80:]) and _IS_NULL_AFTER.match(after))
             for before, after in pairwise(self.pieces)
         ]
+
+    @property
+    def changes_rows(self) -> bool:
+        return self.action in _CHANGES
+
+    @property
+    def can_be_explained(self) -> bool:
+        """It is one statement, which EXPLAIN checks without running it."""
+        return (self.changes_rows or self.action == "select") and ";" not in self.outline
 
     def as_written(self) -> str:
         names = [f":{name}" for name in self.names]

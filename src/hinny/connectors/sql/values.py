@@ -1,173 +1,150 @@
-"""Turns Python values into what a column takes, by the same rules on every database."""
+"""Brings payloads and their values down to the few types that the dialects know, and spells those as text."""
 
 from __future__ import annotations
 
-import json
+import math
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal, InvalidOperation
-from enum import Enum, auto
+from decimal import Decimal
+from enum import Enum
+from json.encoder import encode_basestring
+from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
 from hinny.connectors.sql.errors import Refused
+from hinny.connectors.sql.exact import ExactFloat, Interval, JsonNull, JsonString, SessionTime
 
 NULL = type(None)
-
-
-class Kind(Enum):
-    TEXT = auto()
-    INTEGER = auto()
-    DECIMAL = auto()
-    FLOAT = auto()
-    BOOLEAN = auto()
-    DATE = auto()
-    #: A date and time without a zone.
-    TIMESTAMP = auto()
-    #: A date and time that the database ties to a zone.
-    INSTANT = auto()
-    BINARY = auto()
-    ARRAY = auto()
-    #: Any other type, for which the database judges the value.
-    OTHER = auto()
-
-
-_STANDARD = {NULL, bool, int, float, str, bytes, Decimal, date, datetime, time, timedelta, UUID, dict, list}
-_TRUTH = {
-    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
-}
-
-
-def as_mapping(payload: Any) -> Mapping[Any, Any] | None:
-    """The fields of a mapping, dataclass, named tuple or pydantic model."""
-    if isinstance(payload, Mapping):
-        return payload
-    if is_dataclass(payload) and not isinstance(payload, type):
-        return {each.name: getattr(payload, each.name) for each in fields(payload)}
-    method = getattr(payload, "_asdict", None) or getattr(payload, "model_dump", None)
-    return method() if method else None
-
-
-def standard(value: Any) -> Any:
-    """The value as one of the few types that the dialects know."""
-    if type(value) in _STANDARD:
-        return value
-    if isinstance(value, Enum):
-        return standard(value.value)
-    if isinstance(value, datetime):
-        return datetime.combine(value.date(), value.timetz())
-    if (mapping := as_mapping(value)) is not None:
-        return dict(mapping)
-    if type(value).__module__ == "ipaddress":
-        return str(value)
-    for family, convert in _FAMILIES:
-        if isinstance(value, family):
-            return convert(value)
-    raise Refused(f"a value of type {type(value).__name__} cannot be stored. Convert it in a step")
-
-
+#: What is written as JSON wherever text is wanted.
+DOCUMENTS = (dict, list, JsonString, JsonNull)
+_STANDARD = {NULL, bool, int, str, bytes, Decimal, date, datetime, time, timedelta, UUID, *DOCUMENTS}
+_STANDARD |= {ExactFloat, Interval, SessionTime}
 _FAMILIES: list[tuple[Any, Callable[[Any], Any]]] = [
+    (Enum, lambda member: member.value),
     (str, str.__str__),
     (numbers.Integral, int),
     (float, float),
     (Decimal, Decimal),
     (bytes | bytearray | memoryview, bytes),
     (list | tuple | set | frozenset, list),
+    (PurePath, str),
 ]
+
+
+def as_mapping(payload: Any) -> Mapping[Any, Any] | None:
+    """The fields of a mapping, dataclass, named tuple or pydantic model."""
+    if isinstance(payload, Mapping):
+        return payload
+    if isinstance(payload, type):
+        return None
+    if is_dataclass(payload):
+        return {each.name: getattr(payload, each.name) for each in fields(payload)}
+    method = getattr(payload, "_asdict", None) or getattr(payload, "model_dump", None)
+    found = method() if method else None
+    return found if isinstance(found, Mapping) else None
+
+
+def fields_of(payload: Any) -> Mapping[Any, Any]:
+    if (found := as_mapping(payload)) is None:
+        raise Refused(
+            f"A row is a dict or a dataclass, but this payload is of type {type(payload).__name__}."
+        )
+    return found
+
+
+def standard(value: Any) -> Any:
+    if type(value) in _STANDARD:
+        return value
+    if type(value) is float:
+        if math.isnan(value):
+            raise Refused(
+                'NaN is no value to store. Give None for an empty one, or Decimal("NaN") if it is meant'
+            )
+        return value
+    if (mapping := as_mapping(value)) is not None:
+        return dict(mapping)
+    for family, convert in _FAMILIES:
+        if isinstance(value, family):
+            return standard(convert(value))
+    return _from_library(value)
+
+
+def _from_library(value: Any) -> Any:
+    """The types are known by their names, so that no library need be imported."""
+    module, name = type(value).__module__, type(value).__name__
+    if module.startswith("pandas") and name in ("NAType", "NaTType"):
+        return None
+    if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):
+        return str(value)
+    if isinstance(value, datetime):
+        return datetime.combine(value.date(), value.timetz())
+    if isinstance(value, timedelta):
+        return timedelta(value.days, value.seconds, value.microseconds)
+    if module == "numpy" and getattr(getattr(value, "dtype", None), "kind", "") in ("b", "f", "i", "u"):
+        return standard(value.tolist())
+    if module in ("ipaddress", "pydantic.networks"):
+        return str(value)
+    if module == "psycopg.types.multirange":
+        return "{" + ",".join(map(_from_library, value)) + "}"
+    if module == "psycopg.types.range":
+        ends = ("" if end is None else quoted(as_text(standard(end))) for end in (value.lower, value.upper))
+        return "empty" if value.isempty else f"{value.bounds[0]}{','.join(ends)}{value.bounds[1]}"
+    raise Refused(f"a value of type {name} cannot be stored. Convert it in a step")
+
+
+def quoted(text: str) -> str:
+    """As an element of PostgreSQL's array or range."""
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def as_text(value: Any) -> str:
     """A standard value other than None and bytes, spelled without loss."""
-    if isinstance(value, dict | list):
+    if isinstance(value, DOCUMENTS):
         return as_json(value)
     if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 1000:
         return format(value, "f")
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def as_json(value: Any) -> str:
+def as_json(value: Any, *, decimals_as_text: bool = False) -> str:
+    """The json module cannot write a number with more digits than a float has."""
+
+    def spell(value: Any) -> str:
+        value = standard(value)
+        if isinstance(value, str):
+            return encode_basestring(value)
+        if isinstance(value, dict):
+            pairs = {_json_text(standard(key)): spell(item) for key, item in value.items()}
+            if len(pairs) < len(value):
+                raise Refused("two keys are the same once they are written as JSON")
+            return "{" + ", ".join([f"{encode_basestring(key)}: {item}" for key, item in pairs.items()]) + "}"
+        if isinstance(value, list):
+            return "[" + ", ".join(map(spell, value)) + "]"
+        if value is None or value is JsonNull.NULL:
+            return "null"
+        if isinstance(value, int | float) or (isinstance(value, Decimal) and not decimals_as_text):
+            if (text := as_text(value))[-1].isdigit() or isinstance(value, bool):
+                return text
+            raise Refused(f"JSON has no way to write the number {text}")
+        return encode_basestring(_json_text(value))
+
     try:
-        return json.dumps(value, default=_for_json, ensure_ascii=False, allow_nan=False)
-    except (TypeError, ValueError, RecursionError) as error:
+        return spell(value)
+    except (RecursionError, ValueError) as error:
         raise Refused(f"the value cannot be written as JSON: {error}") from None
 
 
-def _for_json(value: Any) -> Any:
-    value = standard(value)
+def _json_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, date | time):
         return value.isoformat()
-    if isinstance(value, bytes):
-        return value.hex()
-    return as_text(value) if isinstance(value, Decimal | UUID | timedelta) else value
+    return "null" if value is None else value.hex() if isinstance(value, bytes) else as_text(value)
 
 
 def naive_utc(moment: datetime) -> datetime:
-    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-
-
-def _shown(value: Any) -> str:
-    text = repr(value) if isinstance(value, str) else str(value)
-    return text if len(text) <= 60 else text[:57] + "..."
-
-
-def number(value: Any) -> int | float | Decimal:
-    if isinstance(value, int | float | Decimal):
-        return int(value) if isinstance(value, bool) else value
-    try:
-        if isinstance(value, str) and "_" not in value:
-            return Decimal(value)
-    except InvalidOperation:
-        pass
-    raise Refused(f"{_shown(value)} is not a number")
-
-
-def _integer(value: Any) -> int:
-    exact = Decimal(number(value))
-    if not exact.is_finite() or exact != exact.to_integral_value():
-        raise Refused(f"{_shown(value)} is not a whole number")
-    if exact.adjusted() > 130:
-        raise Refused(f"{_shown(value)} is out of range")
-    return int(exact)
-
-
-def _boolean(value: Any) -> Any:
-    # MySQL's BOOLEAN is a small integer, and some tables use it as one.
-    return _TRUTH.get(value.strip().lower(), value) if isinstance(value, str) else value
-
-
-def _moment(value: Any) -> datetime:
-    if isinstance(value, date):
-        return value if isinstance(value, datetime) else datetime.combine(value, time())
-    try:
-        return datetime.fromisoformat(value.strip())
-    except (AttributeError, TypeError, ValueError):
-        # Each database has its own guess at 01/02/26.
-        raise Refused(
-            f"{_shown(value)} is not a valid date written like 2026-01-31 or 2026-01-31 09:30:00. "
-            "Convert other spellings in a step, or with columns= in files.read"
-        ) from None
-
-
-_FITTERS: dict[Kind, Callable[[Any], Any]] = {
-    Kind.TEXT: lambda value: value if isinstance(value, bytes) else as_text(value),
-    Kind.INTEGER: _integer,
-    Kind.DECIMAL: number,
-    Kind.FLOAT: number,
-    Kind.BOOLEAN: _boolean,
-    Kind.DATE: lambda value: _moment(value).date(),
-    Kind.TIMESTAMP: lambda value: naive_utc(_moment(value)),
-    Kind.INSTANT: _moment,
-    Kind.BINARY: lambda value: value.bytes if isinstance(value, UUID) else value,
-}
-
-
-def fit(value: Any, kind: Kind) -> Any:
-    """A standard value that suits a column of this kind. Empty text is NULL where text cannot be meant."""
-    value = standard(value)
-    if value is None or (value == "" and kind is not Kind.TEXT):
-        return None
-    fitter = _FITTERS.get(kind)
-    return fitter(value) if fitter else value
+    moment = moment.astimezone(UTC) if moment.tzinfo else moment
+    return datetime.combine(moment, moment.time())

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from operator import itemgetter
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import pymysql
@@ -18,10 +18,14 @@ from pymysql.constants import FIELD_TYPE
 from pymysql.cursors import SSCursor
 
 from hinny.connectors.sql.address import Address, place
-from hinny.connectors.sql.connection import Column, Connection, Executed, Insert, Page, Table, closest
-from hinny.connectors.sql.errors import Fault, Refused
-from hinny.connectors.sql.values import NULL, Kind, as_text, fit, naive_utc
-from hinny.masking import secrets
+from hinny.connectors.sql.connection import LOCK_WAIT, Connection, Executed, Output, Page, as_dicts
+from hinny.connectors.sql.dialects.mysql_login import log_in
+from hinny.connectors.sql.errors import Diagnosis, Fault, Refused
+from hinny.connectors.sql.exact import ExactFloat, Interval, SessionTime
+from hinny.connectors.sql.fitting import are_plain_numbers, as_single, fit, refuse_change, shown
+from hinny.connectors.sql.statement import parse
+from hinny.connectors.sql.tables import Column, Insert, Kind, Table, closest
+from hinny.connectors.sql.values import DOCUMENTS, as_text, naive_utc
 from hinny.model.errors import UsageError
 from hinny.watermarks import Clock
 
@@ -29,21 +33,29 @@ _FAULTS = {
     # Those with SQLSTATE 22 or 23 are listed too, since older versions of the driver do not give it.
     **dict.fromkeys((1048, 1062, 1216, 1217, 1242, 1263, 1264, 1265, 1292, 1300, 1364, 1365), Fault.RECORD),
     **dict.fromkeys((1366, 1367, 1369, 1406, 1411, 1416, 1451, 1452, 1526, 1586, 1644, 1690), Fault.RECORD),
-    **dict.fromkeys((3140, 3819, 4025), Fault.RECORD),
-    **dict.fromkeys((1205, 1213, 3572), Fault.AGAIN),
+    **dict.fromkeys((1118, 1301, 1441, 1916, 1918, 1977, 3140, 3157, 3819, 3988, 4025, 4078), Fault.RECORD),
+    **dict.fromkeys((1020, 1213), Fault.AGAIN),
+    **dict.fromkeys((1205, 3572), Fault.LOCKED),
     # Full, busy, read-only, shutting down, timed out, or gone.
     **dict.fromkeys((1021, 1030, 1037, 1040, 1041, 1047, 1053, 1114, 1152, 1158, 1159, 1160), Fault.OUTAGE),
     **dict.fromkeys((1161, 1180, 1203, 1226, 1290, 1317, 1792, 1836, 1927, 1969, 3024, 4031), Fault.OUTAGE),
     **dict.fromkeys((2002, 2003, 2006, 2013, 2014, 2045, 2055), Fault.OUTAGE),
     1052: Fault.SETUP,  # An ambiguous column, whose SQLSTATE is 23000.
 }
+_SHAPES = ["geometry", "geometrycollection", "geomcollection", "point", "linestring", "polygon"]
+_SHAPES += ["multipoint", "multilinestring", "multipolygon"]
 _KINDS = {
     **dict.fromkeys(("char", "varchar", "tinytext", "text", "mediumtext", "longtext"), Kind.TEXT),
     **dict.fromkeys(("tinyint", "smallint", "mediumint", "int", "bigint", "year"), Kind.INTEGER),
     **dict.fromkeys(("binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"), Kind.BINARY),
-    **dict.fromkeys(("float", "double"), Kind.FLOAT),
     **dict.fromkeys(("tinyint(1)", "bit(1)"), Kind.BOOLEAN),
+    **dict.fromkeys(_SHAPES, Kind.BINARY),
+    "set": Kind.TEXT,
+    "float": Kind.SINGLE,
+    "double": Kind.FLOAT,
     "decimal": Kind.DECIMAL,
+    "json": Kind.JSON,
+    "time": Kind.TIME,
     "date": Kind.DATE,
     "datetime": Kind.TIMESTAMP,
     "timestamp": Kind.INSTANT,
@@ -56,8 +68,16 @@ _COLUMNS = """
 SELECT column_name, data_type, column_type, extra FROM information_schema.columns
 WHERE table_schema = %s AND table_name = %s ORDER BY ordinal_position"""
 _UNIQUE_KEYS = """
-SELECT index_name, lower(column_name) FROM information_schema.statistics
+SELECT index_name, lower(column_name), sub_part FROM information_schema.statistics
 WHERE table_schema = %s AND table_name = %s AND non_unique = 0"""
+# MariaDB's JSON is text with a check.
+_CHECKS = """
+SELECT check_clause FROM information_schema.check_constraints
+WHERE constraint_schema = %s AND table_name = %s"""
+_HOLDERS = """
+SELECT DISTINCT concat('session ', blocking_pid, coalesce(concat(' (user ', user, ', from ', host, ')'), ''))
+FROM sys.innodb_lock_waits LEFT JOIN information_schema.processlist ON id = blocking_pid
+WHERE waiting_pid = %s"""
 _CLOCK = "SELECT utc_timestamp(6), " + ", ".join(
     f"timestampdiff(SECOND, {moment}, convert_tz({moment}, '+00:00', @@session.time_zone))"
     for moment in (f"utc_timestamp() + INTERVAL {days} DAY" for days in (-1, 0, 1))
@@ -69,6 +89,7 @@ _COMES_BACK_CHANGED = """
 SELECT convert_tz(convert_tz(%s, '+00:00', @@session.time_zone), @@session.time_zone, '+00:00') <> %s"""
 # Added to anything but 0 it overflows, which is how an expression can refuse a row.
 _LARGEST = "18446744073709551615"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class _Instant(NamedTuple):
@@ -77,21 +98,85 @@ class _Instant(NamedTuple):
     utc: datetime
 
 
+class _Reading(NamedTuple):
+    """A query with added columns, and for each FLOAT and TIMESTAMP the place of its added one."""
+
+    text: str
+    singles: dict[int, int]
+    stamps: dict[int, int]
+
+    def mend(self, page: Page) -> Page:
+        heading, rows = page
+        if (width := len(heading) - len(self.singles) - len(self.stamps)) == len(heading):
+            return page
+        for row in (rows := list(map(list, rows))):
+            for at, whole in self.singles.items():
+                row[at] = row[whole] and _shortest(row[whole])
+            for at, seconds in self.stamps.items():
+                if isinstance(row[at], datetime):
+                    row[at] = SessionTime.of(
+                        row[at], _EPOCH + timedelta(microseconds=int(row[seconds] * 10**6))
+                    )
+        return heading[:width], [row[:width] for row in rows]
+
+
+def _add_mode(mode: str) -> str:
+    return f"sql_mode = concat_ws(',', nullif(@@sql_mode, ''), '{mode}')"
+
+
 def _as_bool(cell: Any) -> bool | None:
     return None if cell is None else cell not in (0, b"\0")
+
+
+def _shortest(single: float) -> float:
+    """The number with the fewest digits that is this float of four bytes."""
+    return (
+        next(each for digits in range(6, 18) if as_single(each := float(f"{single:.{digits}g}")) == single)
+        if abs(single) < 3.4e38
+        else single
+    )
+
+
+def _column(name: str, type: str, full: str, extra: str, is_json: bool) -> Column:
+    kind = Kind.JSON if is_json else _KINDS.get(full) or _KINDS.get(type, Kind.OTHER)
+    members = [each.replace("''", "'") for each in re.findall(r"'((?:[^']|'')*)'", full)]
+    numbers = [] if members else [int(each) for each in re.findall(r"\d+", full.partition("(")[2])]
+    scale = numbers[1] if len(numbers) == 2 else None
+    if kind in (Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT):
+        scale = numbers[0] if numbers else 0
+    size = numbers[0] if type == "binary" else None
+    return Column(
+        name,
+        Kind.TEXT if "" in members else kind,
+        type if members else full,
+        scale,
+        size,
+        "auto_increment" in extra,
+        extra=tuple(members),
+    )
 
 
 class _Driver(pymysql.Connection):
     def escape(self, obj: Any, mapping: Any = None) -> Any:
         if type(obj) is _Instant:
             return f"CONVERT_TZ('{obj.utc}', '+00:00', @@session.time_zone)"
-        return super().escape(obj, mapping)
+        return f"@hinny_{obj.name}" if type(obj) is Output else super().escape(obj, mapping)
 
     literal = escape
 
 
 class MySQL(Connection):
-    types: ClassVar = {"name": "VARCHAR(200)", "text": "LONGTEXT", "integer": "BIGINT", "time": "DATETIME(6)"}
+    key_type = "VARCHAR(200)"
+    types = {  # noqa: RUF012
+        **{kind: kind.name for kind in Kind},
+        **dict.fromkeys((Kind.TEXT, Kind.OTHER), "LONGTEXT"),
+        **dict.fromkeys((Kind.TIMESTAMP, Kind.INSTANT), "DATETIME(6)"),
+        Kind.INTEGER: "BIGINT",
+        Kind.DECIMAL: "DECIMAL(65, 30)",
+        Kind.FLOAT: "DOUBLE",
+        Kind.TIME: "TIME(6)",
+        Kind.BINARY: "LONGBLOB",
+    }
     table_options = " ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin"
     percent = "%%"
     standalone = "create|alter|drop|truncate|rename|grant|revoke|analyze|optimize|repair|flush"
@@ -101,58 +186,81 @@ class MySQL(Connection):
     def __init__(self, address: Address, driver: Any) -> None:
         super().__init__(address, driver)
         self._clocks_change: dict[date, bool] = {}
+        self._readings: dict[str, _Reading] = {}
 
     @classmethod
     def open(cls, address: Address, *, create: bool) -> MySQL:
-        arguments = {"charset": "utf8mb4", **address.driver_arguments(), "autocommit": True}
-        password = arguments.pop("password", None) or os.environ.get("MYSQL_PWD", "")
-        secrets.register(password)
-        # As bytes, since the driver would encode it as Latin-1.
-        connection = cls(address, _Driver(password=password.encode(), **arguments))
+        connection = cls(address, log_in(address, _Driver))
+        return connection.set_up(connection._set_up_session)
+
+    def _set_up_session(self) -> None:
         # Unless it is strict, the server cuts values to fit. And it drops a reader that pauses for a minute.
-        connection.set_up(
-            "SET sql_mode = concat_ws(',', nullif(@@sql_mode, ''), 'STRICT_ALL_TABLES'), "
-            "net_write_timeout = 86400"
+        self.run(f"SET {_add_mode('STRICT_ALL_TABLES')}, net_write_timeout = 86400")
+        [(packet, zone, *self._usual_lock_waits)] = self.rows(
+            "SELECT @@max_allowed_packet, if(@@time_zone = 'SYSTEM', @@system_time_zone, @@time_zone), "
+            "@@innodb_lock_wait_timeout, @@lock_wait_timeout"
         )
-        connection._max_bytes = connection.rows("SELECT @@max_allowed_packet")[0][0] - 16
-        return connection
+        self._max_bytes, self._is_in_utc = packet - 16, zone in ("UTC", "+00:00")
+
+    def prepare_to_load(self) -> None:
+        self.run(f"SET {_add_mode('NO_AUTO_VALUE_ON_ZERO')}")
+
+    def _set_lock_wait(self, is_limited: bool) -> None:
+        waits = [min(each, LOCK_WAIT) if is_limited else each for each in self._usual_lock_waits]
+        self.run("SET innodb_lock_wait_timeout = %s, lock_wait_timeout = %s", waits)
+
+    def lock_holders(self) -> Callable[[Any], list[str]]:
+        session = self.driver.thread_id()
+        return lambda other: [name for (name,) in other.rows(_HOLDERS, (session,))]
 
     @staticmethod
-    def diagnose(error: Exception) -> tuple[Fault, str | None, str] | None:
+    def diagnose(error: Exception) -> Diagnosis | None:
         if not isinstance(error, pymysql.MySQLError):
             return None
         if isinstance(error, pymysql.InterfaceError) or str(error).startswith("Packet sequence"):
-            return Fault.OUTAGE, None, "The connection is closed."
+            return Diagnosis(Fault.OUTAGE, None, "The connection is closed.")
         if len(error.args) < 2:
-            return Fault.SETUP, None, str(error)
+            return Diagnosis(Fault.SETUP, None, str(error))
         code, message = error.args[:2]
         if code == 1690 and _LARGEST in message:
-            return (
-                Fault.RECORD,
-                "1062",
-                "Another row, with another key, has this row's value in a unique column.",
+            return Diagnosis(
+                Fault.RECORD, "1062", "Another row, with another key, has this row's value in a unique index."
             )
-        if code == 2003 and "CERTIFICATE_VERIFY_FAILED" in message:
-            return Fault.SETUP, str(code), message
+        # Collations clash when a value has a character that the column's character set lacks.
+        if code == 1271 or (code in (1267, 1270) and "COERCIBLE" in message):
+            return Diagnosis(
+                Fault.RECORD, str(code), f"A value has a character that its column cannot hold. {message}"
+            )
         is_data = (getattr(error, "sqlstate", None) or "")[:2] in ("22", "23", "45")
         fault = _FAULTS.get(code, Fault.RECORD if is_data else Fault.SETUP)
         # The row's place in a statement means nothing to the user.
-        return fault, str(code), message.removesuffix(" at row 1")
+        return Diagnosis(fault, str(code), message.removesuffix(" at row 1"))
+
+    def refused_column(self, error: Exception, insert: Insert, values: list[Any]) -> Column | None:
+        shapes = [column for column in insert.columns if column.type in _SHAPES]
+        return shapes[0] if len(shapes) == 1 and error.args[0] == 1416 else None
 
     def describe(self, schema: str | None, name: str) -> Table | None:
         found = closest(name, self.rows(_TABLES, (schema, name)), itemgetter(1))
         if found is None:
             return None
         schema, name, transactional = found
+        checks = self.rows(_CHECKS, (schema, name)) if "MariaDB" in self.driver.server_version else []
         columns = [
-            Column(column, _KINDS.get(full) or _KINDS.get(type, Kind.OTHER), type, "auto_increment" in extra)
+            _column(column, type, full, extra, (f"json_valid({self.quote(column)})",) in checks)
             for column, type, full, extra in self.rows(_COLUMNS, (schema, name))
         ]
         keys: dict[str, set[str]] = {}
-        for index, column in self.rows(_UNIQUE_KEYS, (schema, name)):
+        for index, column, _ in (parts := self.rows(_UNIQUE_KEYS, (schema, name))):
             keys.setdefault(index, set()).add(column)
-        sql = f"{self.quote(schema)}.{self.quote(name)}"
-        return Table(name, sql, columns, transactional=bool(transactional), unique_keys=list(keys.values()))
+        return Table(
+            name,
+            f"{self.quote(schema)}.{self.quote(name)}",
+            columns,
+            transactional=bool(transactional),
+            unique_keys=list(keys.values()),
+            extra=len(keys) > 1 or any(prefix for _, _, prefix in parts),  # Rows with two keys can clash.
+        )
 
     def clock(self) -> Clock:
         [(now, *offsets)] = self.rows(_CLOCK)
@@ -161,27 +269,49 @@ class MySQL(Connection):
     def identity(self) -> list[Any]:
         return [*place(self.driver.host, self.driver.port), self.driver.unix_socket]
 
-    @staticmethod
-    def quote(name: str) -> str:
+    def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
 
-    @staticmethod
-    def placeholder(index: int) -> str:
+    def placeholder(self, index: int) -> str:
         return "%s"
 
     def adapt(self, value: Any) -> Any:
-        if isinstance(value, float | Decimal) and not math.isfinite(value):
-            raise Refused(f"MySQL cannot store {value}")
+        if isinstance(value, ExactFloat):
+            value = Decimal(value.text)
+        if isinstance(value, float | Decimal) and not (
+            math.isfinite(value) and Decimal(value).adjusted() > -400
+        ):
+            raise Refused(f"MySQL cannot store {shown(value)}")
         if isinstance(value, datetime):
             return naive_utc(value)
-        return as_text(value) if isinstance(value, dict | list | UUID) else value
+        return as_text(value) if isinstance(value, (*DOCUMENTS, UUID, Interval)) else value
 
     def convert(self, value: Any, column: Column) -> Any:
-        value = fit(value, column.kind)
-        if column.kind is Kind.INSTANT and value is not None and value.tzinfo:
+        if (value := fit(value, column)) is None:
+            return None
+        if column.kind is Kind.INSTANT and value.tzinfo:
             self._refuse_repeated_hour(naive_utc(value))
             return _Instant(naive_utc(value))
-        return self.adapt(value)
+        if column.type.startswith("bit") and column.kind is Kind.OTHER:
+            if isinstance(value, bytes | int):
+                return value
+            raise Refused(f"{shown(value)} could stand for bits, digits or characters. Give an int or bytes")
+        if isinstance(value, bytes):
+            if column.kind is not Kind.BINARY and not column.type.startswith("bit"):
+                refuse_change(value, column, "be taken for text")
+            if len(value) < (column.size or 0):
+                refuse_change(value, column, "be padded with zeros")
+            return value
+        if column.type.startswith("year") and 0 < value < 100:
+            refuse_change(value, column, "get a century")
+        # A number that is no member of an ENUM or a SET stands for the member at that place.
+        if (
+            column.extra
+            and re.fullmatch(r"\s*[+-]?\d+\s*", text := as_text(value))
+            and text not in column.extra
+        ):
+            refuse_change(value, column, "be taken for a position")
+        return self.adapt(as_text(value) if column.kind is Kind.OTHER else value)
 
     def _refuse_repeated_hour(self, utc: datetime) -> None:
         """When clocks go back, the server reads the times of one of two hours as those of the other."""
@@ -195,9 +325,9 @@ class MySQL(Connection):
             )
 
     def convert_all(self, values: list[Any], column: Column) -> list[Any] | None:
-        if column.kind is Kind.INTEGER and set(map(type, values)) <= {int, NULL}:
-            return values
-        return super().convert_all(values, column)
+        if column.extra or column.type.startswith("year"):
+            return None
+        return values if are_plain_numbers(values, column) else super().convert_all(values, column)
 
     def _encoded(self, text: str, values: Sequence[Any] | None) -> bytes:
         statement: bytes = self.cursor.mogrify(text, values).encode(self.driver.encoding)
@@ -210,14 +340,58 @@ class MySQL(Connection):
         self.cursor.execute(self._encoded(text, values))
         return self.cursor
 
-    def _stream(self, text: str, values: Sequence[Any]) -> Any:
+    def _stream(self, text: str, values: Sequence[Any], size: int) -> tuple[Any, Iterator[Page]]:
+        if (reading := self._readings.get(text)) is None:
+            if len(self._readings) > 64:
+                self._readings.clear()
+            reading = self._readings[text] = self._reading(text, values)
         cursor = self.driver.cursor(SSCursor)
-        cursor.execute(self._encoded(text, values))
-        return cursor
+        cursor.execute(self._encoded(reading.text, values))
+        return cursor, map(reading.mend, self._pages(cursor, size))
+
+    def _reading(self, text: str, values: Sequence[Any]) -> _Reading:
+        """The server sends six digits of a FLOAT, and a TIMESTAMP without its zone, unless asked."""
+        query = parse(text, "mysql")
+        if query.action != "select":
+            return _Reading(text, {}, {})
+        keep_order = self.keep_order * (
+            query.has_clause(r"order\s+by") and not query.has_clause("limit|fetch")
+        )
+        rows_of = f"FROM (\n{text}\n{keep_order}) hinny_rows"
+        try:
+            columns = self.run(f"SELECT * {rows_of} LIMIT 0", values).description
+        except pymysql.MySQLError as error:  # Not every query can be a subquery. A wrong one fails next.
+            if self.fault(error) not in (Fault.SETUP, Fault.RECORD):
+                raise
+            return _Reading(text, {}, {})
+        names = [self.literal(self.quote(column[0])) for column in columns]
+        singles = [
+            at for at, column in enumerate(columns) if column[1] == FIELD_TYPE.FLOAT and column[5] > 30
+        ]
+        stamps = [
+            at
+            for at, column in enumerate(columns)
+            if column[1] == FIELD_TYPE.TIMESTAMP and not self._is_in_utc
+        ]
+        if not (singles or stamps) or any("Name_exp_" in name for name in names):
+            return _Reading(text, {}, {})
+        more = [*(f"{names[at]} + 0e0" for at in singles), *(f"unix_timestamp({names[at]})" for at in stamps)]
+        places = iter(range(len(names), len(names) + len(more)))
+        return _Reading(
+            f"SELECT hinny_rows.*, {', '.join(more)} {rows_of}",
+            {at: next(places) for at in singles},
+            {at: next(places) for at in stamps},
+        )
 
     def first_rows(self, text: str, values: Sequence[Any], count: int) -> Page:
-        with closing(self._stream(text, values)) as cursor:
-            return next(self._pages(cursor, count))
+        cursor, pages = self._stream(text, values, count)
+        with closing(cursor):
+            return next(pages)
+
+    def pages(self, text: str, values: Sequence[Any], size: int) -> Iterator[Page]:
+        # Kept, since a cursor that is dropped first reads all of its rows.
+        self._streaming, pages = self._stream(text, values, size)
+        return pages
 
     def _pages(self, cursor: Any, size: int) -> Iterator[Page]:
         wanted = self.address.options.get("booleans") == "true"
@@ -232,10 +406,17 @@ class MySQL(Connection):
                 ]
             yield heading, rows
 
-    def pages(self, text: str, values: Sequence[Any], size: int) -> Iterator[Page]:
-        # Kept, since a cursor that is dropped first reads all of its rows.
-        self._streaming = self._stream(text, values)
-        return self._pages(self._streaming, size)
+    def call(self, text: str, values: list[Any]) -> Executed:
+        outputs = [value for value in values if type(value) is Output]
+        for output in outputs:
+            self.run("SET %s = %s", (output, output.value))
+        cursor, result_sets = self.run(f"CALL {text}", values), []
+        while cursor.description:
+            result_sets.append(as_dicts(self.heading(cursor), cursor.fetchall()))
+            cursor.nextset()
+        changed = max(cursor.rowcount, 0)
+        found = {output.name: self.rows("SELECT %s", (output,))[0][0] for output in outputs}
+        return Executed(changed, outputs=found, result_sets=result_sets)
 
     def execute(self, text: str, values: Sequence[Any] | None, keys: Sequence[str]) -> Executed:
         can_return = "MariaDB" in self.driver.server_version
@@ -252,7 +433,7 @@ class MySQL(Connection):
     def on_conflict(self, insert: Insert) -> str:
         key = [self.quote(column.name) for column in insert.key]
         unchanged = key[0]
-        if len(insert.table.unique_keys or ()) > 1:
+        if insert.table.extra:
             # The clause fires for any unique index, and would then overwrite a row with another key.
             same = " AND ".join(f"{name} <=> VALUES({name})" for name in key)
             unchanged = f"IF({_LARGEST} + (NOT ({same})), {key[0]}, {key[0]})"

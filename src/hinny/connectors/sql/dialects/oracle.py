@@ -7,15 +7,20 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, time
 from decimal import Decimal
 from operator import itemgetter
-from typing import Any, ClassVar
+from typing import Any
 from uuid import UUID
 
 import oracledb
 
-from hinny.connectors.sql.address import Address, place
-from hinny.connectors.sql.connection import Column, Connection, Executed, Insert, Page, Send, Table, closest
-from hinny.connectors.sql.errors import Fault, Refused
-from hinny.connectors.sql.values import Kind, as_text, fit, naive_utc
+from hinny.connectors.sql.address import Address, is_local, place
+from hinny.connectors.sql.connection import Connection, Executed, Output, Page, Send, as_dicts
+from hinny.connectors.sql.errors import Diagnosis, Fault, Refused
+from hinny.connectors.sql.exact import ExactFloat, Interval
+from hinny.connectors.sql.fitting import fit
+from hinny.connectors.sql.tables import Column, Insert, Kind, Table, closest
+from hinny.connectors.sql.values import DOCUMENTS, as_text, naive_utc
+from hinny.masking import secrets
+from hinny.model.errors import Misconfigured
 from hinny.watermarks import Clock
 
 _ORA_FAULTS = {
@@ -24,7 +29,8 @@ _ORA_FAULTS = {
     **dict.fromkeys((1403, 1422, 1426, 1427, 1438, 1461, 1465, 1476, 1722, 6502, 40441, 61800), Fault.RECORD),
     **dict.fromkeys(range(1830, 1866), Fault.RECORD),  # Dates.
     **dict.fromkeys(range(20000, 21000), Fault.RECORD),  # RAISE_APPLICATION_ERROR.
-    **dict.fromkeys((54, 60, 2049, 4061, 4068, 8177, 30006), Fault.AGAIN),
+    **dict.fromkeys((60, 4061, 4068, 8177), Fault.AGAIN),
+    **dict.fromkeys((54, 2049, 4021, 30006), Fault.LOCKED),
     # Out of sessions or space, starting or stopping, or not reachable.
     **dict.fromkeys((18, 20, 257, 1013, 1536, 1652, 1653, 1654, 1688, 1691, 4031, 30036), Fault.OUTAGE),
     **dict.fromkeys((1033, 1034, 1089, 3113, 3114, 3135, 12514, 12537), Fault.OUTAGE),
@@ -34,16 +40,26 @@ _DRIVER_FAULTS = {
     **dict.fromkeys((3002, 3013, 4003, 4004, 4012, 4013, 4014, 4015, 4016), Fault.RECORD),
     **dict.fromkeys((1001, 4011, 4024, 4033, 6000, 6001, 6005), Fault.OUTAGE),
 }
+# The driver wraps these in DPY-6005, which is otherwise an outage: an unknown SID, and a proxy that wants a
+# login.
+_WRONG_ADDRESS = re.compile(r"DPY-6003|ORA-12505|HTTP/[\d.]+ 407|CERTIFICATE_VERIFY_FAILED")
+_TLS_ADVICE = (
+    "A server that is not on this machine is verified before it gets the password. Give the port on which it "
+    "takes TLS, with ?wallet_location=FOLDER for a certificate authority of your own. ?protocol=tcp goes "
+    "without."
+)
 _KINDS = {
     **dict.fromkeys(("CHAR", "NCHAR", "VARCHAR2", "NVARCHAR2", "CLOB", "NCLOB", "LONG"), Kind.TEXT),
-    **dict.fromkeys(("FLOAT", "BINARY_FLOAT", "BINARY_DOUBLE"), Kind.FLOAT),
+    **dict.fromkeys(("FLOAT", "BINARY_DOUBLE"), Kind.FLOAT),
     **dict.fromkeys(("RAW", "LONG RAW", "BLOB"), Kind.BINARY),
     **dict.fromkeys(("DATE", "TIMESTAMP"), Kind.TIMESTAMP),
     **dict.fromkeys(("TIMESTAMP WITH TIME ZONE", "TIMESTAMP WITH LOCAL TIME ZONE"), Kind.INSTANT),
+    "BINARY_FLOAT": Kind.SINGLE,
     "NUMBER": Kind.DECIMAL,
     "BOOLEAN": Kind.BOOLEAN,
 }
 _LOBS = {"CLOB": oracledb.DB_TYPE_CLOB, "NCLOB": oracledb.DB_TYPE_NCLOB, "BLOB": oracledb.DB_TYPE_BLOB}
+_PADDED = {"CHAR": oracledb.DB_TYPE_CHAR, "NCHAR": oracledb.DB_TYPE_NCHAR}
 _READ_WHOLE = {
     oracledb.DB_TYPE_CLOB: oracledb.DB_TYPE_LONG,
     oracledb.DB_TYPE_NCLOB: oracledb.DB_TYPE_LONG_NVARCHAR,
@@ -53,6 +69,7 @@ _RETURNED_AS = {
     Kind.INTEGER: int,
     Kind.DECIMAL: Decimal,
     Kind.FLOAT: float,
+    Kind.SINGLE: float,
     Kind.BINARY: bytes,
     Kind.TIMESTAMP: oracledb.DB_TYPE_TIMESTAMP,
     Kind.INSTANT: oracledb.DB_TYPE_TIMESTAMP,
@@ -96,15 +113,45 @@ def _bind_type(values: Sequence[Any], column: Column | None = None) -> Any:
         return oracledb.DB_TYPE_TIMESTAMP
     if column and column.type in _LOBS and any(value and len(value) > 1000 for value in values):
         return _LOBS[column.type]
-    return None
+    # As VARCHAR2, text never equals a padded CHAR. As CHAR it compares as a literal does.
+    given = [value for value in values if value is not None]
+    is_short_text = given and all(
+        isinstance(value, str) and len(value.encode(errors="replace")) <= 2000 for value in given
+    )
+    return _PADDED.get(column.type if column else "CHAR") if is_short_text else None
+
+
+def _option(name: str, text: str) -> Any:
+    if name in ("mode", "purity") and not text.isdigit():
+        return getattr(oracledb, text.upper())
+    if name in ("events", "threaded", "ssl_server_dn_match"):
+        return text.lower() in ("true", "yes", "on", "1")
+    return int(text) if name in ("mode", "purity") else text
+
+
+def login(address: Address) -> dict[str, Any]:
+    """The arguments for the driver's `connect`. A host alone is a name in tnsnames.ora."""
+    options = {name: _option(name, text) for name, text in address.options.items()}
+    given = {"expire_time": 1, "user": address.user, "password": address.password}
+    if not address.database and "service_name" not in options:
+        return {**given, "dsn": address.host or None, **options}
+    server = {"host": address.host, "port": address.port or 1521, "sid": address.database or None}
+    return {**given, **server, "protocol": "tcp" if is_local(address.host) else "tcps", **options}
 
 
 class Oracle(Connection):
-    types: ClassVar = {
-        "name": "VARCHAR2(200 CHAR)",
-        "text": "CLOB",
-        "integer": "NUMBER(19)",
-        "time": "TIMESTAMP WITH TIME ZONE",
+    key_type = "VARCHAR2(200 CHAR)"
+    types = {  # noqa: RUF012
+        **dict.fromkeys(Kind, "CLOB"),
+        Kind.INTEGER: "NUMBER(19)",
+        Kind.DECIMAL: "NUMBER",
+        Kind.FLOAT: "BINARY_DOUBLE",
+        Kind.BOOLEAN: "NUMBER(1)",
+        Kind.DATE: "DATE",
+        Kind.TIMESTAMP: "TIMESTAMP",
+        Kind.INSTANT: "TIMESTAMP WITH TIME ZONE",
+        Kind.TIME: "VARCHAR2(15)",
+        Kind.BINARY: "BLOB",
     }
     standalone = "create|alter|drop|truncate|rename|grant|revoke|analyze|comment|purge"
     first_row = "FETCH FIRST 1 ROWS ONLY"
@@ -116,19 +163,32 @@ class Oracle(Connection):
 
     @classmethod
     def open(cls, address: Address, *, create: bool) -> Oracle:
-        return cls(address, oracledb.connect(**{"expire_time": 1, **address.driver_arguments()}))
+        arguments = login(address)
+        try:
+            return cls(address, oracledb.connect(**arguments))
+        except oracledb.Error as error:
+            is_ours = "protocol" not in address.options and arguments.get("protocol") == "tcps"
+            if is_ours and re.search("SSL|certificate|DPY-4011|DPY-6006|ORA-288|ORA-290", str(error)):
+                raise Misconfigured(
+                    secrets.scrub(f"Cannot connect to {address}: {error}. {_TLS_ADVICE}")
+                ) from None
+            raise
 
     @staticmethod
-    def diagnose(error: Exception) -> tuple[Fault, str | None, str] | None:
+    def diagnose(error: Exception) -> Diagnosis | None:
         if not isinstance(error, oracledb.Error):
             return None
         report = error.args[0]
         code = getattr(report, "full_code", "")
         message = " ".join(line for line in str(report).splitlines() if not line.startswith("Help: "))
+        if _WRONG_ADDRESS.search(message):
+            return Diagnosis(Fault.SETUP, code, message)
         if getattr(report, "is_session_dead", False) or getattr(report, "isrecoverable", False):
-            return Fault.OUTAGE, code, message
+            return Diagnosis(Fault.OUTAGE, code, message)
         faults = {"ORA": _ORA_FAULTS, "DPY": _DRIVER_FAULTS}.get(code[:3])
-        return faults.get(int(code[4:]), Fault.SETUP) if faults else Fault.SETUP, code or None, message
+        return Diagnosis(
+            faults.get(int(code[4:]), Fault.SETUP) if faults else Fault.SETUP, code or None, message
+        )
 
     def describe(self, schema: str | None, name: str) -> Table | None:
         tables = self.rows(_TABLES, (schema, name.upper()))
@@ -142,7 +202,7 @@ class Oracle(Connection):
         for column, type, scale in self.rows(_COLUMNS, found):
             type = re.sub(r"\(\d+\)", "", type)
             kind = Kind.INTEGER if (type, scale) == ("NUMBER", 0) else _KINDS.get(type, Kind.OTHER)
-            columns.append(Column(column, kind, type))
+            columns.append(Column(column, kind, type, 0 if type == "DATE" else scale))
         return Table(found[1], ".".join(map(self.quote, found)), columns)
 
     def clock(self) -> Clock:
@@ -150,9 +210,12 @@ class Oracle(Connection):
         return Clock(now.replace(tzinfo=UTC), tuple(wall - now for wall in walls))
 
     def identity(self) -> list[Any]:
-        login = self.address.login
-        server = place(login.get("host", ""), login.get("port", 1521))
-        return [*server, self.address.options.get("service_name"), login.get("user", "").lower()]
+        address = self.address
+        return [
+            *place(address.host, address.port or 1521),
+            address.options.get("service_name"),
+            (address.user or "").lower(),
+        ]
 
     def new_name(self, name: str) -> str:
         return self.quote(name.upper())
@@ -167,8 +230,7 @@ class Oracle(Connection):
     def quote_result(self, name: str) -> str:
         return self.quote(self._result_names[name])
 
-    @staticmethod
-    def placeholder(index: int) -> str:
+    def placeholder(self, index: int) -> str:
         return f":{index + 1}"
 
     def adapt(self, value: Any) -> Any:
@@ -176,10 +238,12 @@ class Oracle(Connection):
             return naive_utc(value)
         if isinstance(value, bool):
             return int(value)
-        return as_text(value) if isinstance(value, dict | list | UUID | time) else value
+        if isinstance(value, ExactFloat):
+            return Decimal(value.text)
+        return as_text(value) if isinstance(value, (*DOCUMENTS, UUID, time, Interval)) else value
 
     def convert(self, value: Any, column: Column) -> Any:
-        value = fit(value, column.kind)
+        value = fit(value, column)
         if column.kind is Kind.INSTANT and value is not None:
             return value.isoformat(" ", "microseconds")  # The driver would drop a datetime's zone.
         if column.type in _LOBS and value is not None and isinstance(value, bytes) != (column.type == "BLOB"):
@@ -194,6 +258,28 @@ class Oracle(Connection):
         if values:
             self.cursor.setinputsizes(*(_bind_type([value]) for value in values))
         return super().run(text, values)
+
+    def rehearse(self, text: str, values: Sequence[Any] | None = None) -> None:
+        self.cursor.parse(text)
+
+    def call(self, text: str, values: list[Any]) -> Executed:
+        variables = {}
+        for output in (value for value in values if type(value) is Output):
+            kind = output.type or (str if output.value is None else type(output.value))
+            kind = {list: oracledb.DB_TYPE_CURSOR, datetime: oracledb.DB_TYPE_TIMESTAMP}.get(kind, kind)
+            variable = variables[output.name] = self.cursor.var(kind, *[32767] * (kind in (str, bytes)))
+            if output.value is not None:
+                variable.setvalue(0, output.value)
+        self.run(
+            f"BEGIN {text}; END;", [variables[each.name] if type(each) is Output else each for each in values]
+        )
+        outputs = {name: variable.getvalue() for name, variable in variables.items()}
+        cursors = [outputs.pop(name) for name in variables if hasattr(outputs[name], "fetchall")]
+        results = [
+            as_dicts(self.heading(each), each.fetchall())
+            for each in (*cursors, *self.cursor.getimplicitresults())
+        ]
+        return Executed(outputs=outputs, result_sets=results)
 
     def first_rows(self, text: str, values: Sequence[Any], count: int) -> Page:
         return next(self.pages(text, values, count))
@@ -232,9 +318,9 @@ class Oracle(Connection):
             answers += [*counts, *[0] * (len(part) - len(counts))]
             for report in self.cursor.getbatcherrors():
                 error = oracledb.DatabaseError(report)
-                if self.address.fault(error) is not Fault.RECORD:
+                if self.fault(error) is not Fault.RECORD:
                     raise error
-                answers[start + report.offset] = self.address.explain(error)
+                answers[start + report.offset] = self.explain(error)
         return answers
 
     def expression(self, index: int, column: Column) -> str:
@@ -261,8 +347,8 @@ class Oracle(Connection):
             f"VALUES ({', '.join(f's.{name}' for name in names)})"
         )
 
-    def inserter(self, insert: Insert, columns: list[list[Any]]) -> Send:
-        text, rows = self._statement(insert), list(zip(*columns, strict=True))
+    def inserter(self, insert: Insert, values: list[Any]) -> Send:
+        text, rows = self._statement(insert), insert.rows(values)
 
         def send(start: int, stop: int) -> list[Any] | None:
             if insert.returning and not insert.key:

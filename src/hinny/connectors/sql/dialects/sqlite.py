@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import math
 import os
+import re
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
-from functools import cached_property
-from operator import ne
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any
 
 from hinny.connectors.sql.address import Address
-from hinny.connectors.sql.connection import Column, Connection, Executed, Table
-from hinny.connectors.sql.errors import Fault, Refused
-from hinny.connectors.sql.values import NULL, Kind, as_text, fit, number, standard
+from hinny.connectors.sql.connection import LOCK_WAIT, Connection, Executed
+from hinny.connectors.sql.errors import Diagnosis, Fault, Refused
+from hinny.connectors.sql.fitting import are_plain_numbers, content, fit, joined, number, refuse_change, shown
+from hinny.connectors.sql.tables import Column, Insert, Kind, Table
+from hinny.connectors.sql.values import DOCUMENTS, as_text, standard
 from hinny.model.errors import Misconfigured
 
 _FAULTS = {
     **dict.fromkeys(("CONSTRAINT", "MISMATCH", "TOOBIG"), Fault.RECORD),
-    **dict.fromkeys(("BUSY", "LOCKED", "PROTOCOL"), Fault.AGAIN),
+    **dict.fromkeys(("BUSY", "LOCKED"), Fault.LOCKED),
+    "PROTOCOL": Fault.AGAIN,
     **dict.fromkeys(("FULL", "IOERR", "NOMEM"), Fault.OUTAGE),
 }
 # Errors of an expression's value, which share their code with errors of syntax.
@@ -34,109 +38,150 @@ _KINDS = [
     ("BOOL", Kind.BOOLEAN),
     ("NUM DEC MONEY", Kind.DECIMAL),
     ("DATE TIME", Kind.TIMESTAMP),
+    ("JSON", Kind.JSON),
 ]
 _NUMERIC = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
-_TEXTS, _NUMBERS = {str, NULL}, {int, bool, float, NULL}
+_WITHOUT_AFFINITY = ("", "ANY")
+#: A line that a column with numeric affinity would turn into a number.
+_NUMERAL = re.compile(r"^\s*+[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?[^\S\n]*+$", re.A | re.M)
+_WHOLE_NUMBERS = re.compile(r"(?:-?\d{1,15}+\n)*+", re.A).fullmatch
+_FRACTIONS = re.compile(r"(?:-?\d{1,11}+(?:\.\d{1,4}+)?+\n)*+", re.A).fullmatch
+_USUAL_WAIT = 5
 
 
 def _exact(value: Decimal) -> int | float | None:
     """The number as SQLite holds numbers, if that loses nothing."""
     if not value.is_finite():
-        return None
+        return None if value.is_nan() else float(value)
     if value.adjusted() < 19 and value == value.to_integral_value() and -(2**63) <= value < 2**63:
         return int(value)
     return float(value) if Decimal(repr(float(value))) == value else None
 
 
 class SQLite(Connection):
-    types: ClassVar = {"name": "TEXT", "text": "TEXT", "integer": "INTEGER", "time": "TEXT"}
-    table_options = " WITHOUT ROWID"
+    key_type = "TEXT"
+    types = {  # noqa: RUF012
+        **{kind: kind.name for kind in Kind},
+        Kind.DECIMAL: "NUMERIC",
+        Kind.FLOAT: "REAL",
+        Kind.INSTANT: "TIMESTAMP",
+        Kind.BINARY: "BLOB",
+        Kind.JSON: "TEXT",
+        Kind.OTHER: "",
+    }
     standalone = "vacuum|pragma|attach|detach"
+    default_value = "NULL"
+    rows_in_a_statement = 5000
 
     @classmethod
     def open(cls, address: Address, *, create: bool) -> SQLite:
-        path = os.path.abspath(os.path.expanduser(address.database))
-        if not create and not os.path.exists(path):
-            raise Misconfigured(f"There is no database file {path}.")
-        timeout = float(address.options.get("timeout", 5))
-        driver = sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
+        if not create and not os.path.exists(address.path):
+            raise Misconfigured(f"There is no database file {address.path}.")
+        driver = sqlite3.connect(
+            address.path,
+            timeout=float(address.options.get("timeout", _USUAL_WAIT)),
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=24,  # One that inserts a large group takes megabytes.
+        )
+        # Text that is not UTF-8 fails its own record when it is written, and not the whole query.
+        driver.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
         connection = cls(address, driver)
-        try:
-            # With anything less, a power cut can undo a commit. In WAL mode it costs one sync for each.
-            driver.executescript("PRAGMA synchronous=EXTRA; PRAGMA fullfsync=ON; PRAGMA foreign_keys=ON")
-        except sqlite3.Error:
-            connection.close()
-            raise
         connection.max_parameters = min(driver.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER), 32766)
-        return connection
+        # With anything less, a power cut can undo a commit. In WAL mode it costs one sync for each.
+        settings = "PRAGMA synchronous=EXTRA; PRAGMA fullfsync=ON; PRAGMA foreign_keys=ON"
+        return connection.set_up(lambda: driver.executescript(settings))
+
+    def _set_lock_wait(self, is_limited: bool) -> None:
+        if "timeout" not in self.address.options:
+            self.run(f"PRAGMA busy_timeout = {1000 * (LOCK_WAIT if is_limited else _USUAL_WAIT)}").fetchall()
+
+    def identity(self) -> list[Any]:
+        return [self.address.path]
 
     @staticmethod
-    def diagnose(error: Exception) -> tuple[Fault, str | None, str] | None:
+    def diagnose(error: Exception) -> Diagnosis | None:
         if not isinstance(error, sqlite3.Error):
             return None
         code = getattr(error, "sqlite_errorname", None)
         if isinstance(error, sqlite3.DataError | sqlite3.IntegrityError) or str(error) in _BAD_VALUES:
-            return Fault.RECORD, code, str(error)
-        return _FAULTS.get((code or "_").split("_")[-1 if not code else 1], Fault.SETUP), code, str(error)
+            return Diagnosis(Fault.RECORD, code, str(error))
+        return Diagnosis(
+            _FAULTS.get(code.split("_")[1], Fault.SETUP) if code else Fault.SETUP, code, str(error)
+        )
+
+    def refused_column(self, error: Exception, insert: Insert, values: list[Any]) -> Column | None:
+        is_mismatch = getattr(error, "sqlite_errorname", None) == "SQLITE_MISMATCH"
+        return next((column for column in insert.columns if is_mismatch and column.automatic), None)
 
     def describe(self, schema: str | None, name: str) -> Table | None:
-        found = self.rows("SELECT name, upper(type) FROM pragma_table_info(?, ?)", (name, schema or "main"))
+        found = self.rows(
+            "SELECT name, upper(type), pk FROM pragma_table_info(?, ?)", (name, schema or "main")
+        )
         columns = [
             Column(
                 column,
                 next((kind for words, kind in _KINDS if any(map(type.count, words.split()))), Kind.OTHER),
                 type,
+                automatic=bool(is_key) and type == "INTEGER",
             )
-            for column, type in found
+            for column, type, is_key in found
         ]
-        return Table(name, self.quote(name), columns) if columns else None
+        if not columns:
+            return None
+        refers = self.rows("SELECT 1 FROM pragma_foreign_key_list(?)", (name,))
+        return Table(name, self.quote(name), columns, checks_late=bool(refers))
 
-    def identity(self) -> list[Any]:
-        return [os.path.realpath(os.path.expanduser(self.address.database))]
-
-    @staticmethod
-    def placeholder(index: int) -> str:
+    def placeholder(self, index: int) -> str:
         return "?"
 
     def adapt(self, value: Any) -> Any:
-        if isinstance(value, float) and value != value:
-            raise Refused("SQLite would store NaN as NULL. Give None if that is meant")
-        if isinstance(value, Decimal):
+        if isinstance(value, Decimal | float) and type(value) is not float:
+            if math.isnan(value):
+                raise Refused("SQLite would store NaN as NULL. Give None if that is meant")
             # As text it would compare as greater than any sum or product.
-            exact = _exact(value)
+            exact = _exact(number(value))
             return as_text(value) if exact is None else exact
         if isinstance(value, int) and not -(2**63) <= value < 2**63:
             return str(value)
-        return value if isinstance(value, int | float | str | bytes | None) else as_text(value)
+        return value if isinstance(value, int | float | bytes | None) else as_text(value)
 
     def convert(self, value: Any, column: Column) -> Any:
         value, kind = standard(value), column.kind
-        if value is None or (value == "" and kind not in (Kind.TEXT, Kind.OTHER)):
+        if kind not in (Kind.TEXT, Kind.JSON, Kind.OTHER):
+            value = content(value)
+        if value is None or (type(value) is str and not value and kind not in (Kind.TEXT, Kind.OTHER)):
             return None
         if kind in _NUMERIC:
             return self._number(value, column)
-        if kind is Kind.TEXT and not isinstance(value, bool | bytes):
-            return as_text(value)
-        if isinstance(value, Decimal):
-            has_no_affinity = kind is Kind.BINARY or column.type in ("", "ANY")
-            return as_text(value) if has_no_affinity else self._number(value, column)
-        return self.adapt(fit(value, kind) if kind in (Kind.BOOLEAN, Kind.BINARY) else value)
+        if kind is Kind.BINARY and not column.exact:
+            return self.adapt(value)
+        if kind in (Kind.TEXT, Kind.BOOLEAN, Kind.BINARY, Kind.JSON):
+            value = fit(value, column)
+        if kind is Kind.TEXT or column.type in _WITHOUT_AFFINITY:
+            return as_text(value) if isinstance(value, Decimal) else self.adapt(value)
+        # Any other column turns what looks like a number into one.
+        adapted = self.adapt(value)
+        if isinstance(adapted, str) and _NUMERAL.fullmatch(adapted):
+            stored = self._number(adapted, column)
+            if kind is not Kind.JSON and isinstance(value, str) and str(stored) != value:
+                refuse_change(value, column, "become a number")
+            return stored
+        return adapted
 
     def _number(self, value: Any, column: Column) -> Any:
+        if type(value) is float:
+            return value
         if isinstance(value, str) and value.lower() in ("true", "false"):
             return value.lower() == "true"
+        if isinstance(value, DOCUMENTS):
+            raise Refused(f"{shown(value)} is not a number")
+        if column.kind is Kind.FLOAT:
+            stored = fit(value, column)
+            return stored if type(stored) is float else self.adapt(stored)
         parsed = number(value)
-        if isinstance(parsed, float):
-            return self.adapt(parsed)
-        parsed = Decimal(parsed)
-        if column.kind is Kind.FLOAT and isinstance(value, str) and parsed.is_finite():
-            return float(parsed)
         exact = _exact(parsed)
-        if (
-            exact is None
-            or (isinstance(value, int) and exact != value)
-            or (column.kind is Kind.FLOAT and float(exact) != exact)
-        ):
+        if exact is None or (isinstance(value, int) and exact != value):
             raise Refused(
                 f"SQLite cannot hold {parsed:.40} exactly in a column of type {column.type}. "
                 "Round it, or make the column TEXT"
@@ -144,59 +189,46 @@ class SQLite(Connection):
         return exact
 
     def convert_all(self, values: list[Any], column: Column) -> list[Any] | None:
-        kind = column.kind
-        if kind is Kind.TEXT:
-            try:
-                "".join(values)  # The quickest proof that all are text.
-            except TypeError:
-                return super().convert_all(values, column)
+        if (kind := column.kind) in (Kind.TEXT, Kind.BINARY, Kind.JSON):
+            return super().convert_all(values, column)
+        if (lines := joined(values)) is None:
+            # Only a REAL column changes a whole number, and none changes a float.
+            ways = {Kind.FLOAT: [Kind.FLOAT], Kind.BOOLEAN: [Kind.INTEGER]}.get(
+                kind, [Kind.INTEGER, Kind.FLOAT]
+            )
+            return (
+                values if any(are_plain_numbers(values, column._replace(kind=way)) for way in ways) else None
+            )
+        if column.type in _WITHOUT_AFFINITY:
             return values
-        types = set(map(type, values))
-        if types <= _NUMBERS:
-            return None if float in types and any(map(ne, values, values)) else values
-        if types <= _TEXTS and (kind is Kind.OTHER or (kind is Kind.TIMESTAMP and "" not in values)):
-            return values
-        if types == {str} and kind in _NUMERIC and 0 < min(map(len, values)) <= max(map(len, values)) <= 15:
-            digits = "".join(values)
-            try:
-                if digits.isascii() and digits.replace(".", "").replace("-", "").isdigit():
-                    return list(map(float if "." in digits else int, values))
-            except ValueError:
-                pass
+        if kind in (Kind.TIMESTAMP, Kind.OTHER):
+            return None if "" in values or _NUMERAL.search(lines) else values
+        if kind in _NUMERIC and all(values) and lines.count("\n") == len(values) - 1:
+            if _WHOLE_NUMBERS(lines + "\n"):
+                return list(map(int, values))
+            if _FRACTIONS(lines + "\n"):
+                return list(map(float, values))
         return None
 
     def execute(self, text: str, values: Sequence[Any] | None, keys: Sequence[str]) -> Executed:
-        executed = super().execute(text, values, keys)
-        words = text.lower().split()
+        before = self.driver.total_changes
+        executed, lower = super().execute(text, values, keys), text.lower()
+        if not executed.affected_rows and re.match(r"\s*(?:with|update|delete)\b", lower):
+            # The driver counts no rows after WITH, nor those that a view's trigger changes.
+            return replace(executed, affected_rows=self.driver.total_changes - before)
         if (
             not keys
             and executed.affected_rows == 1
-            and words[0] == "insert"
-            and "conflict" not in text.lower()
+            and lower.split()[0] == "insert"
+            and "conflict" not in lower
         ):
             return replace(executed, generated_keys={"rowid": self.cursor.lastrowid})
         return executed
 
-    def has_foreign_keys(self, table: Table) -> bool:
-        """They are checked late, so a row could pass thanks to a later group in the same transaction."""
-        if table.name not in self._referring:
-            self._referring[table.name] = bool(
-                self.rows("SELECT 1 FROM pragma_foreign_key_list(?)", (table.name,))
-            )
-        return self._referring[table.name]
-
-    @cached_property
-    def _referring(self) -> dict[str, bool]:
-        return {}
-
     def begin(self, *receipts: Sequence[str]) -> None:
         # A script gives up the GIL once for each statement, where `execute` does so five times.
-        script = "BEGIN IMMEDIATE"
-        if receipts:
-            rows = ("', '".join([each.replace("'", "''") for each in receipt]) for receipt in receipts)
-            values = "'), ('".join(rows)
-            script += f"; INSERT INTO hinny_receipts (id, job, instance_id, written_at) VALUES ('{values}')"
-        self.cursor.executescript(script)
+        rows = [["'" + each.replace("'", "''") + "'" for each in receipt] for receipt in receipts]
+        self.cursor.executescript(f"BEGIN IMMEDIATE; {self.receipts_text(rows) if rows else ''}")
 
     def savepoint(self, *, first: bool) -> None:
         if not first:

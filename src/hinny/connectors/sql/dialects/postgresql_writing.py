@@ -1,0 +1,128 @@
+"""Spells values as the text that PostgreSQL reads, and rows as the text of a COPY."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from decimal import Decimal
+from functools import cache
+from typing import Any, NamedTuple
+
+from hinny.connectors.sql.errors import Refused
+from hinny.connectors.sql.exact import Interval
+from hinny.connectors.sql.fitting import are_plain_numbers, fit, joined, refuse_change
+from hinny.connectors.sql.tables import Column, Kind
+from hinny.connectors.sql.values import as_text, quoted, standard
+
+_DAY = r"\d\d\d\d-\d\d-\d\d"
+#: The dates and times that PostgreSQL has and Python has not, as the server spells them.
+_BEYOND_PYTHON = re.compile(rf"-?infinity|\d+{_DAY}(?: [\d:.+-]+)?(?: BC)?|{_DAY}(?: [\d:.+-]+)? BC", re.A)
+_JSON_LIST = re.compile(r"\s*\[(?!-?\d+:)")
+_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
+
+
+class Details(NamedTuple):
+    """A column's `extra`."""
+
+    is_array: bool
+    #: The type without the size, scale or fields that make it change a value.
+    widest_type: str
+    #: The sequence that numbers it, quoted.
+    sequence: str | None
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, bytes):
+        return "\\x" + value.hex()
+    if isinstance(value, timedelta) and not (isinstance(value, Interval) and value.text):
+        return f"{value.days} days +{value.seconds}.{value.microseconds:06} seconds"
+    return as_text(value)
+
+
+def _element(value: Any, column: Column) -> str | None:
+    if (
+        type(value) is str
+        and column.kind in (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
+        and _BEYOND_PYTHON.fullmatch(value)
+    ):
+        return value
+    if (value := fit(value, column)) is None:
+        return None
+    if isinstance(value, bytes) and column.kind is not Kind.BINARY:
+        raise Refused(f"bytes cannot go into a column of type {column.type}. Decode them in a step")
+    if "\0" in (text := _spelled(value)):
+        raise Refused("PostgreSQL cannot store the character NUL")
+    if (
+        column.kind is Kind.TEXT
+        and column.size is not None
+        and len(text.rstrip(" ")) <= column.size < len(text)
+    ):
+        refuse_change(text, column, "lose its last spaces")
+    return text
+
+
+def _array(items: list[Any], column: Column) -> str:
+    def spell(item: Any) -> str:
+        item = standard(item)
+        if isinstance(item, list) and column.kind is not Kind.JSON:
+            return _array(item, column)
+        return "NULL" if (text := _element(item, column)) is None else quoted(text)
+
+    return "{" + (";" if column.type.startswith("box") else ",").join(map(spell, items)) + "}"
+
+
+def spell(value: Any, column: Column) -> str | None:
+    if not column.extra.is_array:
+        return _element(value, column)
+    value = standard(value)
+    if isinstance(value, str) and _JSON_LIST.match(value):  # As a list comes out of a file or a text column.
+        value = json.loads(value, parse_float=Decimal)
+    if not isinstance(value, list):
+        return _element(value, column._replace(kind=Kind.OTHER))
+    return _array(value, column)
+
+
+@cache
+def _ready(kind: Kind, scale: int | None) -> Callable[[str], object] | None:
+    """Matches a column of text, a value or none to a line, that the server reads just as `fit` would."""
+    most = 1000 if scale is None else scale
+    fraction = rf"(?:\.\d{{1,{most if kind is Kind.DECIMAL else min(most, 6)}}}+)?+" if most > 0 else ""
+    time = rf"[ T](?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d{fraction})?"
+    value = {
+        Kind.INTEGER: r"-?\d{1,18}+",
+        Kind.DECIMAL: rf"-?\d{{1,100}}+{fraction}" if most >= 0 else None,
+        Kind.FLOAT: r"-?(?=[\d.]{1,15}\n)\d++(?:\.\d++)?",
+        Kind.BOOLEAN: r"true|false|[tf01]",
+        Kind.DATE: _DAY,
+        Kind.TIMESTAMP: rf"{_DAY}(?:{time})?",
+        Kind.INSTANT: rf"{_DAY}(?:{time}(?:Z|[+-]\d\d:[0-5]\d)?)?",
+    }.get(kind)
+    return re.compile(rf"(?:(?:{value})?+\n)*+", re.A).fullmatch if value else None
+
+
+def spell_all(values: list[Any], column: Column) -> list[Any] | None:
+    """Numbers stay numbers, since `%s` spells them as the server wants them."""
+    if column.extra.is_array:
+        return None
+    if (lines := joined(values)) is None:
+        return values if are_plain_numbers(values, column) else None
+    if column.kind is Kind.TEXT:
+        may_lose_spaces = column.size is not None and (" \n" in lines or lines.endswith(" "))
+        return None if "\0" in lines or may_lose_spaces else values
+    if (is_ready := _ready(column.kind, column.scale)) and is_ready(lines + "\n"):
+        return [value or None for value in values] if "" in values else values
+    return None
+
+
+def copy_text(values: list[Any], width: int) -> str:
+    """One `%` spells all the rows, and a few scans prove that no value needed more."""
+    count = len(values) // width
+    template = ("%s\t" * (width - 1) + "%s\n") * count
+    text = template % tuple(values)
+    if "\\" in text or "\r" in text or text.count("\t") != (width - 1) * count or text.count("\n") != count:
+        values = [value.translate(_ESCAPES) if type(value) is str else value for value in values]
+    elif "N" not in text or "None" not in text:  # The search for one letter is ten times as fast.
+        return text
+    return template % tuple(["\\N" if value is None else value for value in values])

@@ -1,0 +1,61 @@
+"""Plans a user's statement for each payload of a group."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from hinny.connectors.sql.connection import Connection, Send
+from hinny.connectors.sql.errors import Refused
+from hinny.connectors.sql.plans import Plan, Planner, Run, flat_values
+from hinny.connectors.sql.statement import Statement
+from hinny.connectors.sql.table_plans import TableOptions, TablePlanner
+from hinny.connectors.sql.values import fields_of
+
+
+class StatementPlanner(Planner):
+    """`answer` gives a row's answer from the number of rows that it changed, unless that is one."""
+
+    def __init__(
+        self, connection: Connection, statement: Statement, answer: Callable[[int], Any], *, exact: bool
+    ) -> None:
+        self._connection, self._statement, self._answer = connection, statement, answer
+        # A statement that only fills columns takes the table's way.
+        plain = statement.plain_insert()
+        self._table = TablePlanner(connection, TableOptions(plain[0], exact=exact)) if plain else None
+        self._columns = tuple(plain[1]) if plain else ()
+
+    def plan(self, payloads: list[Any]) -> Plan:
+        plan, connection, statement = Plan(), self._connection, self._statement
+        if self._table and (values := flat_values(payloads, statement.names)):
+            self._table.add(plan, self._columns, range(len(payloads)), values)
+            return plan
+        bound: list[tuple[int, str, list[Any]]] = []
+        for position, payload in enumerate(payloads):
+            try:
+                fields = fields_of(payload)
+                text, row = (
+                    ("", statement.values(fields)) if self._table else connection.bind(statement, fields)
+                )
+                bound.append((position, text, row))
+            except Refused as error:
+                plan.refused[position] = error
+        for text, alike in groupby(bound, itemgetter(1)):
+            positions, _, rows = zip(*alike, strict=True)
+            if self._table:
+                self._table.add(plan, self._columns, positions, [value for row in rows for value in row])
+            else:
+                plan.runs.append(Run(positions, self._sender(text, list(rows))))
+        return plan
+
+    def _sender(self, text: str, rows: list[Any]) -> Send:
+        def send(start: int, stop: int) -> list[Any]:
+            counts = self._connection.execute_many(text, rows[start:stop])
+            return [
+                each if isinstance(each, Refused) else None if each == 1 else self._answer(each)
+                for each in counts
+            ]
+
+        return send
