@@ -200,6 +200,10 @@ def test_secure_properties_are_decrypted_and_never_logged(apps, how, value):
             'generic-connection url="jdbc:sqlserver://h;encrypt=true;trustServerCertificate=true"',
             "mssql+pymssql://h/?encryption=require",
         ),
+        (
+            'generic-connection url="jdbc:sqlserver://h;database=d;encrypt=true"',
+            "mssql+pyodbc://h/d?Encrypt=yes&driver=ODBC+Driver+18+for+SQL+Server",
+        ),
         ('generic-connection url="jdbc:jtds:sqlserver://h:1433/d" user="u"', "mssql+pymssql://u@h:1433/d"),
     ],
 )
@@ -220,7 +224,6 @@ def test_a_connection_becomes_a_url_of_the_sql_connector(apps, monkeypatch, conn
     [
         'derby-connection database="d"',
         'generic-connection url="jdbc:h2:mem:x"',
-        'generic-connection url="jdbc:sqlserver://h;encrypt=true"',
         'generic-connection url="jdbc:sqlserver://h;integratedSecurity=true"',
     ],
 )

@@ -16,14 +16,14 @@ from hinny.model.result import Result
 from hinny.model.source import Loading
 from hinny.mule.compiler.compiler import Compiler, located
 from hinny.mule.compiler.table import ERROR_TYPES, mule4
-from hinny.mule.elements import jdbc
+from hinny.mule.elements import jdbc, procedures
 from hinny.mule.elements.scheduler import strategy_of
 from hinny.mule.reading.markup import Node
 from hinny.mule.running.starter import Launch, Scheduled, Starter, each_alone
 from hinny.mule.runtime.documents import Document
 from hinny.mule.runtime.errors import failure
-from hinny.mule.runtime.event import AnyCase, Event, Processor
-from hinny.mule.runtime.records import rows_of
+from hinny.mule.runtime.event import AnyCase, Event, Expression, Processor
+from hinny.mule.runtime.records import rows_of, single_valued
 from hinny.mule.runtime.spools import hold_items, in_groups
 from hinny.mule.runtime.visit import pause
 from hinny.watermarks import Watermark
@@ -61,6 +61,7 @@ class Operation:
 
     def __init__(self, compiler: Compiler, node: Node, *configs: str) -> None:
         self.node, self._database = node, compiler.config(node, *configs)
+        self.url = jdbc.url_of(compiler, self._database)
         # Values are converted to the types that the columns have.
         node.drop("parameter-types")
         node.ignore("queryTimeout", "queryTimeoutUnit", "fetchSize", "streaming")
@@ -109,10 +110,11 @@ def _statement(compiler: Compiler, node: Node) -> Callable[[Event], str]:
     return compiler.expressions.text(node, text)
 
 
-def _parameters(compiler: Compiler, node: Node) -> Callable[[Event], Mapping[str, Any]]:
+def _parameters(compiler: Compiler, node: Node, *others: str) -> Callable[[Event], Mapping[str, Any]]:
     text, written = node.child_text("input-parameters"), node.child_text("sql") or ""
     if "#[" not in written:
-        compiler.expressions.check_fields(node, text, parse(written, "postgresql").names, "input-parameters")
+        needed = [name for name in parse(written, "postgresql").names if name not in others]
+        compiler.expressions.check_fields(node, text, needed, "input-parameters")
     return compiler.expressions.fields(node, text)
 
 
@@ -162,6 +164,29 @@ def _bulk(compiler: Compiler, node: Node) -> Processor:
     return lambda event: event.set_message(
         operation.execute_many(event, statement(event), rows_of(rows(event)))
     )
+
+
+@mule4.processor("db:stored-procedure")
+def _procedure(compiler: Compiler, node: Node) -> Processor:
+    operation, statement = Operation(compiler, node, "db:config"), _statement(compiler, node)
+    outputs: dict[str, str] = {}
+    both: dict[str, Expression] = {}
+    for holder in node.all("output-parameters"):
+        for each in holder.all("output-parameter"):
+            outputs[each.need("key")] = each.fixed("type") + each.fixed("customType")
+    for holder in node.all("in-out-parameters"):
+        for each in holder.all("in-out-parameter"):
+            both[each.need("key")] = compiler.expressions.plain(each, each.need("value"))
+    params = _parameters(compiler, node, *outputs, *both)
+    outputs = dict.fromkeys(both, "") | outputs
+
+    def run(event: Event) -> None:
+        values = {**params(event), **single_valued({name: value(event) for name, value in both.items()})}
+        event.set_message(
+            procedures.call(operation.database(event), operation.url, statement(event), values, outputs)
+        )
+
+    return run
 
 
 def _statements_in(script: str) -> Iterator[str]:

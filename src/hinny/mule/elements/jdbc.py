@@ -21,7 +21,7 @@ _TUNING = re.compile(
     r"|re[wW]riteBatched.*|useLegacyDatetimeCode|useJDBCCompliantTimezoneShift|.*PrepStmt.*|useCursorFetch"
     r"|default.*FetchSize|ApplicationName|stringtype|tcpKeepAlive|prepareThreshold|verifyServerCertificate"
     r"|allowMultiQueries|maxReconnects|failOverReadOnly|user|password"
-    r"|sendStringParametersAsUnicode|selectMethod",
+    r"|sendStringParametersAsUnicode|selectMethod|hostNameInCertificate|escapeSyntaxCallMode|noAccessToProcedureBodies",
     re.I,
 )
 _KINDS = {"my-sql": "mysql", "mysql": "mysql", "oracle": "oracle", "mssql": "mssql"}
@@ -36,7 +36,13 @@ def database(compiler: Compiler, config: Node, connection: Node) -> sql.Database
     else:
         connection.only("transactionIsolation", "NOT_CONFIGURED", "READ_COMMITTED")
         url = _url(compiler, connection, setting)
-    return sql.Database(url, pool_size=32)
+    made = sql.Database(url, pool_size=32)
+    compiler.shared[made] = url
+    return made
+
+
+def url_of(compiler: Compiler, made: sql.Database) -> str:
+    return str(compiler.shared[made])
 
 
 def _url(compiler: Compiler, node: Node, setting: str) -> str:
@@ -94,19 +100,19 @@ def _sql_server(
     host, _, instance = server.partition("\\")
     port = options.pop("portnumber", port)
     instance = options.pop("instancename", options.pop("instance", instance))
-    name = options.pop("databasename", options.pop("database", ""))
+    name = options.pop("database", options.pop("databasename", ""))
     login = _login(user or options.pop("user", ""), password or options.pop("password", ""))
     is_encrypted = options.pop("encrypt", "false").lower() != "false"
-    if options.pop("trustservercertificate", "").lower() != "true" and is_encrypted:
-        raise node.refusal(
-            f"hinny's driver cannot verify SQL Server's certificate. To give your own URL: -D {setting}=URL"
-        )
+    is_verified = options.pop("trustservercertificate", "").lower() != "true" and is_encrypted
     for option, value in options.items():
         if not _TUNING.fullmatch(option) and value.lower() != "false":
             raise _unknown_option(node, option, setting)
     # As with JDBC, a port says where the server is, and an instance's name is then not looked up.
     host += f":{port}" if port else f"\\{instance}" * bool(instance)
-    return f"mssql+pymssql://{login}{host}/{quote(name, safe='')}{'?encryption=require' * is_encrypted}"
+    rest = f"{login}{host}/{quote(name, safe='')}"
+    if is_verified:  # Only Microsoft's own driver checks a certificate.
+        return f"mssql+pyodbc://{rest}?Encrypt=yes&driver=ODBC+Driver+18+for+SQL+Server"
+    return f"mssql+pymssql://{rest}{'?encryption=require' * is_encrypted}"
 
 
 def _unknown_option(node: Node, name: str, setting: str) -> Refusal:

@@ -9,7 +9,7 @@ from typing import Any
 from hinny.connectors import sql
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import mule3
-from hinny.mule.elements import jdbc
+from hinny.mule.elements import jdbc, procedures
 from hinny.mule.elements.db import Operation
 from hinny.mule.mule3.core import mel_of
 from hinny.mule.reading.markup import Node
@@ -48,19 +48,20 @@ def _query(compiler: Compiler, node: Node) -> tuple[Callable[[Event], str], dict
             text += part if isinstance(part, str) else f" :{name} "
         text = re.sub(r"' (:hinny_\d+) '", r" \1 ", text)
         statement = lambda event: text  # noqa: E731
-    for each in node.all("in-param"):
+    for each in node.all("in-param", "inout-param"):
         each.ignore("type")
         value = each.get("value", each.get("defaultValue", "NULL"))
         params[each.need("name")] = expressions.value(each, "#[null]" if value == "NULL" else value)
     return statement, params
 
 
-@mule3.processor("db:select", "db:insert", "db:update", "db:delete", "db:execute-ddl")
+@mule3.processor("db:select", "db:insert", "db:update", "db:delete", "db:execute-ddl", "db:stored-procedure")
 def _operation(compiler: Compiler, node: Node) -> Processor:
     operation, (statement, params) = Operation(compiler, node, *_CONFIGS), _query(compiler, node)
     source = compiler.expressions.bare(node, node.get("source") or "payload")
     assign = mel_of(compiler).target(node, node.get("target") or "payload")
     is_bulk, most = node.flag("bulkMode"), node.number("maxRows", 0)
+    outputs = {each.need("name"): each.fixed("type") for each in node.all("out-param", "inout-param")}
 
     def values(event: Event, payload: Any) -> dict[str, Any]:
         own = event.fork()
@@ -71,6 +72,9 @@ def _operation(compiler: Compiler, node: Node) -> Processor:
         payload, text = source(event), statement(event)
         if node.name == "select":
             assign(event, operation.select(event, text, values(event, payload), most))
+        elif node.name == "stored-procedure":
+            database, given = operation.database(event), values(event, payload)
+            assign(event, procedures.call(database, operation.url, text, given, outputs))
         elif is_bulk:
             assign(
                 event, operation.execute_many(event, text, [values(event, each) for each in rows_of(payload)])
