@@ -132,6 +132,7 @@ def _refused(response: http.Response, message: Message) -> MuleError:
     description = f"HTTP {response.method} on resource '{response.url.partition('?')[0]}' failed{said}."
     if status in _OUTAGES:
         fault = Unavailable(description, retry_after=response.retry_after)
+        vars(fault)["maybe_outage"] = response.status in (502, 504)
     elif status == 401:
         fault = Misconfigured(description)
     error = failure(f"HTTP:{identifier}" if identifier else "MULE:UNKNOWN", description, fault)

@@ -49,7 +49,10 @@ class MuleError(HinnyError):
 
     def for_engine(self) -> HinnyError:
         if isinstance(fault := self.fault, Unavailable):
-            return Unavailable(str(self), retry_after=fault.retry_after, maybe_sent=fault.maybe_sent)
+            outage = Unavailable(str(self), retry_after=fault.retry_after, maybe_sent=fault.maybe_sent)
+            # A call that always times out may be one record's fault, which the engine finds out.
+            vars(outage)["maybe_outage"] = getattr(fault, "maybe_outage", False)
+            return outage
         if fault is None:
             return self
         return (OutcomeUnknown if isinstance(fault, OutcomeUnknown) else Misconfigured)(str(self))
