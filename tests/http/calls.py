@@ -11,9 +11,13 @@ class Call:
     record: object = None
     group: object = None
     marks: int = 0
+    trial: bool = False
 
     def at_most_once(self):
         self.marks += 1
+
+    def took_effect(self):
+        pass
 
     def nothing_sent(self):
         self.marks -= 1

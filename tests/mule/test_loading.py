@@ -52,8 +52,7 @@ def test_namespaces_are_matched_by_their_uri_and_not_by_their_prefix(apps):
         (log("#[1 +]"), "Expected"),
         (log("#[paylod]"), "Unable to resolve `paylod`"),
         (log("#[payload"), "never closed"),
-        ("<dw:transform-message/>", "DataWeave 1 is not supported"),
-        (transform("1").replace("\n", " ").replace("2.0", "1.0"), "DataWeave 1 is another language"),
+        ("<dw:transform-message/>", "has no script"),
         ('<parse-template location="gone.html"/>', "no file gone.html"),
         (
             '<scheduler><scheduling-strategy><cron expression="soon"/></scheduling-strategy></scheduler>',
@@ -188,6 +187,24 @@ def test_secure_properties_are_decrypted_and_never_logged(apps, how, value):
             'oracle-connection host="h" port="1521" user="u" password="p" instance="xe"',
             "oracle://u:p@h:1521/xe",
         ),
+        (
+            'mssql-connection host="h" port="1433" user="u" password="p;@" databaseName="d"',
+            "mssql+pymssql://u:p%3B%40@h:1433/d",
+        ),
+        ('mssql-connection host="h" instanceName="i" databaseName="d"', "mssql+pymssql://h\\i/d"),
+        (
+            'generic-connection url="jdbc:sqlserver://h\\i:9;DatabaseName=d;user=u;password={a;b};"',
+            "mssql+pymssql://u:a%3Bb@h:9/d",
+        ),
+        (
+            'generic-connection url="jdbc:sqlserver://h;encrypt=true;trustServerCertificate=true"',
+            "mssql+pymssql://h/?encryption=require",
+        ),
+        (
+            'generic-connection url="jdbc:sqlserver://h;database=d;encrypt=true"',
+            "mssql+pyodbc://h/d?Encrypt=yes&driver=ODBC+Driver+18+for+SQL+Server",
+        ),
+        ('generic-connection url="jdbc:jtds:sqlserver://h:1433/d" user="u"', "mssql+pymssql://u@h:1433/d"),
     ],
 )
 def test_a_connection_becomes_a_url_of_the_sql_connector(apps, monkeypatch, connection, url):
@@ -203,7 +220,12 @@ def test_a_connection_becomes_a_url_of_the_sql_connector(apps, monkeypatch, conn
 
 
 @pytest.mark.parametrize(
-    "connection", ['mssql-connection host="h"', 'generic-connection url="jdbc:h2:mem:x"']
+    "connection",
+    [
+        'derby-connection database="d"',
+        'generic-connection url="jdbc:h2:mem:x"',
+        'generic-connection url="jdbc:sqlserver://h;integratedSecurity=true"',
+    ],
 )
 def test_a_database_without_a_driver_is_refused_unless_another_takes_its_place(apps, connection):
     others, body = (

@@ -178,13 +178,17 @@ def test_a_table_listener_gives_each_new_row_once_also_when_it_ties(apps):
     assert [apps.says(body, DB) for _ in range(2)] == [["late"], []]
 
 
-def test_jms_messages_go_through_a_broker_into_a_job(apps, broker):
-    url, name = urllib.parse.urlsplit(broker.url("stomp")), broker.new_queue()
-    config = f"""<jms:config name="q">
+def jms_config(broker):
+    url = urllib.parse.urlsplit(broker.url("stomp"))
+    return f"""<jms:config name="q">
         <jms:active-mq-connection username="{url.username}"
         password="{url.password}">
         <jms:factory-configuration brokerUrl="tcp://{url.hostname}:{url.port}"/>
         </jms:active-mq-connection></jms:config>"""
+
+
+def test_jms_messages_go_through_a_broker_into_a_job(apps, broker):
+    config, name = jms_config(broker), broker.new_queue()
     publish = f"""<jms:publish config-ref="q" destination="{name}"><jms:message>
         <jms:body>#[output json --- payload]</jms:body>
         <jms:properties>#[{{origin: 'test'}}]</jms:properties></jms:message></jms:publish>"""
@@ -197,3 +201,13 @@ def test_jms_messages_go_through_a_broker_into_a_job(apps, broker):
         source + log("#[attributes.properties.userProperties.origin]") + job(step("a", log("#[payload.n]")))
     )
     assert [apps.says(body, config) for _ in range(2)] == [["test", "1", "2"], []]
+
+
+def test_a_message_on_which_the_flow_raises_is_parked_and_the_next_ones_run(apps, broker):
+    name = broker.new_queue()
+    broker.put(name, "1", "bad", "3")
+    body = f'<jms:listener config-ref="q" destination="{name}"/>' + log("#[payload as Number]")
+    with pytest.raises(mule.FlowFailed, match="bad"):
+        apps.run(body, jms_config(broker))
+    assert [line for line in apps.logged if line.isdigit()] == ["1", "3"]
+    assert (broker.waiting(name), broker.waiting(f"{name}.parked")) == (0, 1)

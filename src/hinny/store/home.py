@@ -123,11 +123,9 @@ class Home(ABC):
     def _newest_first(
         self, condition: str, *parameters: Any, before: int | None = None
     ) -> Iterator[Instance]:
-        query, before, count = (
-            f"WHERE {condition} AND number < ? ORDER BY number DESC LIMIT ?",
-            before or 2**62,
-            12,
-        )
+        query = f"WHERE {condition} AND number < ? ORDER BY number DESC LIMIT ?"
+        before = before or 2**62
+        count = 12
         while page := self._select(query, *parameters, before, count):
             yield from page
             before, count = page[-1].number, _PAGE

@@ -190,12 +190,10 @@ class InstanceLog(ABC):
             raise self._broken
         sent, self._changes = self._changes, Changes()
         if not commit:
-            self._changes.groups, self._changes.notes, sent.groups, sent.notes = (
-                sent.groups,
-                sent.notes,
-                {},
-                {},
-            )
+            self._changes.groups = sent.groups
+            self._changes.notes = sent.notes
+            sent.groups = {}
+            sent.notes = {}
         self._buffered_bytes, self._buffered_blocks = 0, set()
         try:
             self.write(sent, commit=commit)
@@ -241,10 +239,8 @@ class InstanceLog(ABC):
         count, end = 1, self.summary.blocks
         while start < end:
             some = self.blocks(range(start, min(start + count, end)), load)
-            start, count = (
-                start + count,
-                min(32, 1 + _MOST_BUFFERED_BYTES // max(each.weight for each in some)),
-            )
+            start = start + count
+            count = min(32, 1 + _MOST_BUFFERED_BYTES // max(each.weight for each in some))
             yield from some
 
     def block_of(self, record: int) -> int:

@@ -2,7 +2,9 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 from hinny.dataweave.errors import Error
@@ -10,8 +12,10 @@ from hinny.dataweave.formats.options import Options, Source
 from hinny.dataweave.runtime.building import object_entries
 from hinny.dataweave.runtime.coercion import describe, to_string, written
 from hinny.dataweave.runtime.values import is_null, items, kind, make_object
+from hinny.formats.stretch import Stretch
 from hinny.formats.text import whole_lines
 from hinny.formats.tokens import Dialect, stretches
+from hinny.model.source import Chunk
 
 _log = logging.getLogger("hinny.dataweave")
 _BOTH = {"separator": ",", "quote": '"', "escape": "\\", "header": True, "ignoreEmptyLine": True}
@@ -28,7 +32,7 @@ def _marks(options: Options) -> tuple[str, str, str]:
     return separator, quote, escape
 
 
-def _rows(source: Source, options: Options) -> Iterator[tuple[int, list[str]]]:
+def _stretches(source: Source, options: Options) -> Iterator[Stretch]:
     separator, quote, escape = _marks(options)
     escape = "" if escape == quote else escape
     blocks: Iterable[str] = whole_lines(source.blocks(), source.name)
@@ -43,21 +47,11 @@ def _rows(source: Source, options: Options) -> Iterator[tuple[int, list[str]]]:
         inside = rf"[^{q}{e}]|{q}{q}" + (rf"|{e}." if escape else "")
         padded = re.compile(rf"(?<![^{re.escape(separator)}\r\n]) *+({q}(?:{inside})*+{q})", re.S)
         blocks = (padded.sub(r"\1", block) if f" {quote}" in block else block for block in blocks)
-    for stretch in stretches(blocks, Dialect(separator, quote or None, escape or None), source.name):
-        for line, cells, text, problem, _ in stretch:
-            if problem:
-                problem = problem.replace("pass quote=None", 'set quote=""')
-                raise Error(f"{source.name} line {line}: {problem}")
-            if len(cells) > 1 or text or not options["ignoreEmptyLine"]:
-                yield line, cells
+    return stretches(blocks, Dialect(separator, quote or None, escape or None), source.name)
 
 
-def read(source: Source, options: Options) -> Iterator[Any]:
-    rows = _rows(source, options)
-    names: list[str] = []
-    if options["header"]:
-        names = next((cells for line, cells in rows if line >= options["headerLineNumber"]), [])
-    if len(names) == 1 and (other := next((sign for sign in ";\t|" if sign in names[0]), None)):
+def _header(cells: list[str], source: Source) -> list[str]:
+    if len(cells) == 1 and (other := next((sign for sign in ";\t|" if sign in cells[0]), None)):
         _log.warning(
             "%s is read as one column, although its header has %r. If that is the separator, say so: "
             'application/csv; separator="%s"',
@@ -65,13 +59,78 @@ def read(source: Source, options: Options) -> Iterator[Any]:
             other,
             other.replace("\t", "\\t"),
         )
-    first, repeats = options["bodyStartLineNumber"], len(set(names)) < len(names)
-    for line, cells in rows:
-        if line >= first:
-            if len(cells) > len(names):
-                names += (f"column_{at}" for at in range(len(names), len(cells)))
-            pairs = zip(names, cells, strict=False)
-            yield make_object(list(pairs)) if repeats else dict(pairs)
+    return cells
+
+
+def _row(names: list[str], cells: list[str]) -> dict[str, Any]:
+    extra = (f"column_{at}" for at in range(len(names), len(cells)))
+    return make_object(list(zip(chain(names, extra), cells, strict=False)))
+
+
+def chunks(source: Source, options: Options, *, ragged: bool) -> Iterator[Chunk]:
+    """The rows with their lines. Unless they may be `ragged`, each must be as wide as the header."""
+    names: list[str] | None = None if options["header"] else []
+    for stretch in _stretches(source, options):
+        lines, start = stretch.lines, 0
+        while names is None and start < len(lines):
+            if start in stretch.errors:
+                raise Error(_problem(stretch, start, source))
+            is_skipped = options["ignoreEmptyLine"] and not _text(stretch, start)
+            if lines[start] >= options["headerLineNumber"] and not is_skipped:
+                names = _header(_cells(stretch, start), source)
+            start += 1
+        start = max(start, bisect_left(lines, options["bodyStartLineNumber"]))
+        if names is None or start == len(lines):
+            continue
+        values, separator = stretch.values[start:], stretch.separator
+        widths = (
+            {n + 1 for n in set(map(str.count, values, repeat(separator)))}
+            if separator
+            else set(map(len, values))
+        )
+        if widths == {len(names)} == {len(set(names))} and not stretch.errors and "" not in values:
+            yield Chunk(values, tuple(names), separator, source.name, lines[start:])
+        else:
+            rest = range(start, len(lines))
+            kept = [at for at in rest if _text(stretch, at)] if options["ignoreEmptyLine"] else rest
+            yield _row_by_row(stretch, kept, names, source, ragged or not names)
+
+
+def _text(stretch: Stretch, position: int) -> str:
+    return stretch.texts[position].rstrip("\r\n")
+
+
+def _cells(stretch: Stretch, position: int) -> list[str]:
+    value = stretch.values[position]
+    return (value.split(stretch.separator) if stretch.separator else value) or [""]
+
+
+def _problem(stretch: Stretch, position: int, source: Source) -> str:
+    reason = stretch.errors[position].replace("pass quote=None", 'set quote=""')
+    return f"{source.name} line {stretch.lines[position]}: {reason}"
+
+
+def _row_by_row(
+    stretch: Stretch, kept: Sequence[int], names: list[str], source: Source, ragged: bool
+) -> Chunk:
+    chunk = Chunk([], file=source.name, lines=[stretch.lines[position] for position in kept])
+    for position in kept:
+        cells = _cells(stretch, position)
+        if not ragged and len(cells) != len(names):
+            count = f"{len(cells)} field{'s' * (len(cells) != 1)}"
+            stretch.errors.setdefault(position, f"{count}, but the header has {len(names)}.")
+        if position in stretch.errors:
+            chunk.errors[len(chunk.values)] = _problem(stretch, position, source)
+        chunk.values.append(_text(stretch, position) if position in stretch.errors else _row(names, cells))
+    return chunk
+
+
+def read(source: Source, options: Options) -> Iterator[Any]:
+    for chunk in chunks(source, options, ragged=True):
+        broken = min(chunk.errors, default=None)
+        yield from chunk.payloads()[:broken]
+        if broken is not None:
+            raise Error(chunk.errors[broken])
 
 
 def _line_maker(options: Options, quoted: bool) -> Callable[[list[str]], str]:

@@ -11,14 +11,14 @@ from hinny.dataweave.runtime import decimals
 from hinny.dataweave.runtime.coercion import describe, to_string
 from hinny.dataweave.runtime.values import entries, items, kind, make_object, schema_of, type_name
 from hinny.dataweave.syntax import nodes as n
-from hinny.dataweave.syntax.parser import parse
+from hinny.dataweave.syntax import parse
 from hinny.dataweave.syntax.scanner import RESERVED, WORD
 
 WRITER = {"ignoreSchema": False, "indent": "  "}
 
 
 def read(source: Source, options: Options) -> Any:
-    """Only literals, since data must not be able to run as a script."""
+    """Only literals, since an input must not run as a script unless the script calls `read` on it."""
 
     def literal(node: n.Node | None) -> Any:
         match node:

@@ -22,6 +22,14 @@ from hinny.dataweave.errors import Error
 
 MAX_ITEMS = 50_000_000  # in a range that has to become a list
 Pair = tuple[str, Any]
+_WHOLE_CLASSES = (
+    "java.lang.Integer",
+    "java.lang.Long",
+    "java.lang.Short",
+    "java.math.BigInteger",
+    "int",
+    "long",
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,19 @@ class TypeName:
     """What `typeOf` returns."""
 
     name: str
+
+
+class Single(list[Any]):
+    """An array of one item, as Mule makes of a record of CSV and of each of its columns.
+
+    Where only a single value will do, and any other array is an error, it stands for its item.
+    """
+
+    __slots__ = ()
+
+
+def sole(value: Any) -> Any:
+    return value[0] if type(value) is Single else value
 
 
 class Uri(str):
@@ -124,7 +145,8 @@ class NotedBinary(Noted, bytes):
 
 class NotedNumber(Noted, Decimal):
     def bare(self) -> int | Decimal:
-        return int(self) if self.as_tuple().exponent == 0 else Decimal(self)
+        is_whole = self.as_tuple().exponent == 0 or self.schema.get("class") in _WHOLE_CLASSES
+        return int(self) if is_whole else Decimal(self)
 
 
 class NotedDate(Noted, date):

@@ -102,8 +102,14 @@ class ExpressionParser(TypeParser):
             name = self.enclosed() if self.sees("(") else self.field_name()
             return n.Object(at, [self.pair(name, namespace)])
         if self.sees("(") or self.sees(QUOTE):
+            is_item = at == self.item_at
             value = self.enclosed() if self.sees("(") else self.string()
-            return n.Object(at, [self.pair(value)]) if self.ends_key() else value
+            if self.ends_key():
+                return n.Object(at, [self.pair(value)])
+            is_pair = isinstance(value, n.Object) and self.source[value.at] != "{"
+            if is_pair and not is_item and self.take("if"):
+                value.entries[0].condition = self._operators(0)  # type: ignore[attr-defined]
+            return value
         return self._worded(at)
 
     def _worded(self, at: int) -> n.Node:
@@ -168,7 +174,7 @@ class ExpressionParser(TypeParser):
         return n.Key(name.at, name, namespace) if namespace else name
 
     def _selectors(self, left: n.Node) -> n.Node:
-        while True:
+        while self._selects(left):
             at = self.next()
             operand: n.Node | None = None
             if how := self.take(_DOTS):
@@ -184,8 +190,16 @@ class ExpressionParser(TypeParser):
                 left = n.Call(left.at, left, self.listed(")", self.expression))
                 continue
             else:
-                return left
-            left = n.Select(at, left, how, operand, self.touch(_ENDING))
+                break
+            left = self._selected(n.Select(at, left, how, operand, self.touch(_ENDING)))
+        return left
+
+    def _selects(self, left: n.Node) -> bool:
+        """Whether a dot that follows would be a selector."""
+        return True
+
+    def _selected(self, node: n.Select) -> n.Node:
+        return node
 
     def _match(self, at: int, left: n.Node) -> n.Node:
         self.need("{")

@@ -205,14 +205,21 @@ class Block(Node):
     imports: list[Import] = field(default_factory=list)
     inputs: dict[str, Directive | None] = field(default_factory=dict)
     output: Directive | None = None
+    version: int = 2
 
 
-def walk(root: Node) -> Iterator[Node]:
-    pending: list[Any] = [root]
+def children(parent: Node) -> Iterator[Node]:
+    pending: list[Any] = list(vars(parent).values())
     while pending:
         found = pending.pop()
         if isinstance(found, Node):
             yield found
-            pending += vars(found).values()
         elif isinstance(found, list | tuple):
             pending += found
+
+
+def walk(root: Node) -> Iterator[Node]:
+    pending = [root]
+    while pending:
+        yield (found := pending.pop())
+        pending += children(found)

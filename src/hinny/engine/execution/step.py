@@ -42,10 +42,8 @@ class RecordCall(StepCall):
     @property
     def record(self) -> LazyRecord:
         if self.built is None:
-            self.built, self.is_plain = (
-                self.run.facts.record(self.position, self.payload, self.attempt),
-                False,
-            )
+            self.built = self.run.facts.record(self.position, self.payload, self.attempt)
+            self.is_plain = False
         return self.built
 
     def bind(self) -> Callable[..., Any]:

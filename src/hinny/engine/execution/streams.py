@@ -144,11 +144,9 @@ class Stream(StepCall):
                 errors = [
                     it for it in entries or () if isinstance(it, BaseException) and not isinstance(it, Skip)
                 ]
-                written, refused, each = (
-                    written + len(payloads) - len(errors),
-                    refused + len(errors),
-                    iter(entries or ()),
-                )
+                written = written + len(payloads) - len(errors)
+                refused = refused + len(errors)
+                each = iter(entries or ())
                 for part in parts if entries else ():
                     self._put(self._judge(part, list(islice(each, len(part.positions)))))
         # Yesterday's output is worth more than none, or than one that the limit cuts short.
@@ -198,10 +196,8 @@ class Stream(StepCall):
         if self._definition.function:
             for kind in list(self._parts):
                 self._leave(kind)
-            total, given = (
-                sum(records.bit_count() for _, records in self._blocks()),
-                max(self._given.values()),
-            )
+            total = sum(records.bit_count() for _, records in self._blocks())
+            given = max(self._given.values())
             try:
                 entries = members.check_entries(result, total)
             except Misconfigured as error:

@@ -92,11 +92,9 @@ def adopt(run: Run, old_steps: dict[int, Step]) -> None:
     before = {number: was[id(step)] for number, step in run.context.steps.items() if id(step) in was}
     for number, old in before.items():
         state, earlier = summary.steps[number], summary.steps[old]
-        state.adds, state.uses_receipts, state.sink_notes = (
-            state.adds or earlier.adds,
-            earlier.uses_receipts,
-            earlier.sink_notes,
-        )
+        state.adds = state.adds or earlier.adds
+        state.uses_receipts = earlier.uses_receipts
+        state.sink_notes = earlier.sink_notes
     # The old counts were by the old last step.
     summary.successful = summary.filtered = 0
     for block in log.each_block():

@@ -120,11 +120,9 @@ def load(
         except Exception as error:
             run.log.forget_records()
             return error
-        summary.passed_over, summary.reshaped, summary.files = (
-            loading.passed_over,
-            reader.reshaped,
-            reader.hashes(),
-        )
+        summary.passed_over = loading.passed_over
+        summary.reshaped = reader.reshaped
+        summary.files = reader.hashes()
         summary.path_params = params.naming(summary, loading.files)
         if summary.trial:
             state.changes = {}

@@ -86,12 +86,10 @@ def take_up(run: Run, how: Resumption) -> None:
     if not changed_steps.difference(summary, run.plan):
         for state, step in zip(summary.present_steps.values(), run.plan.steps, strict=True):
             now = targets.describe(step, run.params)
-            state.kind, state.accept_policy, state.accept, state.size = (
-                now.kind,
-                now.accept_policy,
-                now.accept,
-                now.size,
-            )
+            state.kind = now.kind
+            state.accept_policy = now.accept_policy
+            state.accept = now.accept
+            state.size = now.size
             state.target, state.replaces, state.adds = now.target, now.replaces, state.adds or now.adds
         summary.targets_unknown = False
 

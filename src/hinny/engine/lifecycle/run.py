@@ -118,10 +118,8 @@ class Run:
             logger.info("%s waits for the instance %s.", self.summary.id, other.id)
             self.set_status(Status.QUEUED, reason)
         self.log.close()
-        lease, is_plain = (
-            self.home.lease(other),
-            self.started_by is None and other.number < self.instance.number,
-        )
+        lease = self.home.lease(other)
+        is_plain = self.started_by is None and other.number < self.instance.number
         if not (is_plain and lease.is_held()):
             self.control.sleep(0.2)
         while True:

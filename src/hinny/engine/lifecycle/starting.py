@@ -392,10 +392,8 @@ class _Start:
             with JobState(self._home.location, summary.job) as state:
                 state.lease()
         summary.takeovers += 1
-        self._survey.params, self._survey.defaults = (
-            params.known(held.params),
-            dict.fromkeys(summary.default_params),
-        )
+        self._survey.params = params.known(held.params)
+        self._survey.defaults = dict.fromkeys(summary.default_params)
         self._know(held)
         others = [name for name in summary.params if name not in given]
         self._new = replace(

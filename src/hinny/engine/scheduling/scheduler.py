@@ -30,11 +30,9 @@ def cut(coordinator: Coordinator, numbers: range, scope: Scope) -> list[Task]:
     """A stage ends at an aggregator, around a step with its own concurrency, and at a change of process."""
     tasks: list[Task] = []
     for number in numbers:
-        step, before, joins = (
-            coordinator.context.steps[number],
-            coordinator.context.steps.get(number - 1),
-            False,
-        )
+        step = coordinator.context.steps[number]
+        before = coordinator.context.steps.get(number - 1)
+        joins = False
         if tasks and before and not before.aggregates:
             joins = (step.aggregates and not step.accept) or (
                 not before.concurrency
@@ -70,11 +68,9 @@ class _Stage:
         return _READY if position.step >= self.task.first else _BEFORE
 
     def make_ready(self, number: int) -> None:
-        self.states[number], self.ready, self.first_ready = (
-            _READY,
-            self.ready + 1,
-            min(self.first_ready, number),
-        )
+        self.states[number] = _READY
+        self.ready = self.ready + 1
+        self.first_ready = min(self.first_ready, number)
 
     def take_ready(self, most: int) -> list[int]:
         numbers = []

@@ -3,33 +3,36 @@
 from __future__ import annotations
 
 import difflib
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar
 
 from hinny.model.errors import HinnyError, Skip, StoreError
 from hinny.model.step import Plan
+from hinny.mule.compiler import replacements
 from hinny.mule.compiler.expressions import Expressions
 from hinny.mule.compiler.table import ERROR_TYPES, TABLES
-from hinny.mule.compiler.usage import Usage
-from hinny.mule.reading.markup import Node
+from hinny.mule.compiler.usage import EVERY, Usage
+from hinny.mule.reading.markup import Node, computing
 from hinny.mule.reading.problems import Problem, Refusal, Unresolved
 from hinny.mule.reading.sources import Sources
-from hinny.mule.runtime.errors import MuleError, failure, qualified, typed
-from hinny.mule.runtime.event import Event, Processor
+from hinny.mule.running.starter import Starter
+from hinny.mule.runtime.errors import EXPRESSION, MuleError, failure, qualified, typed
+from hinny.mule.runtime.event import Event, Expression, Processor
 from hinny.mule.runtime.keys import Keys
 from hinny.mule.runtime.paths import PathMap
 
-if TYPE_CHECKING:
-    from hinny.mule.running.starter import Starter
-
 T = TypeVar("T")
+#: An element, and the name and the text of an attribute of it that is an expression.
+_Attribute = tuple[Node, str, str]
+_MOST_VARIANTS = 64
 _OUT_OF_REACH = {
-    "dw": "DataWeave 1 is not supported. It is another language than DataWeave 2.",
     "scripting": "Scripts in Groovy and the like are not supported.",
     "java": "Calls into Java are not supported.",
-    "apikit": "APIkit is not supported.",
+    **dict.fromkeys(("apikit", "mule-apikit"), "APIkit is not supported."),
     "wsc": "SOAP is not supported.",
     "anypoint-mq": "Anypoint MQ is not supported.",
 }
@@ -63,18 +66,26 @@ class Compiler:
         self.table = TABLES[self.version]
         self.elements = sources.elements
         self.keys = Keys(self.layout.name)
-        self.expressions = Expressions(self)
+        self.expressions: Expressions = Expressions(self.table.language(self))
+        self.replacements = replacements.Replacements(
+            self.elements, self.properties.given.get(replacements.PROPERTY)
+        )
+        #: The elements that cannot run, for each of which a Python function could stand in.
+        self.refused: dict[Node, None] = {}
         self.flows: dict[Node, Flow] = {}
         #: Each job's plan, and the flow that holds it.
         self.jobs: dict[str, tuple[Plan, Flow]] = {}
         #: What the modules of elements share within one application.
         self.shared: dict[object, Any] = {}
-        #: For an expression or a processor that needs only the payload, the same without an event.
-        self.of_payload: dict[Callable[[Event], Any], Callable[[Any], Any]] = {}
+        #: For an expression or a processor that needs only the payload, the same without an event, and what
+        #: gives it a payload that is more than a plain object.
+        self.of_payload: dict[Callable[[Event], Any], tuple[Callable[[Any], Any], Expression]] = {}
         self.usage = Usage()
         #: The flow that is being compiled.
         self.current = Flow("", Node("", "", 0, self.properties))
         self._configs: dict[Node, Any] = {}
+        self._asked: list[_Attribute] = []
+        self._rebuilding = threading.RLock()
         self._named: dict[str, list[Node]] = {}
         for node in self.elements:
             with suppress(Refusal):
@@ -106,21 +117,28 @@ class Compiler:
     def config(self, user: Node, *tags: str, attribute: str = "config-ref") -> Any:
         """What the builder of the top-level element made of it."""
         node = self.named(user, user.need(attribute), lambda node: node.tag in tags, f"<{tags[0]}>")
-        if node not in self._configs:
-            node.ignore("name")
-            try:
-                self._configs[node] = self.build(node, self.table.configs[node.tag])
-            except Refusal as refusal:
+        if node in self._configs:
+            if isinstance(built := self._configs[node], Refusal):
+                raise built
+            return built
+        node.ignore("name")
+        asked = len(self._asked)
+        try:
+            built = self.build(node, self.table.configs[node.tag])
+        except Refusal as refusal:
+            if len(self._asked) == asked:
                 self._configs[node] = refusal
-        if isinstance(built := self._configs[node], Refusal):
-            raise built
+            raise
+        # One with expressions is built anew, with each operation that is built for their values.
+        if len(self._asked) == asked:
+            self._configs[node] = built
         return built
 
     def flow(self, node: Node) -> Flow:
         if node not in self.flows:
             flow = self.flows[node] = Flow(node.attributes.get("name", ""), node)
             outer, self.current = self.current, flow
-            with self.measuring(inherited=False) as usage:
+            with self.measuring(inherited=False) as usage, self.computing(None):
                 self.attempt(node, self.table.configs[node.tag], flow)
             flow.usage, self.current = usage, outer
         return self.flows[node]
@@ -163,9 +181,84 @@ class Compiler:
             self.current.problems += refusal.problems
             return None
 
+    @contextmanager
+    def computing(self, value: Callable[[_Attribute], str | None] | None) -> Iterator[list[_Attribute]]:
+        """Within it, `value` answers for attributes that are expressions. Gives those that were asked for."""
+        outer, asked = self._asked, list[_Attribute]()
+
+        def compute(*attribute: Any) -> str | None:
+            assert value
+            asked.append(attribute)
+            return value(attribute)
+
+        token, self._asked = computing.set(compute if value else None), asked
+        try:
+            yield asked
+        finally:
+            computing.reset(token)
+            self._asked = outer
+
+    def before_any_event(self, attribute: _Attribute) -> str:
+        """A source is set up once, so its expressions see no message."""
+        node, _, text = attribute
+        return self.expressions.optional_text(node, text)(Event()) or ""
+
+    def operation(self, node: Node, builder: Callable[[Compiler, Node], Processor]) -> Processor:
+        """If it or its configuration has expressions as attributes, it is built for each set of values."""
+        with self.computing(lambda attribute: None) as asked:
+            run = builder(self, node)
+        if not asked:
+            return run
+        values = {each: self.expressions.optional_text(each[0], each[2]) for each in asked}
+        # No transaction can hold a database that is chosen by the event.
+        self.usage.databases += [object()] * any(
+            each.namespace == "db" for each, _, _ in asked if each is not node
+        )
+
+        @lru_cache(_MOST_VARIANTS)
+        def variant(*given: str) -> Processor:
+            known = dict(zip(values, given, strict=True))
+            with self._rebuilding, self.measuring(inherited=False), self.computing(known.get):
+                try:
+                    return builder(self, node)
+                except (Refusal, Unresolved) as error:
+                    reason = error.problems[0].message if isinstance(error, Refusal) else str(error)
+                    raise failure(EXPRESSION, reason) from None
+
+        return lambda event: variant(*[value(event) or "" for value in values.values()])(event)
+
+    def replacement(self, node: Node) -> Processor | None:
+        """The Python function that stands in for the flow or the element."""
+        if (function := self.replacements.take(node)) is None:
+            return None
+        self.usage.add(Usage({EVERY}, {EVERY}, sees_rows=True, effects=[""]))
+        return replacements.processor(function)
+
+    def condition(self, node: Node, text: str) -> Callable[[Event], bool]:
+        """That of a step or of a `when`, or the Python function that stands in for it."""
+        if function := self.replacements.take(node):
+            self.usage.add(Usage({EVERY}, sees_rows=True))
+            return replacements.condition(function)
+        try:
+            return self.expressions.condition(node, text)
+        except Refusal:
+            self.refused[node] = None
+            raise
+
+    def _processor(self, node: Node) -> Processor:
+        problems, refused = len(self.current.problems), len(self.refused)
+        run = self.attempt(node, _processor)
+        # A missing value is mended with -D, and an inner element's problem by replacing that one.
+        own = [each for each in self.current.problems[problems:] if "-D " not in each.message]
+        if own and (run is None or len(self.refused) == refused):
+            self.refused[node] = None
+        return run or _nothing
+
     def chain(self, nodes: Iterable[Node]) -> Processor:
-        """Runs the processors in turn. Any error leaves it typed, and with its place."""
-        parts = [(self.attempt(node, _processor) or _nothing, node) for node in nodes]
+        return self.in_turn([(self._processor(node), node) for node in nodes])
+
+    def in_turn(self, parts: list[tuple[Processor, Node]]) -> Processor:
+        """Any error leaves it typed, and with its place."""
         mappings = {node: self.shared.get(("error mappings", node), ()) for _, node in parts}
 
         def run(event: Event) -> None:
@@ -214,13 +307,19 @@ def unsupported(node: Node) -> Refusal:
 
 def _processor(compiler: Compiler, node: Node) -> Processor:
     table = compiler.table
-    if node.tag not in table.processors:
+    if (run := compiler.replacement(node)) is None and node.tag not in table.processors:
         raise node.unsupported() if node.tag in table.sources else unsupported(node)
     compiler.shared["error mappings", node] = [
         (each.get("sourceType", "ANY"), qualified(each.need("targetType")))
         for each in node.all("error-mapping")
     ]
-    run = table.processors[node.tag](compiler, node)
+    if run:
+        node.ignore_all()
+    elif node.namespace in ("", "batch"):
+        with compiler.computing(None):
+            run = table.processors[node.tag](compiler, node)
+    else:
+        run = compiler.operation(node, table.processors[node.tag])
     if node.tag not in table.harmless:
         compiler.usage.effects.append("")
     return _into_target(compiler, node, run) if compiler.version == 4 else run

@@ -6,16 +6,21 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, partial
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hinny import dataweave
+from hinny.dataweave.compiler.linking import READ
 from hinny.model.call import current_call
+from hinny.mule.compiler import rows
+from hinny.mule.compiler.compiler import Compiler, Flow
+from hinny.mule.compiler.table import TABLES
 from hinny.mule.compiler.usage import EVERY, Usage
 from hinny.mule.reading.markup import Node
 from hinny.mule.reading.problems import Problem, Refusal, Unresolved
@@ -35,36 +40,33 @@ from hinny.mule.runtime.documents import (
     with_type,
 )
 from hinny.mule.runtime.errors import lineage, qualified
-from hinny.mule.runtime.event import Event, Expression, all_opened
+from hinny.mule.runtime.event import Event, Expression, Variables, for_script
+from hinny.mule.runtime.spools import Items, hold_items
 from hinny.pickling import IMMUTABLE
 
-if TYPE_CHECKING:
-    from hinny.mule.compiler.compiler import Compiler
-
 _VARIABLE = re.compile(r"""\bvars\b(?:\s*\.\s*(\w+)|\s*[.\[]\s*["']([^"'$\\]+)["'](?!\s*\+))?""")
-_INDEXES_PAYLOAD = re.compile(
-    r"""\bpayload(\s*\.\s*(\w+|"[^"]*"|'[^']*'))?\s*\[0]|\bpayload\s+(map|flatMap|filter|reduce)\b"""
-)
-_INDEXES_ITEMS = re.compile(r"\$\[0]|\bpayload\s+(?:map|filter)[\s(]+(\w+)\b.*?\b\1\[0]", re.S)
-_COMMENT = re.compile(r"(?:^|\s)//.*")
 _USES_MODULE = re.compile(r"\bimport\b|\w::")
 _ONLY_RESOURCES = "readUrl reads only the application's resources, as classpath://NAME."
 _event: ContextVar[Event] = ContextVar("hinny.mule.event")
 
 
-def _payload(event: Event) -> Any:
-    payload = event.payload
-    return payload.value() if type(payload) is Document else payload
+def current_event() -> Event:
+    """That of the script under way, for the functions that it calls."""
+    return _event.get(None) or Event()
 
 
-def _as_arrays(get: Expression, *, items_too: bool) -> Expression:
-    def wrapped(event: Event) -> Any:
-        value = get(event)
-        if items_too and type(value) is list:
-            return [[item] if type(item) is CsvRow else item for item in value]
-        return [value] if type(value) is CsvRow else value
+def _payload_for(shape: rows.Shape, items: rows.Shape) -> Expression:
+    """For a script that takes a record of CSV, and each of a group of them, in these shapes."""
+    of_row, of_item = (dict if each == "object" else for_script for each in (shape, items))
 
-    return wrapped
+    def get(event: Event) -> Any:
+        if type(payload := event.payload) is CsvRow:
+            return of_row(payload)
+        if event.members and type(payload) in (list, Items) and CsvRow in map(type, islice(payload, 500)):
+            return hold_items(of_item(each) if type(each) is CsvRow else each for each in payload)
+        return payload.value() if type(payload) is Document else payload
+
+    return get
 
 
 def _result_of_job(event: Event) -> Any:
@@ -79,11 +81,11 @@ def _read(content: Any, mime: str = "application/dw", properties: Any = None) ->
         is_json = dataweave.mime_type(mime) in (JSON, "application/dw")
         if is_json and not content.lstrip().startswith(("{", "[", '"')):
             return content  # The record was a JSON string.
-    return dataweave.read(content, mime, properties)
+    return READ(content, mime, properties or {})
 
 
 def _about(ask: Callable[[Document], Any], value: Any) -> Any:
-    event = _event.get(Event())
+    event = current_event()
     documents = (each for each in (event.payload, *event.vars.values()) if type(each) is Document)
     found = next((each for each in documents if each.value() is value or each.value() == value), None)
     return ask(found or Document(PLAIN, data=as_document(value).data))
@@ -93,13 +95,62 @@ def _caused_by(error: Any, name: str) -> bool:
     return bool(error) and qualified(name) in lineage(error["errorType"]["asString"])
 
 
+class Host:
+    """What the scripts of both versions of DataWeave get from their application."""
+
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler = compiler
+        self._flows: dict[str, Flow] = {}
+        self.functions: dict[str, Callable[..., Any]] = {"p": self.property, "lookup": self._lookup}
+
+    def property(self, name: Any) -> str | None:
+        try:
+            return self._compiler.properties.get(str(name))
+        except Unresolved as error:
+            raise dataweave.Error(str(error)) from None
+
+    def _lookup(self, name: str, payload: Any, timeout: Any = None) -> Any:
+        if name not in self._flows:
+            raise dataweave.Error(f"lookup takes the name of a flow, written out. {name} is none.")
+        self._flows[name].run(event := Event(payload))
+        return opened(event.payload)
+
+    def script(
+        self, node: Node, source: str, file: str | None, names: Collection[str], version: int
+    ) -> dataweave.Script:
+        """`file` is the resource that holds the script, if it is not in the element."""
+        compiler = self._compiler
+        if not source:
+            raise node.refusal(f"<{node.tag}> has an empty script.")
+        try:
+            script = dataweave.compile(
+                source, names=names, functions=self.functions, path=compiler.layout.resources, version=version
+            )
+        except dataweave.CompileError as error:
+            before, is_inside, _ = node.raw_text.partition(source[:20].partition("\n")[0])
+            line = (
+                error.line if file else node.line + (before.count("\n") + error.line - 1 if is_inside else 0)
+            )
+            raise Refusal(Problem(file or node.file, line, node.problem(error.reason).message)) from None
+        if unknown := [name for name in script.uses if name not in names]:
+            raise node.refusal(f"The script declares the input {unknown[0]}, which nothing gives it.")
+        for name in re.findall(r"""\blookup\(\s*["']([^"']+)["']""", source):
+            called = compiler.call(node, compiler.named(node, name, compiler.is_flow, "flow"))
+            self._flows[name] = called
+            compiler.usage.effects += (called.usage or Usage.unknown()).effects
+        for name in re.findall(r"""\b(?:p|envVar)\(\s*["']([^"']+)["']\s*\)""", source):
+            # So that a secret is known to be one before anything is logged or stored.
+            with suppress(Unresolved):
+                compiler.properties.get(name)
+        return script
+
+
 class Weave:
     def __init__(self, compiler: Compiler) -> None:
         self._compiler, layout = compiler, compiler.layout
         app = {"name": layout.name, "encoding": "UTF-8", "workDir": str(layout.root), "standalone": True}
         self._bindings: dict[str, Expression] = {
-            "payload": _payload,
-            "vars": lambda event: all_opened(event.vars),
+            "vars": lambda event: Variables(event.vars),
             "attributes": attrgetter("attributes"),
             "error": lambda event: event.error and event.error.view(),
             "message": Event.message,
@@ -117,29 +168,22 @@ class Weave:
                 "userHome": str(Path.home()),
             },
         }
-        self._functions: dict[str, Callable[..., Any]] = {
-            **dict.fromkeys(("p", "Mule::p"), self._property),
-            **dict.fromkeys(("lookup", "Mule::lookup"), self._lookup),
+        self._host = host = Host(compiler)
+        host.functions |= {
+            **{f"Mule::{name}": function for name, function in host.functions.items()},
             **dict.fromkeys(("causedBy", "Mule::causedBy"), _caused_by),
             "read": _read,
             "readUrl": self._read_resource,
-            "System::envVar": lambda name: self._property(name) if name in os.environ else None,
+            "System::envVar": lambda name: host.property(name) if name in os.environ else None,
             "^raw": partial(_about, lambda document: document.open().read()),
             "^mimeType": partial(_about, lambda document: document.format.mime.partition(";")[0]),
             "^mediaType": partial(_about, lambda document: document.format.mime),
             "^contentLength": partial(_about, lambda document: len(document.open().read())),
         }
         for name, function in outcomes.FUNCTIONS.items():
-            self._functions[f"Batch::{name}"] = _on_failures(function)
-        self._flows: dict[str, Any] = {}
+            host.functions[f"Batch::{name}"] = _on_failures(function)
 
     end = staticmethod(dataweave.expression_end)
-
-    def _property(self, name: Any) -> str | None:
-        try:
-            return self._compiler.properties.get(str(name))
-        except Unresolved as error:
-            raise dataweave.Error(str(error)) from None
 
     def _read_resource(self, url: str, mime: str = "application/dw", properties: Any = None) -> Any:
         if not str(url).startswith("classpath:"):
@@ -150,47 +194,27 @@ class Weave:
             raise dataweave.Error(str(error)) from None
         return dataweave.read(file.read_bytes(), mime, properties, name=file.name)
 
-    def _lookup(self, name: str, payload: Any, timeout: Any = None) -> Any:
-        if name not in self._flows:
-            raise dataweave.Error(f"lookup takes the name of a flow, written out. {name} is none.")
-        self._flows[name].run(event := Event(payload))
-        return opened(event.payload)
-
     def compile(self, node: Node, source: str, file: str | None = None) -> Expression:
         """`file` is the resource that holds the script, if it is not in the element."""
         usage, flow = self._compiler.usage, {"name": self._compiler.current.name}
-        if not (source := source.strip()):
-            raise node.refusal(f"<{node.tag}> has an empty script.")
-        if source == "payload":
+        if (source := source.strip()) == "payload":
+            usage.sees_rows = True
             return attrgetter("payload")
         if whole := re.fullmatch(r"vars\.(\w+)", source):
             usage.reads.add(name := whole[1])
-            return lambda event: event.vars.get(name)
-        bindings = {**self._bindings, "flow": lambda event: flow}
-        try:
-            script = dataweave.compile(
-                source, names=bindings, functions=self._functions, path=self._compiler.layout.resources
-            )
-        except dataweave.CompileError as error:
-            before, is_inside, _ = node.raw_text.partition(source[:20])
-            line = (
-                error.line if file else node.line + (before.count("\n") + error.line - 1 if is_inside else 0)
-            )
-            raise Refusal(Problem(file or node.file, line, node.problem(error.reason).message)) from None
-        if unknown := [name for name in script.uses if name not in bindings]:
-            raise node.refusal(f"The script declares the input {unknown[0]}, which nothing gives it.")
+            return lambda event: event.variable(name)
+        bindings: dict[str, Expression] = {"payload": attrgetter("payload"), **self._bindings}
+        bindings["flow"] = lambda event: flow
+        script = self._host.script(node, source, file, bindings, 2)
         variables = self._note_usage(node, script, usage)
-        getters = [_as_declared(bindings[name], name, script) for name in script.uses]
-        if "payload" in script.uses and _INDEXES_PAYLOAD.search(code := _COMMENT.sub("", source)):
-            usage.indexes_rows = True
-            getters[0] = _as_arrays(getters[0], items_too=bool(_INDEXES_ITEMS.search(code)))
-        expression = _bound(script, getters, variables)
-        if script.format == JAVA and getters == [_payload]:
-            self._compiler.of_payload[expression] = script.evaluate
+        shape, items = rows.of_payload(script.tree), rows.of_items(script.tree)
+        usage.sees_rows |= "payload" in script.uses and "object" not in (shape, items)
+        bindings["payload"] = _as_declared(_payload_for(shape, items), script)
+        expression = _bound(script, [bindings[name] for name in script.uses], variables, shape)
+        if script.format == JAVA and script.uses == ("payload",) and not script.inputs:
+            self._compiler.of_payload[expression] = script.evaluate, bindings["payload"]
         return (
-            _knowing_the_event(expression)
-            if ".^" in source or self._asks_for_failures(source)
-            else expression
+            knowing_the_event(expression) if ".^" in source or self._asks_for_failures(source) else expression
         )
 
     @cached_property
@@ -202,29 +226,24 @@ class Weave:
         return bool(re.search(r"\bBatch\b", source) or (_USES_MODULE.search(source) and self._modules_ask))
 
     def _note_usage(self, node: Node, script: dataweave.Script, usage: Usage) -> list[str]:
-        source, compiler = script.source, self._compiler
+        source = script.source
         found = _VARIABLE.findall(source) if "vars" in script.uses else []
         variables = [plain or quoted or EVERY for plain, quoted in found]
         usage.reads.update(variables, [outcomes.RESULT] * ("batchJobResult" in script.uses))
         usage.sees_failures |= self._asks_for_failures(source)
-        for name in re.findall(r"""\blookup\(\s*["']([^"']+)["']""", source):
-            called = compiler.call(node, compiler.named(node, name, compiler.is_flow, "flow"))
-            self._flows[name] = called
-            usage.effects += (called.usage or Usage.unknown()).effects
         if re.search(r"""\breadUrl\(\s*["'](?!classpath:)\w+:""", source):
             raise node.refusal(_ONLY_RESOURCES)
-        for name in re.findall(r"""\b(?:p|envVar)\(\s*["']([^"']+)["']\s*\)""", source):
-            # So that a secret is known to be one before anything is logged or stored.
-            with suppress(Unresolved):
-                compiler.properties.get(name)
         return variables
+
+
+TABLES[4].language = Weave
 
 
 def _on_failures(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         if current_call.get() is None:
             raise dataweave.Error("The functions of Batch work only in a batch step.")
-        return function(_event.get(Event()).failures, *arguments)
+        return function(current_event().failures, *arguments)
 
     return call
 
@@ -233,7 +252,7 @@ def _mime(value: Any) -> str:
     return value.format.mime if type(value) is Document else JAVA
 
 
-def _knowing_the_event(expression: Expression) -> Expression:
+def knowing_the_event(expression: Expression) -> Expression:
     def evaluate(event: Event) -> Any:
         token = _event.set(event)
         try:
@@ -244,11 +263,11 @@ def _knowing_the_event(expression: Expression) -> Expression:
     return evaluate
 
 
-def _as_declared(getter: Expression, name: str, script: dataweave.Script) -> Expression:
+def _as_declared(getter: Expression, script: dataweave.Script) -> Expression:
     """An `input` line says how to read a payload that is text."""
-    if name != "payload" or name not in script.inputs:
+    if "payload" not in script.inputs:
         return getter
-    mime, properties = script.inputs[name]
+    mime, properties = script.inputs["payload"]
     given = "".join(
         f'; {key}="{str(value).lower() if isinstance(value, bool) else value}"'
         for key, value in properties.items()
@@ -256,7 +275,8 @@ def _as_declared(getter: Expression, name: str, script: dataweave.Script) -> Exp
     format = Format(mime + given)
 
     def get(event: Event) -> Any:
-        payload = event.payload
+        if type(payload := event.payload) is CsvRow:
+            return getter(event)
         is_typed = type(payload) is Document and payload.format.kind in (JSON, CSV, "application/xml")
         if is_typed and (payload.format.kind != format.kind or not properties):
             return payload.value()
@@ -269,7 +289,9 @@ def _is_table(value: Any) -> bool:
     return isinstance(next(iter(value), {}) if is_array(value) else value, Mapping)
 
 
-def _bound(script: dataweave.Script, getters: list[Expression], variables: list[str]) -> Expression:
+def _bound(
+    script: dataweave.Script, getters: list[Expression], variables: list[str], shape: rows.Shape
+) -> Expression:
     evaluate = script.evaluate
     if script.format not in (None, JAVA):
         mime = (
@@ -299,8 +321,9 @@ def _bound(script: dataweave.Script, getters: list[Expression], variables: list[
         result = plain(event)
         if type(result) in IMMUTABLE:
             return result
-        inputs = [event.payload if reads_payload else None, *map(event.vars.get, variables)]
+        inputs = [event.payload if reads_payload else None, *map(event.variable, variables)]
         kinds = {each.format.kind for each in inputs if type(each) is Document} - {JAVA}
+        kinds |= {CSV} if shape == "array" and type(event.payload) is CsvRow else set()
         is_typed = kinds == {JSON} or (kinds == {CSV} and _is_table(result))
         return Format(kinds.pop())(result) if is_typed else result
 

@@ -16,14 +16,14 @@ from hinny.model.result import Result
 from hinny.model.source import Loading
 from hinny.mule.compiler.compiler import Compiler, located
 from hinny.mule.compiler.table import ERROR_TYPES, mule4
-from hinny.mule.elements import jdbc
+from hinny.mule.elements import jdbc, procedures
 from hinny.mule.elements.scheduler import strategy_of
 from hinny.mule.reading.markup import Node
 from hinny.mule.running.starter import Launch, Scheduled, Starter, each_alone
 from hinny.mule.runtime.documents import Document
 from hinny.mule.runtime.errors import failure
-from hinny.mule.runtime.event import AnyCase, Event, Processor
-from hinny.mule.runtime.records import rows_of
+from hinny.mule.runtime.event import AnyCase, Event, Expression, Processor
+from hinny.mule.runtime.records import rows_of, single_valued
 from hinny.mule.runtime.spools import hold_items, in_groups
 from hinny.mule.runtime.visit import pause
 from hinny.watermarks import Watermark
@@ -61,6 +61,7 @@ class Operation:
 
     def __init__(self, compiler: Compiler, node: Node, *configs: str) -> None:
         self.node, self._database = node, compiler.config(node, *configs)
+        self.url = jdbc.url_of(compiler, self._database)
         # Values are converted to the types that the columns have.
         node.drop("parameter-types")
         node.ignore("queryTimeout", "queryTimeoutUnit", "fetchSize", "streaming")
@@ -81,6 +82,9 @@ class Operation:
         with closing(self.database(event).select(query, params)) as rows:
             return hold_items(map(AnyCase, islice(rows, most or None)))
 
+    def execute_script(self, event: Event, script: str) -> list[int]:
+        return [self.database(event).execute(each).affected_rows for each in _statements_in(script)]
+
     def execute_many(self, event: Event, statement: str, rows: Any) -> list[int]:
         """In an aggregator, a bad row fails its own record and the others are written."""
         database, members = self.database(event), event.members
@@ -88,11 +92,11 @@ class Operation:
             counts: list[int] = database.execute_many(statement, rows)
             return counts
         counts = [_NOT_WRITTEN] * len(rows)
-        for group in in_groups(members.standing(rows), _ROWS_IN_A_CALL):
-            positions, chosen = zip(*group, strict=True)
-            for position, answer in zip(
-                positions, database.execute_many(statement, chosen, isolate=True), strict=True
-            ):
+        is_whole = type(rows) is list and len(rows) <= _ROWS_IN_A_CALL and not members.outcomes
+        groups = (zip(*group, strict=True) for group in in_groups(members.standing(rows), _ROWS_IN_A_CALL))
+        for positions, chosen in [(range(len(rows)), rows)] if is_whole else groups:
+            answers = database.execute_many(statement, chosen, isolate=True)
+            for position, answer in zip(positions, answers, strict=True):
                 if type(answer) is int:
                     counts[position] = answer
                 else:
@@ -106,10 +110,18 @@ def _statement(compiler: Compiler, node: Node) -> Callable[[Event], str]:
     return compiler.expressions.text(node, text)
 
 
+def _parameters(compiler: Compiler, node: Node, *others: str) -> Callable[[Event], Mapping[str, Any]]:
+    text, written = node.child_text("input-parameters"), node.child_text("sql") or ""
+    if "#[" not in written:
+        needed = [name for name in parse(written, "postgresql").names if name not in others]
+        compiler.expressions.check_fields(node, text, needed, "input-parameters")
+    return compiler.expressions.fields(node, text)
+
+
 @mule4.processor("db:select", "db:query-single")
 def _select(compiler: Compiler, node: Node) -> Processor:
     operation, query = Operation(compiler, node, "db:config"), _statement(compiler, node)
-    params = compiler.expressions.fields(node, node.child_text("input-parameters"))
+    params = _parameters(compiler, node)
     most = compiler.expressions.number(node, "maxRows", 0)
 
     def run(event: Event) -> None:
@@ -124,7 +136,7 @@ def _select(compiler: Compiler, node: Node) -> Processor:
 @mule4.processor("db:insert", "db:update", "db:delete", "db:execute-ddl")
 def _execute(compiler: Compiler, node: Node) -> Processor:
     operation, statement = Operation(compiler, node, "db:config"), _statement(compiler, node)
-    params = compiler.expressions.fields(node, node.child_text("input-parameters"))
+    params = _parameters(compiler, node)
     named = node.child("auto-generated-keys-column-names")
     keys = [each.need("value") for each in named.all("auto-generated-keys-column-name")] if named else []
     wants_keys = node.flag("autoGenerateKeys")
@@ -148,13 +160,36 @@ def _execute(compiler: Compiler, node: Node) -> Processor:
 @mule4.processor("db:bulk-insert", "db:bulk-update", "db:bulk-delete")
 def _bulk(compiler: Compiler, node: Node) -> Processor:
     operation, statement = Operation(compiler, node, "db:config"), _statement(compiler, node)
-    rows = compiler.expressions.bare(node, node.child_text("bulk-input-parameters") or "payload")
+    rows = compiler.expressions.rows(node, node.child_text("bulk-input-parameters"))
     return lambda event: event.set_message(
         operation.execute_many(event, statement(event), rows_of(rows(event)))
     )
 
 
-def statements_in(script: str) -> Iterator[str]:
+@mule4.processor("db:stored-procedure")
+def _procedure(compiler: Compiler, node: Node) -> Processor:
+    operation, statement = Operation(compiler, node, "db:config"), _statement(compiler, node)
+    outputs: dict[str, str] = {}
+    both: dict[str, Expression] = {}
+    for holder in node.all("output-parameters"):
+        for each in holder.all("output-parameter"):
+            outputs[each.need("key")] = each.fixed("type") + each.fixed("customType")
+    for holder in node.all("in-out-parameters"):
+        for each in holder.all("in-out-parameter"):
+            both[each.need("key")] = compiler.expressions.plain(each, each.need("value"))
+    params = _parameters(compiler, node, *outputs, *both)
+    outputs = dict.fromkeys(both, "") | outputs
+
+    def run(event: Event) -> None:
+        values = {**params(event), **single_valued({name: value(event) for name, value in both.items()})}
+        event.set_message(
+            procedures.call(operation.database(event), operation.url, statement(event), values, outputs)
+        )
+
+    return run
+
+
+def _statements_in(script: str) -> Iterator[str]:
     outline, start = parse(script, "postgresql").outline, 0
     for end in [*(found.start() for found in re.finditer(";", outline)), len(outline)]:
         if outline[start:end].strip():
@@ -168,11 +203,7 @@ def _script(compiler: Compiler, node: Node) -> Processor:
     text = compiler.properties.get(f"file::{file}") if file else None
     script = _statement(compiler, node) if text is None else lambda event: str(text)
 
-    def run(event: Event) -> None:
-        database = operation.database(event)
-        event.set_message([database.execute(each).affected_rows for each in statements_in(script(event))])
-
-    return run
+    return lambda event: event.set_message(operation.execute_script(event, script(event)))
 
 
 class _OnTableRow(Scheduled):

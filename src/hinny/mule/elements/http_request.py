@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from hinny.connectors import http
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable
 from hinny.mule.compiler.compiler import Compiler
-from hinny.mule.compiler.table import ERROR_TYPES, both
+from hinny.mule.compiler.table import ERROR_TYPES, both, mule4
 from hinny.mule.compiler.usage import Usage
 from hinny.mule.elements import tls
 from hinny.mule.elements.core import format_of
@@ -132,6 +132,7 @@ def _refused(response: http.Response, message: Message) -> MuleError:
     description = f"HTTP {response.method} on resource '{response.url.partition('?')[0]}' failed{said}."
     if status in _OUTAGES:
         fault = Unavailable(description, retry_after=response.retry_after)
+        vars(fault)["maybe_outage"] = response.status in (502, 504)
     elif status == 401:
         fault = Misconfigured(description)
     error = failure(f"HTTP:{identifier}" if identifier else "MULE:UNKNOWN", description, fault)
@@ -139,18 +140,30 @@ def _refused(response: http.Response, message: Message) -> MuleError:
     return error
 
 
+def _built(compiler: Compiler, builder: Node, name: str, key: str) -> Fields:
+    """Mule 3 lists them one by one, or gives a map of them."""
+    whole = builder.child(f"{name}s")
+    each, mapped = (
+        named_values(compiler, builder.all(name), key),
+        compiler.expressions.fields(builder, whole.need("expression") if whole else None),
+    )
+    return lambda event: {**mapped(event), **each(event)}
+
+
 def _parts(compiler: Compiler, node: Node) -> list[Fields]:
     """The headers, the query's parameters and those of the path."""
     if compiler.version == 4:
-        names = ("headers", "query-params", "uri-params")
+        names, path = ("headers", "query-params", "uri-params"), node.get("url") or node.get("path", "")
+        needed = [] if "#[" in path else re.findall(r"\{([\w.-]+)}", path)
+        compiler.expressions.check_fields(node, node.child_text("uri-params"), needed, "uri-params")
         return [compiler.expressions.fields(node, node.child_text(name)) for name in names]
     builder = node.child("request-builder")
     kinds = (("header", "headerName"), ("query-param", "paramName"), ("uri-param", "paramName"))
-    return [named_values(compiler, builder.all(name) if builder else [], key) for name, key in kinds]
+    return [_built(compiler, builder, name, key) if builder else lambda event: {} for name, key in kinds]
 
 
-@both.processor("http:request")
-def _request(compiler: Compiler, node: Node) -> Processor:
+@mule4.processor("http:request")
+def request(compiler: Compiler, node: Node) -> Processor:
     expressions, url = compiler.expressions, node.get("url")
     config: _Config = _Config(options=tls.files_for(compiler, node))
     if node.get("config-ref") or not url:
@@ -165,7 +178,7 @@ def _request(compiler: Compiler, node: Node) -> Processor:
         expressions.text(node, node.get("method", "GET")),
     )
     node.ignore("path")
-    body = expressions.value(node, node.child_text("body") or "#[payload]")
+    body = expressions.value(node, node.child_text("body") or node.get("source") or "#[payload]")
     mode = node.choice("sendBodyMode", ("AUTO", "ALWAYS", "NEVER"), config.body_mode)
     timeout = node.number("responseTimeout", round(config.timeout * 1000)) / 1000 or 86400
     (headers, query, path_params), is_success = _parts(compiler, node), _validator(node)
@@ -184,7 +197,7 @@ def _request(compiler: Compiler, node: Node) -> Processor:
         if mode == "ALWAYS" or (mode == "AUTO" and verb not in ("GET", "HEAD", "OPTIONS")):
             document = as_document(body(event))
             if content := document.open().read():
-                given.setdefault("content-type", document.format.mime)
+                given.setdefault("content-type", document.format.with_charset)
         return clients[base].request(
             verb,
             path,
@@ -202,7 +215,7 @@ def _request(compiler: Compiler, node: Node) -> Processor:
             is_late = re.search(r"timed? ?out|in time|within", str(outage), re.I)
             raise failure("HTTP:TIMEOUT" if is_late else "HTTP:CONNECTIVITY", str(outage), outage) from None
         answered = AnyCase({name.lower(): value for name, value in response.headers.items()})
-        document = Document(format or Format(answered.get("content-type") or BINARY), data=response.body)
+        document = Document(format(Format(answered.get("content-type") or BINARY)), data=response.body)
         attributes: Any = {
             "statusCode": response.status,
             "reasonPhrase": response.reason,

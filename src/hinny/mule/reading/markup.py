@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, overload
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import overload
 
 from hinny.formats.xml_events import START, TEXT, events
 from hinny.masking.secrets import scrub
 from hinny.model.errors import InputError
 from hinny.mule.reading.problems import Problem, Refusal, Unresolved
-
-if TYPE_CHECKING:
-    from hinny.mule.reading.properties import Properties
+from hinny.mule.reading.properties import Properties
 
 _SCHEMAS = re.compile(r"https?://www\.(?:mulesoft|springframework)\.(?:org|com)/schema/(?:mule/)?(.+?)/?")
 _PREFIXES = {"core": "", "ee/core": "ee", "beans": "spring"}
@@ -24,8 +24,15 @@ _WITHOUT_EFFECT = re.compile(
     r"|(\w+:)?(connection-)?pooling-profile"
     r"|(ee:)?(non-)?repeatable-(in-memory-|file-store-)?(stream|iterable)"
 )
+_PROPERTY_CALL = re.compile(r"""#\[\s*(?:Mule::)?p\(\s*(['"])([^'"$]+)\1\s*\)\s*]""")
+#: Stands for a value that is not known yet, while the rest of its element is checked.
+_SOME_TEXT = "1"
 _TIME_UNITS = {"NANOSECONDS": 1e-9, "MICROSECONDS": 1e-6, "MILLISECONDS": 1e-3, "SECONDS": 1.0}
 _TIME_UNITS |= {"MINUTES": 60.0, "HOURS": 3600.0, "DAYS": 86400.0}
+
+
+#: Gives the value of an attribute that is an expression, or None while there is no event to work it out for.
+computing: ContextVar[Callable[[Node, str, str], str | None] | None] = ContextVar("computing", default=None)
 
 
 class Node:
@@ -36,6 +43,8 @@ class Node:
         self.namespace, _, self.name = tag.rpartition(":")
         #: As written, with any ${...} still in them.
         self.attributes: dict[str, str] = {}
+        #: Its doc:name and doc:id.
+        self.labels: list[str] = []
         self.raw_text = ""
         self.children: list[Node] = []
         #: It is compiled, and so checked, by itself and not with its parent.
@@ -55,6 +64,12 @@ class Node:
         return Problem(self.file, self.line, scrub(message))
 
     def refusal(self, message: str) -> Refusal:
+        """A property that is blank is the likely cause, since templates come with blanks to fill in."""
+        for text in self.attributes.values():
+            if found := re.fullmatch(r"\s*\$\{([^{}]+)}\s*", text):
+                with suppress(Unresolved):
+                    if not self._properties.fill(text).strip():
+                        message += f" The property {found[1]} is blank. Give it with -D {found[1]}=VALUE."
         return Refusal(self.problem(message))
 
     def filled(self, text: str, *, is_secret: bool = False) -> str:
@@ -79,14 +94,20 @@ class Node:
         return value
 
     def fixed(self, name: str, default: str = "", *, is_secret: bool = False) -> str:
-        """An attribute that is used before there is an event, as those of a connection are."""
+        """An attribute that the element is built with. If it is an expression, `computing` has its value."""
         self._read.add(name)
         value = self.filled(self.attributes.get(name, ""), is_secret=is_secret)
-        if value.startswith("#["):
-            called = re.fullmatch(r"""#\[\s*(?:Mule::)?p\(\s*(['"])(.+?)\1\s*\)\s*]""", value)
-            if not called:
+        if called := _PROPERTY_CALL.fullmatch(value):
+            try:
+                value = self._properties.get(called[2], is_secret=is_secret) or ""
+            except Unresolved as error:
+                raise self.refusal(str(error)) from None
+        elif value.startswith("#["):
+            if (compute := computing.get()) is None:
                 raise self.refusal(f"{name} of <{self.tag}> cannot be an expression. Use a ${{property}}.")
-            value = self.filled(f"${{{called[2]}}}", is_secret=is_secret)
+            if (computed := compute(self, name, value)) is None:
+                return default or _SOME_TEXT
+            value = computed
         return value or default
 
     def secret(self, name: str) -> str:
@@ -124,6 +145,11 @@ class Node:
     def ignore(self, *names: str) -> None:
         """For attributes that change no result."""
         self._read.update(names)
+
+    def ignore_all(self) -> None:
+        """For an element that something else stands in for."""
+        self.ignore(*self.attributes)
+        self.drop(*(child.tag for child in self.children))
 
     # Content
 
@@ -210,6 +236,11 @@ def parse(data: bytes, file: str, properties: Properties) -> Node:
                     is_note = written == "doc" or (written and prefixes.get(written) in _NOTES)
                     if not is_note and not key.startswith("xmlns"):
                         node.attributes[key] = text
+                    elif (
+                        key.endswith((":name", ":id"))
+                        and prefixes.get(written, "documentation") == "documentation"
+                    ):
+                        node.labels.insert(0 if key.endswith(":name") else 1, text)
                 if not _WITHOUT_EFFECT.fullmatch(node.tag):
                     parent.children.append(node)
                 stack.append((node, prefixes))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -14,6 +14,7 @@ from hinny.mule.reading.problems import Unresolved
 from hinny.mule.reading.properties import Properties
 from hinny.mule.runtime.documents import PLAIN, Document
 from hinny.mule.runtime.event import AnyCase, Event
+from hinny.mule.runtime.members import Members
 from hinny.pickling import IMMUTABLE
 
 #: The record's variable that names the last step to accept it, for the sake of that step's aggregator.
@@ -87,14 +88,14 @@ def as_params(variables: Mapping[str, Any], read: set[str] | None, properties: P
     wanted = {
         name: value
         for name, value in variables.items()
-        if name != "batchJobInstanceId" and (read is None or name in read or type(value) in IMMUTABLE)
+        if name != "batchJobInstanceId" and (read is None or name.lower() in read or type(value) in IMMUTABLE)
     }
     for name, value in conceal(wanted, properties).items():
         is_small = type(value) in IMMUTABLE and len(str(value)) <= _LONGEST_SHOWN
         is_secret = secrets.is_secret_name(name) or (isinstance(value, str) and secrets.scrub(value) != value)
         if is_small or (is_secret and type(value) is not Concealed):
             params[name] = value
-        elif read is None or name in read:
+        elif read is None or name.lower() in read:
             others[name] = value
     return {**params, _OTHERS: Held(others)} if others else params
 
@@ -108,7 +109,7 @@ def of_instance(context: WorkerContext, properties: Properties) -> dict[str, Any
             # Asking again raises again, but only for a script that needs this one.
             variables[name] = Document(PLAIN, data=lambda name=name: params[name])  # type: ignore[misc]
     others = variables.pop(_OTHERS, Held({})).values
-    return {**variables, **reveal(others, properties), "batchJobInstanceId": context.port.summary.id}
+    return {"batchJobInstanceId": context.port.summary.id, **variables, **reveal(others, properties)}
 
 
 class RecordVariables:
@@ -116,7 +117,7 @@ class RecordVariables:
 
     def __init__(self, properties: Properties, version: int, *, copies: bool) -> None:
         self._properties, self._is_mule3, self._copies = properties, version == 3, copies
-        #: The names to store. None is all.
+        #: The names to store, in lower case. None is all.
         self.kept: set[str] | None = set()
 
     def of_flow(self) -> dict[str, Any]:
@@ -144,8 +145,29 @@ class RecordVariables:
             mark = {ACCEPTED: record.vars[ACCEPTED]} if ACCEPTED in record.vars else {}
             record.vars = {**conceal(dict(event.record_vars), self._properties), **mark}
         else:
-            kept = (
-                changed if self.kept is None else {name: changed[name] for name in changed.keys() & self.kept}
-            )
+            kept = {
+                name: value
+                for name, value in changed.items()
+                if self.kept is None or name.lower() in self.kept
+            }
             record.vars.update(conceal(kept, self._properties))
         return changed
+
+    def each_record(self, members: Members, event: Event) -> Iterator[None]:
+        """Gives the event each record's variables in turn, and gives the record what was set meanwhile."""
+        assert members.records is not None
+        outer, failures, changed = event.vars, event.failures, members.changed
+        carried = {
+            name: value for name, value in outer.items() if members.initial.get(name, self) is not value
+        }
+        for at, given in enumerate(members.records):
+            record = changed.get(at, given) if changed else given
+            stored = dict(record.vars)
+            self.load(event, record, carried)
+            before = event.vars
+            yield
+            carried |= self.save(event, before, record)
+            if changed is not None and record.vars != stored:
+                changed[at] = record
+        event.vars, event.failures = {**outer, **carried}, failures
+        yield
