@@ -243,8 +243,8 @@ class Job(Triggered):
     def run(self, records: Iterable[Any] | None = None, **options: Unpack[RunOptions]) -> Result:
         """Loads `records`, or the job's input, and waits. Raises `JobFailed` unless the instance completes.
 
-        An open instance that the same call left behind is continued, unless `fresh` gives it up. `trial` leaves
-        nothing behind, and `limit` is a trial on the first records.
+        An open instance that the same call left behind is continued, unless `fresh` gives it up. `trial`
+        leaves nothing behind, and `limit` is a trial on the first records.
         """
         request, settings = _request(records, options)
         return engine.checked(engine.run(self.plan(), request, settings))

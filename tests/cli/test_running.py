@@ -64,7 +64,7 @@ def test_past_the_limit_the_rest_stay_pending_and_an_edited_input_is_refused():
 def test_the_id_of_a_completed_instance_runs_nothing_and_is_refused_with_other_params():
     write_ledger([1])
     hinny("run", "job.py", "--instance-id", "daily-01")
-    assert "nothing was run" in hinny("run", "job.py", "--instance-id", "daily-01").stderr
+    assert "Nothing was run" in hinny("run", "job.py", "--instance-id", "daily-01").stderr
     assert (
         "daily-01" in hinny("run", "job.py", "--instance-id", "daily-01", "-p", "path=b.csv", exits=2).stderr
     )

@@ -1,10 +1,10 @@
 from contextlib import suppress
 
 import pytest
-from hinny.engine.launch import Settings
 
 from hinny import Job
 from hinny.connectors import files, queue
+from hinny.engine import Settings
 from hinny.model.errors import Unavailable, UsageError
 from hinny.triggers import QueueTrigger, Subscription
 from hinny.triggers import queue as queue_trigger

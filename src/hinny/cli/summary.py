@@ -59,7 +59,8 @@ def print_result(result: Result, *, details: bool = False, err: bool = False) ->
             say(f"At {name}, {counted(step.superseded, 'record')} gave way to what was written later.")
     if wait := result.wait:
         say(
-            f"{wait.step} has been waiting for its target since {moment(wait.since)}: {output.text(wait.reason)}"
+            f"{wait.step} has been waiting for its target since {moment(wait.since)}: "
+            f"{output.text(wait.reason)}"
         )
     if result.loaded_records and result.steps:
         say()
@@ -112,7 +113,8 @@ def print_advice(now: Standing, name: str, reason: str | None, *, err: bool = Fa
     if now.summary.trial:
         folder = f" Its files are in {now.summary.trial_folder}." if now.summary.trial_folder else ""
         notes.append(
-            f"This was a trial: hinny's connectors left nothing behind, but your own steps ran for real.{folder}"
+            "This was a trial: hinny's connectors left nothing behind, but your own steps ran for "
+            f"real.{folder}"
         )
     if now.result.open and not now.result.status.is_live and not now.summary.reference:
         notes.append("To continue it, run the program that started it again.")

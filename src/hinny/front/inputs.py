@@ -46,7 +46,7 @@ def bind(
     *,
     are_read_elsewhere: bool,
 ) -> Callable[[], Any]:
-    """`are_read_elsewhere` says that a step, a sink or a hook can read params that the input does not take."""
+    """`are_read_elsewhere` says that a step, sink or hook can read params that the input does not take."""
     parameters = parameters_of(fn) or []
     named = {
         each.name: each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)

@@ -63,7 +63,10 @@ class Call(Protocol):
         """Takes back the last `at_most_once`, because the target is known to have refused."""
 
     def took_effect(self) -> None:
-        """Says that a write has been made. An at-most-once step is then not called again, whatever follows."""
+        """Says that a write has been made.
+
+        An at-most-once step is then not called again, whatever follows.
+        """
 
 
 current_call: ContextVar[Call | None] = ContextVar("hinny.call", default=None)

@@ -90,11 +90,14 @@ class Sink(ABC):
     key_of: Callable[[Any], Sequence[Any]] | None = None
 
     def replaces(self, context: SinkContext) -> str | None:
-        """For a streaming sink: names what it puts its records in place of, which a later instance may too."""
+        """For a streaming sink: names what its records replace, which a later instance may replace too."""
         return None
 
     def for_trial(self, folder: Callable[[], str]) -> Sink | None:
-        """A sink that tries the writes and leaves nothing behind but in `folder()`. With None, a trial counts."""
+        """A sink that tries the writes and leaves nothing behind but in `folder()`.
+
+        With None, a trial counts.
+        """
         return None
 
     def ledger(self, context: SinkContext) -> AbstractContextManager[Ledger | None]:

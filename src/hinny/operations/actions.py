@@ -38,8 +38,8 @@ def mended_source(plan: Plan, summary: Summary, path: str, encoding: str | None)
             return plan.input(given)
         if summary.reshaped:
             raise UsageError(
-                f"{path} has no column _record, so it is taken for the source file, mended. But the job's input "
-                f"changes the rows that it reads, and has no param for its file. Put it in place of "
+                f"{path} has no column _record, so it is taken for the source file, mended. But the job's "
+                "input changes the rows that it reads, and has no param for its file. Put it in place of "
                 f"{', '.join(summary.sources[:3]) or 'the old one'}, and give that."
             )
         from hinny.connectors import files

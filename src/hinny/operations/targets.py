@@ -101,7 +101,7 @@ def load_file(target: str) -> list[Job]:
 
 
 def plan_of(summary: Summary, file: str | None = None, *, is_shared: bool = False) -> Plan:
-    """Loads an instance's job again, from `file` if it has moved. Changes to the folder it ran in, if that is here.
+    """Loads an instance's job again, from `file` if it has moved. Enters its folder, if that is here.
 
     On a shared home, a job that is not where it was is looked for at the same place in this project.
     """
@@ -130,13 +130,13 @@ def _enter(summary: Summary, path: str) -> None:
     except OSError as error:
         if os.path.exists(path):
             raise UsageError(
-                f"{summary.id} ran in the folder {summary.folder}, which cannot be entered: {error.strerror}. "
-                "To go on in this one, name the job's file with --file PATH."
+                f"{summary.id} ran in the folder {summary.folder}, which cannot be entered: "
+                f"{error.strerror}. To go on in this one, name the job's file with --file PATH."
             ) from error
 
 
 def _on_this_machine(path: str, folder: str) -> str | None:
-    """At its path from the folder it ran in; or else as a module, by the longest end of its path that is one."""
+    """At its path from the folder it ran in; or else as the longest end of its path that is a module."""
     parts = PurePath(path).parts
     ends = (
         os.path.join(root, *parts[start:]) for start in range(1, len(parts) - 1) for root in sys.path if root

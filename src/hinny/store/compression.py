@@ -1,4 +1,4 @@
-"""How a block's input and its entries lie on disk: a CRC-32 of the rest, then 0 and the data, or 1 and LZ4."""
+"""How inputs and entries lie on disk: a CRC-32 of the rest, then 0 and the data, or 1 and LZ4."""
 
 import zlib
 

@@ -244,7 +244,10 @@ class Home(ABC):
         self.execute(self._update(instance, "unsettled = 0"))
 
     def ask(self, instance: Instance, request: str | None) -> None:
-        """Leaves "stop" or "cancel" for whoever has the instance next. Nothing but closing ends a "cancel"."""
+        """Leaves "stop" or "cancel" for whoever has the instance next.
+
+        Nothing but closing ends a "cancel".
+        """
         sql, parameters = self._update(instance, "request = ?", request)
         self.execute((f"{sql} AND summary IS NULL AND coalesce(request, '') <> 'cancel'", parameters))
 

@@ -104,7 +104,7 @@ class InstanceLog(ABC):
 
     @abstractmethod
     def _read_blocks(self, numbers: Sequence[int]) -> list[tuple[int, int, int, int, bytes]]:
-        """(block, 0, first, size, input) for each, and (block, id, position, failed, body) for its entries."""
+        """(block, 0, first, size, input) for each, and (block, id, position, failed, body) per entry."""
 
     @abstractmethod
     def _read_span(self, number: int) -> tuple[int, int]:

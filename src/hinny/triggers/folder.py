@@ -79,6 +79,9 @@ class FolderTrigger(Trigger):
     """Files fire one at a time, oldest first. `accept` passes over those for which it is false."""
 
     started_by = StartedBy.FOLDER
+    #: Whether a file that ends within a line gets time to go on, and whether the last step left one for that.
+    waits_for_line_ends = True
+    is_waiting = False
 
     def __init__(
         self,
@@ -143,6 +146,7 @@ class FolderTrigger(Trigger):
                 key[len(prefix) :]: _Note(**note) for key, note in self.notes.under(prefix).items()
             }
             self.say(INFO, "Started.")
+        self.is_waiting = False
         self._take_back_what_grew()
         entries, now = self._list(), self.clock()
         for path in self._notes.keys() - {entry.path for entry in entries}:
@@ -239,13 +243,14 @@ class FolderTrigger(Trigger):
         settle = seconds(self._watch.settle, "settle")
         if unchanged_for < settle or uploads.is_open_for_writing(self._file(entry)):
             return False
-        patience = max(_PATIENCE * settle, _LEAST_PATIENCE)
+        patience = max(_PATIENCE * settle, _LEAST_PATIENCE) if self.waits_for_line_ends else 0
         if sighting.is_cut is None:
             sighting.is_cut = uploads.ends_within_a_line(self._files, entry)
-            if sighting.is_cut:
+            if sighting.is_cut and patience:
                 self.say(
                     INFO, f"{entry.name} does not end with a whole line, so it gets {patience:g} s to go on."
                 )
+        self.is_waiting |= sighting.is_cut and unchanged_for < patience
         return not sighting.is_cut or unchanged_for >= patience
 
     def _digest(self, entry: files.Entry, size: int | None = None) -> str:
@@ -319,7 +324,8 @@ class FolderTrigger(Trigger):
         if was_cut:
             self.say(
                 ERROR,
-                f"{entry.name} went on after its last line was loaded, as record {result.loaded_records} of {result.instance_id}. That line is loaded again, whole; remove what the first one wrote.",
+                f"{entry.name} went on after its last line was loaded, as record {result.loaded_records} of "
+                f"{result.instance_id}. That line is loaded again, whole; remove what the first one wrote.",
             )
         return note.loaded_before + result.loaded_records - was_cut
 

@@ -194,7 +194,8 @@ class _OpenFile(Sink):
             packed(stream, self._path) as target,
         ):
             yield target
-            # Setting a note fails in a process that has lost its instance to another, which then publishes nothing.
+            # Setting a note fails in a process that has lost its instance to another, which then publishes
+            # nothing.
             self._notes["commits"] = self._notes.get("commits", 0) + 1
 
     def _publish(self, system: FileSystem) -> None:

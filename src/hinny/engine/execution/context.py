@@ -104,7 +104,10 @@ class WorkerContext:
         self._close_thread()
 
     def close(self) -> list[Exception]:
-        """Ends the threads, each closing what it opened, and returns what went wrong. It can be used again."""
+        """Ends the threads, each closing what it opened, and returns what went wrong.
+
+        It can be used again.
+        """
         for kind in (Pool, Loop):
             for each in list(self._shared.values()):
                 if isinstance(each, kind):

@@ -18,8 +18,8 @@ _NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN)
 # Clients written in C have no Python error as their cause, so only their class and their words tell.
 _CLIENT_ERROR = re.compile("Connect|Operational|Interface|Transport|Protocol|Network|Disconnected")
 _LOST = re.compile(
-    r"connection.{,40}(refused|reset|closed|lost|failed|aborted|timed out)|(closed the|lost|terminating) connection"
-    r"|gone away|can't connect|disconnected",
+    r"connection.{,40}(refused|reset|closed|lost|failed|aborted|timed out)"
+    r"|(closed the|lost|terminating) connection|gone away|can't connect|disconnected",
     re.I | re.S,
 )
 

@@ -189,8 +189,8 @@ def _accept(caller: Caller, call: GroupCall, result: Any, started: float) -> Out
         entries = members.check_entries(result, call.size)
         if entries and any(map(is_not, entries, [None] * call.size)) and call.was_reordered():
             raise Misconfigured(
-                "It reordered its list in place, so hinny cannot tell which record each entry of its answer is "
-                "for. Leave the list as it is, and answer in its order."
+                "It reordered its list in place, so hinny cannot tell which record each entry of its "
+                "answer is for. Leave the list as it is, and answer in its order."
             )
     except Misconfigured as error:
         call.context.control.interrupt(Misconfigured(f"At {call.step}: {error}"))

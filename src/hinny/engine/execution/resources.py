@@ -30,7 +30,7 @@ def _opening(what: str) -> Iterator[None]:
 
 @contextmanager
 def after_an_error(what: str) -> Iterator[None]:
-    """A lost connection often cannot be closed or rolled back, and that must not take the first error's place."""
+    """A lost connection often cannot be closed or rolled back, which must not hide the first error."""
     try:
         yield
     except Exception as error:

@@ -74,7 +74,10 @@ class Caller:
         return self._context.loop.run(coroutine) if self._step.is_async else drive(coroutine)
 
     async def call_with_retries(self, call: StepCall, error: BaseException | None = None) -> Any:
-        """The step's result, `Failed`, `Deferred` or `ABANDONED`. `error` is that of an attempt already made."""
+        """The step's result, `Failed`, `Deferred` or `ABANDONED`.
+
+        `error` is that of an attempt already made.
+        """
         current_call.set(call)
         step = self._step
         while error is None or (ending := await self.recover(call, error)) is None:

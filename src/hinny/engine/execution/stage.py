@@ -20,7 +20,7 @@ ENDED_DURING_THE_CALL = "The run ended during this call, which may or may not ha
 
 
 class Scope(NamedTuple):
-    """Which records move: the failed ones only, as after the limit was exceeded, or those with these numbers."""
+    """Which records move: only the failed ones, as at the limit, or those with these numbers."""
 
     failed_only: bool = False
     records: range | None = None

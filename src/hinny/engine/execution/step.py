@@ -238,7 +238,7 @@ class StepRun:
     # Errors that may be the target's fault
 
     def _may_call(self, call: RecordCall) -> bool:
-        """After such an error the next call goes to a record that has had none, and two in a row end the run."""
+        """After such an error, a record that has had none is called next. Two in a row end the task."""
         if not self._in_a_row or call.is_blamed:
             return True
         is_untried = self.block.first + call.position not in self._earlier

@@ -206,8 +206,8 @@ class Stream(StepCall):
                 return None
             if given < total:
                 raise Misconfigured(
-                    f"At {self.step}: It returned after {given:,} of its {total:,} records, so the others would "
-                    "pass as done unseen. Read them all, or choose some with accept=."
+                    f"At {self.step}: It returned after {given:,} of its {total:,} records, so the others "
+                    "would pass as done unseen. Read them all, or choose some with accept=."
                 )
         return self._verdicts(None if entries is None else iter(entries))
 

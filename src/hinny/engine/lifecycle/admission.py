@@ -1,6 +1,7 @@
-"""Decides whether to start, continue or refuse, from plain facts and with no I/O. docs/guarantees.md has the rules.
+"""Decides whether to start, continue or refuse, from plain facts and with no I/O.
 
-`decide` names one thing to do. `starting` does it, gathers the facts anew, and asks again.
+`decide` names one thing to do. `starting` does it, gathers the facts anew, and asks again. The rules are
+explained in docs/guarantees.md.
 """
 
 from __future__ import annotations
@@ -194,7 +195,8 @@ def _its_id(new: Candidate, others: Sequence[Other]) -> Decision | None:
             and other.status.is_completed
             and not (other.other_param or new.fresh or new.trial)
         ):
-            return Decision(Action.DONE, other, f"{other.id} has already {other.status}, so nothing was run.")
+            message = f"The job already has an instance {other.id}, which is {other.status}. Nothing was run."
+            return Decision(Action.DONE, other, message)
         if not (other.is_at_rest and may_wait):
             why = f" It is {other.status}" + (f", and had {other.other_param}." if other.other_param else ".")
             return Decision(
@@ -239,9 +241,9 @@ def _polls(new: Candidate, others: Sequence[Other]) -> Decision | None:
             return _held_up_by(other, "the next poll begins where it ends")
         if other.other_target and new.started_by is StartedBy.CALL and not new.force:
             message = (
-                f"{_standing(other)}, and the next poll begins where it ends, but it has {other.other_target}. "
-                f"Finish it there with `hinny resume {other.name}`, or here with --force. "
-                f"To give it up and poll its rows again, pass --fresh{_again(other)}."
+                f"{_standing(other)}, and the next poll begins where it ends, but it has "
+                f"{other.other_target}. Finish it there with `hinny resume {other.name}`, or here with "
+                f"--force. To give it up and poll its rows again, pass --fresh{_again(other)}."
             )
             return Decision(Action.REFUSE, other, message)
         return Decision(
@@ -279,8 +281,8 @@ def _held_up_by(other: Other, why: str) -> Decision:
 def _changes(new: Candidate, others: Sequence[Other]) -> Decision | None:
     if (change := new.other_target or new.other_param) and not new.force:
         message = (
-            f"{new.id} began with {change}. Give it the same as then, or its records could end up in two places. "
-            "If the change is meant, pass --force."
+            f"{new.id} began with {change}. Give it the same as then, or its records could end up in two "
+            "places. If the change is meant, pass --force."
         )
         return Decision(Action.REFUSE, message=message)
     return None
@@ -327,9 +329,9 @@ def _open_instance(new: Candidate, other: Other) -> Decision | None:
         return Decision(Action.CONTINUE, other, retries=other.status != Status.INTERRUPTED)
     if other.same_records and not other.set_aside:
         message = (
-            f"{_standing(other)}. It has these same records, but {difference}. To finish it as it began, run "
-            f"`hinny resume {other.name}`; to finish it as this command has it, pass --force; to start anew beside "
-            f"it or in its place, pass --fresh{'' if other.other_target else _again(other)}."
+            f"{_standing(other)}. It has these same records, but {difference}. To finish it as it began, "
+            f"run `hinny resume {other.name}`; to finish it as this command has it, pass --force; to start "
+            f"anew beside it or in its place, pass --fresh{'' if other.other_target else _again(other)}."
         )
         return Decision(Action.REFUSE, other, message)
     if difference or other.set_aside:
@@ -341,9 +343,10 @@ def _open_instance(new: Candidate, other: Other) -> Decision | None:
             )
         return Decision(Action.FINISH, other)
     message = (
-        f"{_standing(other)}, and the input has changed since. To finish it on its stored input, run `hinny resume "
-        f"{other.name}`; if you have mended its file, `hinny retry {other.name} --with {_file(new)}`. To give it up "
-        f"and load the new input, pass --fresh (in Python, fresh=True){_again(other)}."
+        f"{_standing(other)}, and the input has changed since. To finish it on its stored input, run `hinny "
+        f"resume {other.name}`; if you have mended its file, `hinny retry {other.name} --with "
+        f"{_file(new)}`. To give it up and load the new input, pass --fresh (in Python, "
+        f"fresh=True){_again(other)}."
     )
     return Decision(Action.REFUSE, other, message)
 
@@ -355,9 +358,9 @@ def _after_finishing(new: Candidate, other: Other) -> Decision | None:
         return _held_up_by(other, "it must be finished first")
     if other.is_named or (new.loaded and not new.from_files and (new.adds or other.added)):
         message = (
-            f"The input has changed since {other.id} began. That instance was finished on its stored input, and the "
-            f"new input was not processed, since it may be the same data again, which would write up to "
-            f"{_records(min(new.loaded, other.loaded))} a second time."
+            f"The input has changed since {other.id} began. That instance was finished on its stored input, "
+            "and the new input was not processed, since it may be the same data again, which would write "
+            f"up to {_records(min(new.loaded, other.loaded))} a second time."
         )
         return Decision(Action.HOLD, other, message)
     return None
@@ -366,11 +369,12 @@ def _after_finishing(new: Candidate, other: Other) -> Decision | None:
 def _left_alone(new: Candidate, others: Sequence[Other]) -> str:
     is_told = new.mode is Mode.RUN and new.started_by is StartedBy.CALL and not new.trial
     left = [each for each in others if is_told and each.is_at_rest and each.is_by_command and each.is_loaded]
-    return " ".join(
-        f"{each.id} {f'has {difference}' if (difference := each.other_target or each.other_param) else 'was set aside'}"
-        f", and stays {each.status} until it is resumed."
-        for each in left[-3:]
-    )
+    notes = []
+    for other in left[-3:]:
+        difference = other.other_target or other.other_param
+        why = f"has {difference}" if difference else "was set aside"
+        notes.append(f"{other.id} {why}, and stays {other.status} until it is resumed.")
+    return " ".join(notes)
 
 
 # A file is written once
@@ -415,9 +419,9 @@ def _repeat(new: Candidate, other: Other) -> str:
     anyway = "--force" if new.mode is Mode.RESUME else "--fresh"
     if not other.number:
         return (
-            f"The target remembers that {new.file} was loaded into it by {other.id}, which this home does not have. "
-            f"If that instance did not end, resume it in its own home. To load the file here too, pass {anyway}, "
-            f"which writes up to {_records(new.loaded)} a second time."
+            f"The target remembers that {new.file} was loaded into it by {other.id}, which this home does "
+            "not have. If that instance did not end, resume it in its own home. To load the file here too, "
+            f"pass {anyway}, which writes up to {_records(new.loaded)} a second time."
         )
     left = f"{other.failed:,} failed and {other.pending:,} pending"
     force = " --force" if other.status == Status.CANCELLED else ""
@@ -425,18 +429,21 @@ def _repeat(new: Candidate, other: Other) -> str:
         command = f"{'retry' if other.failed else 'resume'} {other.name}{force}"
         rest = f" For its {left}, run `hinny {command}`." if other.failed or other.pending else ""
         return (
-            f"{other.id} has loaded a file with the same content as {new.file}, and wrote {_records(other.added)}."
-            f"{rest} To load it again, pass {anyway}, which writes those {other.added:,} a second time."
+            f"{other.id} has loaded a file with the same content as {new.file}, and wrote "
+            f"{_records(other.added)}.{rest} To load it again, pass {anyway}, which writes those "
+            f"{other.added:,} a second time."
         )
     again = f"pass {anyway}, which writes {_records(min(other.shared, other.added))} a second time"
     if (other.failed or other.pending) and 2 * other.shared > min(other.loaded, new.loaded):
         return (
-            f"{new.file} has {other.shared:,} of the {_records(other.loaded)} of {other.id}, which has {left}. If it "
-            f"is that file mended, run `hinny retry {other.name} --with {_file(new)}{force}`. To load all of it, {again}."
+            f"{new.file} has {other.shared:,} of the {_records(other.loaded)} of {other.id}, which has "
+            f"{left}. If it is that file mended, run `hinny retry {other.name} --with {_file(new)}{force}`. "
+            f"To load all of it, {again}."
         )
     if other.shared == other.loaded:
         return (
-            f"{new.file} holds all {_records(other.loaded)} that {other.id} loaded, and {new.loaded - other.loaded:,} "
-            f"more. For a file that grows, write with an upsert, such as sql.upsert. To load all of it as it is, {again}."
+            f"{new.file} holds all {_records(other.loaded)} that {other.id} loaded, and "
+            f"{new.loaded - other.loaded:,} more. For a file that grows, write with an upsert, such as "
+            f"sql.upsert. To load all of it as it is, {again}."
         )
     return ""

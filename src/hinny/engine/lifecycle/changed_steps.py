@@ -37,10 +37,10 @@ def difference(summary: Summary, plan: Plan) -> str:
 def refusal(summary: Summary, why: str) -> RunRefused:
     again = f", which writes up to {summary.added:,} records a second time" if summary.added else ""
     return RunRefused(
-        f"The steps of {summary.job} have changed since {summary.id} began: {why}. Change them back to continue it, "
-        f"or send its {summary.failed + summary.pending:,} failed and pending records through the new steps with "
-        f"`hinny retry {shlex.quote(summary.id)} --from-start`. To give it up and start anew, pass --fresh (in "
-        f"Python, fresh=True){again}."
+        f"The steps of {summary.job} have changed since {summary.id} began: {why}. Change them back to "
+        f"continue it, or send its {summary.failed + summary.pending:,} failed and pending records through "
+        f"the new steps with `hinny retry {shlex.quote(summary.id)} --from-start`. To give it up and start "
+        f"anew, pass --fresh (in Python, fresh=True){again}."
     )
 
 

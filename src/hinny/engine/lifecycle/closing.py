@@ -26,7 +26,7 @@ def close(home: Home, instance: Instance, lease: Lease, summary: Summary) -> Non
 
 @contextmanager
 def at_rest(home: Home, instance: Instance, wait: float = 0) -> Iterator[tuple[Instance, Lease] | None]:
-    """Gives the instance as it is now, with its lease; or None if it is gone, or still in use after the wait."""
+    """Gives the instance as it is now, with its lease; or None if it is gone or stays in use."""
     with home.lease(instance) as lease:
         now = home.numbered(instance.number) if lease.acquire(wait) else None
         yield (now, lease) if now else None

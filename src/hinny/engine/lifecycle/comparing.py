@@ -69,7 +69,7 @@ def same_records(ours: InstanceLog, theirs: InstanceLog) -> bool:
 def unmatched(old: Iterable[Row], new: Iterable[Row]) -> Iterator[tuple[bool, Row]]:
     """The rows that have no equal on the other side, in any order, each with whether it is a new one.
 
-    The old ones come first, and each side is in its own order. Of equal old rows, the settled ones are matched first.
+    The old ones come first, each side in its own order. Of equal old rows, settled ones are matched first.
     """
     with closing(sqlite3.connect("")) as db:
         db.execute("CREATE TABLE row (is_new, hash, is_open, number, input)")
@@ -89,8 +89,10 @@ def unmatched(old: Iterable[Row], new: Iterable[Row]) -> Iterator[tuple[bool, Ro
         )
         query = """
             SELECT is_new, number, input, is_open FROM row WHERE rowid IN (SELECT id FROM (
-                SELECT rowid AS id, is_new, row_number() OVER (PARTITION BY hash, is_new ORDER BY is_open, number) AS place,
-                    sum(is_new) OVER (PARTITION BY hash) AS new, count(*) OVER (PARTITION BY hash) AS total FROM row
+                SELECT rowid AS id, is_new,
+                    row_number() OVER (PARTITION BY hash, is_new ORDER BY is_open, number) AS place,
+                    sum(is_new) OVER (PARTITION BY hash) AS new, count(*) OVER (PARTITION BY hash) AS total
+                FROM row
             ) WHERE place > CASE WHEN is_new THEN total - new ELSE new END) ORDER BY is_new, number"""
         for is_new, number, payload, is_open in db.execute(query):
             yield bool(is_new), Row(number, pickle.loads(payload), is_open)
@@ -104,7 +106,7 @@ def _hash(payload: Any) -> int:
 
 
 class Samples:
-    """A few records of earlier instances, looked for in a new input as it is read, which costs next to nothing.
+    """A few records of earlier instances, looked for in a new input as it is read, which is cheap.
 
     Only an instance with many of its samples in the input is then compared with it whole.
     """

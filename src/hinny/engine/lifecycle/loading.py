@@ -28,7 +28,10 @@ _MOST_FILES = 1000
 
 
 class Reader:
-    """Reads an input once, and tells afterwards which files it came from. It belongs to the thread that loads."""
+    """Reads an input once, and tells afterwards which files it came from.
+
+    It belongs to the thread that loads.
+    """
 
     def __init__(self, run: Run, loading: Loading) -> None:
         self._run, self.loading, self._tracer = run, loading, Tracer()
@@ -99,7 +102,7 @@ def load(
 ) -> Exception | None:
     """Returns the input's error, if it had one. Raises `Halted`, and `UsageError` for a mistake in the job.
 
-    If other instances may keep it from running, it is stored as set aside, which is how a crash should leave it.
+    If other instances may keep it from running, it is stored as set aside, so that a crash leaves it so.
     """
     summary = run.summary
     with JobState(run.home.location, summary.job, run.tick) as state:

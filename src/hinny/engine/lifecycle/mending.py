@@ -37,7 +37,10 @@ class _Spool:
 
 
 class MendedSource:
-    """It belongs to the coordinator. Making it reads the whole file, and may refuse it; nothing is changed yet."""
+    """It belongs to the coordinator.
+
+    Making it reads the whole file, and may refuse it; nothing is changed yet.
+    """
 
     def __init__(self, run: Run, opener: Opener, stack: ExitStack) -> None:
         self._run, self._reader = run, loading.Reader(run, Loading(params=run.params))
@@ -80,9 +83,10 @@ class MendedSource:
     def _refuse(self, why: str) -> None:
         summary = self._run.summary
         raise RunRefused(
-            f"The file cannot be taken for the input of {summary.id}, mended: {why}. Change only the failed and "
-            f"pending records, or mend them in the file from `hinny failures {shlex.quote(summary.id)} --output FILE`. "
-            f"To load this one whole, run the job with --fresh, which writes up to {summary.added:,} records a second time."
+            f"The file cannot be taken for the input of {summary.id}, mended: {why}. Change only the failed "
+            f"and pending records, or mend them in the file from `hinny failures {shlex.quote(summary.id)} "
+            "--output FILE`. To load this one whole, run the job with --fresh, which writes up to "
+            f"{summary.added:,} records a second time."
         )
 
     def _check_partly_written(self) -> None:

@@ -84,7 +84,8 @@ class Request:
     started_by: StartedBy = StartedBy.CALL
     #: The records are a delta, as a trigger's data is.
     incremental: bool = False
-    #: It may be made again after a crash. The instance that has its id, or its labels and records, then answers.
+    #: It may be made again after a crash. The instance that has its id, or its labels and records, then
+    #: answers.
     is_repeatable: bool = False
     labels: Mapping[str, Any] = field(default_factory=dict)
     #: No instance with those labels is older than this time.

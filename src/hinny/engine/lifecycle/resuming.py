@@ -47,7 +47,10 @@ def check(run: Run, how: Resumption) -> None:
 
 
 def _check_classes(run: Run) -> None:
-    """On one block that has work left. Any other that cannot be read interrupts the instance when it is reached."""
+    """On one block that has work left.
+
+    Any other that cannot be read interrupts the instance when it is reached.
+    """
     end, number = (len(run.summary.steps), False), 0
     for each, position, failed in run.log.progress():
         if each != number or failed or position < end:

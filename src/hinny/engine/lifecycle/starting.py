@@ -1,4 +1,7 @@
-"""The ways into the engine. Each does what `admission.decide` says, and returns a result whatever its status."""
+"""The ways into the engine.
+
+Each does what `admission.decide` says, and returns a result whatever its status.
+"""
 
 from __future__ import annotations
 
@@ -63,7 +66,7 @@ def submit(plan: Plan, request: Request, settings: Settings) -> Handle:
 
 
 def finish_open(plan: Plan, request: Request, settings: Settings) -> list[Result]:
-    """Has the job's interrupted instances go on, those with the request's labels, until one stays interrupted.
+    """Has the interrupted instances with the request's labels go on, until one stays interrupted.
 
     If the request is `incremental`, a poll is to follow, so its open one is finished whatever its status.
     """
@@ -300,8 +303,8 @@ class _Start:
         new.end(Halt(Status.STOPPED, f"It was set aside. {why}"))
         name = shlex.quote(new.summary.id)
         return (
-            f" The new input ({new.summary.loaded:,} records) is set aside: `hinny resume {name}` runs it, and "
-            f"`hinny cancel {name}` drops it."
+            f" The new input ({new.summary.loaded:,} records) is set aside: `hinny resume {name}` runs it, "
+            f"and `hinny cancel {name}` drops it."
         )
 
     def _refuse(self, decision: Decision) -> Result:

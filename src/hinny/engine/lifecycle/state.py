@@ -31,7 +31,7 @@ _TRIM_EVERY = 500
 
 
 class JobState(MutableMapping[str, Any]):
-    """It belongs to one thread, and leases the job's state from its first use, so no two polls start alike."""
+    """It belongs to one thread. Its first use leases the job's state, so no two polls start alike."""
 
     def __init__(self, home: Location, job: str, while_waiting: Callable[[], object] = lambda: None) -> None:
         self._home, self._job, self._while_waiting = open_home(home), job, while_waiting
@@ -124,7 +124,10 @@ def closing_changes(home: Home, instance: Instance, *, undo: bool) -> dict[str, 
 
 
 class Notes:
-    """What a trigger or a Mule application keeps in the home, under a job's name or its own. Threads may share it."""
+    """What a trigger or a Mule application keeps in the home, under a job's name or its own.
+
+    Threads may share it.
+    """
 
     def __init__(self, home: Location, owner: str) -> None:
         self.home, self.owner = home, owner

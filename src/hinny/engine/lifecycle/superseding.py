@@ -56,7 +56,8 @@ class _Keys:
         for block in log.each_block():
             values = block.values(block.having(step, SUCCESSFUL) | maybe.get(block.number, 0), entering=step)
             self._db.executemany(
-                "INSERT INTO written VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET number = max(number, excluded.number)",
+                "INSERT INTO written VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET number = max(number, "
+                "excluded.number)",
                 (
                     (key, _LATER_INSTANCE if is_later else number)
                     for key, number in self._keyed(block, values)
@@ -99,10 +100,10 @@ def check(run: Run) -> None:
     for _, instance, _ in _upserts(run, _later(run)):
         if instance.purged:
             raise RunRefused(
-                f"{instance.id} wrote to the same table after {run.summary.id}, and its records are purged, so hinny "
-                f"cannot tell which of these {run.summary.failed + run.summary.pending:,} records would overwrite "
-                f"newer rows. To write them anyway, pass --force; to leave them, run `hinny dismiss "
-                f"{shlex.quote(run.summary.id)}`."
+                f"{instance.id} wrote to the same table after {run.summary.id}, and its records are purged, "
+                f"so hinny cannot tell which of these {run.summary.failed + run.summary.pending:,} records "
+                "would overwrite newer rows. To write them anyway, pass --force; to leave them, run `hinny "
+                f"dismiss {shlex.quote(run.summary.id)}`."
             )
 
 

@@ -157,7 +157,7 @@ class FileClaims:
 
 
 def check_written(run: Run) -> None:
-    """Refuses to go on if a target has lost what the instance wrote, or has had more from a copy of the home."""
+    """Refuses if a target has lost what the instance wrote, or has had more from a copy of the home."""
     summary = run.summary
     for number in run.context.steps:
         if problem := _ask(run, number, partial(_problem, summary, number)):
@@ -175,9 +175,9 @@ def _refusal(summary: Summary, number: int, problem: str) -> RunRefused:
     state = summary.steps[number]
     return RunRefused(
         f"{summary.id} has written {state.successful:,} of its {summary.loaded:,} records to "
-        f"{state.target or state.name}, but {problem}. To start over, run the job with --fresh, which writes all "
-        f"{summary.loaded:,}, also any that are still there. To write only the rest, run `hinny resume "
-        f"{shlex.quote(summary.id)} --force`."
+        f"{state.target or state.name}, but {problem}. To start over, run the job with --fresh, which "
+        f"writes all {summary.loaded:,}, also any that are still there. To write only the rest, run `hinny "
+        f"resume {shlex.quote(summary.id)} --force`."
     )
 
 

@@ -1,7 +1,7 @@
 """Finds the line of a record that the user's own loop has made from a source's rows.
 
-While the loop takes one row for each record, that is the row it took last. Once it has filtered or looked ahead,
-as `itertools.groupby` does, only a row with which the record shares an object counts. No record gets a guess.
+While the loop takes one row for each record, that is the row it took last. Once it has filtered or looked
+ahead, as `itertools.groupby` does, only a row with which the record shares an object counts.
 """
 
 from __future__ import annotations

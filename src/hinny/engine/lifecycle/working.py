@@ -1,4 +1,4 @@
-"""Takes an instance that may run through its phases: set back for a retry, `on_start`, processing, the end."""
+"""Takes an admitted instance through its phases: set back for a retry, `on_start`, processing, the end."""
 
 from __future__ import annotations
 

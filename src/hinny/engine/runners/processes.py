@@ -35,7 +35,10 @@ _ENOUGH_TO_DO = 8
 
 
 class Processes(Dispatcher):
-    """It belongs to the coordinator's thread. A worker that has died is replaced when there is work for it."""
+    """It belongs to the coordinator's thread.
+
+    A worker that has died is replaced when there is work for it.
+    """
 
     def __init__(self, context: WorkerContext, count: int, on_new_kind: Callable[[str, str], None]) -> None:
         super().__init__(context, count, on_new_kind)

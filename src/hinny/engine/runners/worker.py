@@ -76,7 +76,10 @@ _sent_along: ContextVar[dict[int, StoredBlock]] = ContextVar("hinny.blocks")
 
 
 class _WorkerPort:
-    """It knows only what was sent. A step that needs more has the coordinator start again, and run it itself."""
+    """It knows only what was sent.
+
+    A step that needs more has the coordinator start again, and run it itself.
+    """
 
     def __init__(self, summary: Summary, control: Control) -> None:
         self.summary, self._control = summary, control

@@ -27,7 +27,7 @@ class Committer:
         return time.monotonic() - self._committed_at
 
     def is_due(self, *, sink_is_idle: bool, coordinator_is_idle: bool) -> bool:
-        """Sooner for a sink that has nothing to do, as long as commits take no more than a sixth of the time."""
+        """Sooner for an idle sink, as long as commits take no more than a sixth of the time."""
         since = self.seconds_since
         return since >= COMMIT_EVERY or (sink_is_idle and (coordinator_is_idle or since >= 5 * self._took))
 

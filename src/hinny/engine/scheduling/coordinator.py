@@ -60,7 +60,10 @@ class Coordinator:
         return self.workers if self.workers and step not in self.local_steps else self.threads
 
     def settle(self, outcomes: Sequence[Outcome], then: Callable[[Block], None]) -> list[GroupCall]:
-        """Closes groups, and returns their children. `then` gets each of their blocks once, and adds its entry."""
+        """Closes groups, and returns their children.
+
+        `then` gets each of their blocks once, and adds its entry.
+        """
         verdicts: dict[int, list[Verdict]] = {}
         for outcome in outcomes:
             for verdict in outcome.verdicts:

@@ -35,7 +35,10 @@ class Doubts:
         self._is_new_ones_turn = False
 
     def note(self, number: int, doubt: Doubt | None, succeeded: set[int]) -> list[int]:
-        """For each one that comes back, with the steps at which calls succeeded. Returns those to try again."""
+        """For each one that comes back, with the steps at which calls succeeded.
+
+        Returns those to try again.
+        """
         self.blamed.pop(number, None)
         if not self.waiting and not doubt:
             return []

@@ -23,7 +23,8 @@ from hinny.store.entries import SUPERSEDED, WAITING
 from hinny.store.log import OpenGroup
 from hinny.store.selections import Selection
 
-#: Encoded bytes: of one group, which is cut short there; and of all, beyond which the steps before them pause.
+#: Encoded bytes: of one group, which is cut short there; and of all, beyond which the steps before them
+#: pause.
 GROUP_BYTES = 32_000_000
 BACKLOG_BYTES = 3_000_000
 
@@ -34,7 +35,10 @@ def input_order(group: OpenGroup) -> tuple[int, int]:
 
 
 class Grouper:
-    """It belongs to the coordinator, but for `_send`. `move` takes a block on, if it has no more to wait for."""
+    """It belongs to the coordinator, but for `_send`.
+
+    `move` takes a block on, if it has no more to wait for.
+    """
 
     def __init__(
         self, coordinator: Coordinator, step: int, scope: Scope, inbox: Inbox, move: Callable[[Block], None]
@@ -131,7 +135,7 @@ class Grouper:
         self._parts, self._room, self._weight = [], self._definition.size, 0.0
 
     def dissolve(self) -> None:
-        """At a halt, groups that were never sent are taken apart, so that their records are free to change."""
+        """At a halt, groups that were never sent are taken apart, so that their records may change."""
         for call in (*self.formed, *self._held.values()):
             if not call.is_tried:
                 self._log.close_group(call.stored.number)

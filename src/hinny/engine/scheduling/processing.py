@@ -1,4 +1,4 @@
-"""The processing phase: a scheduler for each run of steps, and each streaming aggregator between two of them."""
+"""The processing phase: a scheduler for each run of steps, and the streaming aggregators between them."""
 
 from __future__ import annotations
 
@@ -61,7 +61,10 @@ def _segments(coordinator: Coordinator) -> Iterator[range]:
 
 
 def _next_records(coordinator: Coordinator, numbers: range, count: int) -> range | None:
-    """The numbers up to that of the next so many records that are not through these steps. None if that is all."""
+    """The numbers up to that of the next so many records that are not through these steps.
+
+    None if that is all.
+    """
     log, last = coordinator.log, numbers[-1]
     is_stream = coordinator.context.steps[last].kind == "streaming"
     unfinished = among(UNVISITED, MARKED) if is_stream else among(UNVISITED, MARKED, WAITING)

@@ -1,4 +1,4 @@
-"""Takes every block through a run of steps: hands out tasks, has groups formed, and stores what comes back."""
+"""Takes every block through a run of steps: hands out tasks, has groups formed, and stores the results."""
 
 from __future__ import annotations
 
@@ -83,7 +83,10 @@ class _Stage:
 
 
 class Scheduler:
-    """It belongs to the coordinator. Only the last of its steps may be a streaming one, whose records then wait."""
+    """It belongs to the coordinator.
+
+    Only the last of its steps may be a streaming one, whose records then wait.
+    """
 
     def __init__(self, coordinator: Coordinator, numbers: range, scope: Scope) -> None:
         self._coordinator, self._context, self._log = coordinator, coordinator.context, coordinator.log
@@ -158,7 +161,10 @@ class Scheduler:
         return busy
 
     def _collect(self, stage: _Stage, grouper: Grouper) -> bool:
-        """Gives the grouper the blocks that have arrived, in order. Returns whether it has given any that moved on."""
+        """Gives the grouper the blocks that have arrived, in order.
+
+        Returns whether it has given any that moved on.
+        """
         states, taken = stage.states, 0
         while stage.grouped < len(states) and states[stage.grouped] >= _WAITING and not grouper.is_full:
             if states[stage.grouped] == _WAITING:

@@ -122,17 +122,18 @@ class FileListener(Starter):
             dispose=lambda file, went_well: self._dispose(flow, file, went_well),
         )
 
-    def _poll(self, flow: Launch, settle: float) -> list[Visit]:
+    def _poll(self, flow: Launch, settle: float, *, is_attended: bool = False) -> list[Visit]:
         """Takes the files that are there, waits for their instances, and puts them away."""
         visits: list[Visit] = []
         trigger = self._watching(flow, 86400, settle, visits)
-        trigger.most_underway = 16
+        trigger.most_underway, trigger.waits_for_line_ends = 16, not is_attended
         try:
             if settle:
                 trigger.step()
                 pause(settle)
             taken = -1
-            while taken < len(visits) and not signals.received():
+            while (taken < len(visits) or trigger.is_waiting) and not signals.received():
+                pause(1 if trigger.is_waiting else 0)
                 taken = len(visits)
                 trigger.step()
                 for visit in visits[taken:]:
@@ -154,7 +155,7 @@ class FileListener(Starter):
                 key for key, note in flow.keys.under("").items() if key.startswith("file ") and note["stays"]
             ]
             flow.keys.change(dict.fromkeys(left))
-        visits = self._poll(flow, self.settle)
+        visits = self._poll(flow, self.settle, is_attended=True)
         if signals.received() and not visits:
             raise Halted
         if not visits and not results:

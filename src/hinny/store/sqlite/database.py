@@ -67,7 +67,8 @@ class Database:
 
     def _connect(self) -> sqlite3.Connection:
         uri = uri_of(self.path) if self.path else ":memory:"
-        # Closing any descriptor of a file drops this process's locks on it, so only a new file is opened here.
+        # Closing any descriptor of a file drops this process's locks on it, so only a new file is opened
+        # here.
         with _creating:
             if self.path and self._may_create:
                 with suppress(FileExistsError):

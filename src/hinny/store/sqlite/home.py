@@ -36,7 +36,8 @@ _MIGRATIONS = (
     (
         "ALTER TABLE instance ADD COLUMN unsettled INTEGER NOT NULL DEFAULT 1",
         """UPDATE instance SET unsettled = 0 WHERE purged OR summary LIKE '%"status": "completed", "reason"%'
-        OR summary LIKE '%"status": "cancelled", "reason"%' OR summary LIKE '%"trial": true, "from_input"%'""",
+        OR summary LIKE '%"status": "cancelled", "reason"%'
+        OR summary LIKE '%"trial": true, "from_input"%'""",
         "CREATE INDEX unsettled_instance ON instance (number) WHERE unsettled = 1",
         """CREATE TABLE input_file (job TEXT, hash TEXT, instance INTEGER, PRIMARY KEY (job, hash, instance))
         WITHOUT ROWID""",

@@ -14,9 +14,11 @@ _MIGRATIONS = (
     (
         "CREATE TABLE note (key TEXT PRIMARY KEY, value) WITHOUT ROWID",
         "CREATE TABLE block (number INTEGER PRIMARY KEY, first INTEGER, size INTEGER, input BLOB)",
-        "CREATE TABLE entry (id INTEGER PRIMARY KEY, block INTEGER, position INTEGER, failed INTEGER, body BLOB)",
+        "CREATE TABLE entry (id INTEGER PRIMARY KEY, block INTEGER, position INTEGER, failed INTEGER, body "
+        "BLOB)",
         "CREATE INDEX entry_by_block ON entry (block, id, position, failed)",
-        "CREATE TABLE open_group (number INTEGER PRIMARY KEY, id TEXT, step INTEGER, members BLOB, marked INT)",
+        "CREATE TABLE open_group (number INTEGER PRIMARY KEY, id TEXT, step INTEGER, members BLOB, marked "
+        "INT)",
     ),
     # Format 2 has the same tables, and reads format 1's values as they are.
     (),
