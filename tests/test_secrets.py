@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from hinny import console
 from hinny.masking import secrets as masking
-from hinny.store.homes import open_home
+from hinny.store.homes import open_home, result_of
 from tests.cli.command import HINNY
 from tests.files.test_sftp import PasswordServer
 from tests.servers import free_port
@@ -154,7 +154,7 @@ def command(*arguments):
 def stored_messages(home):
     """The store packs its blocks, so a search of its bytes would miss these."""
     with open_home(home) as store:
-        text = "\n".join(each.errors[0].message for each in store.result(store.numbered(1)).failures())
+        text = "\n".join(each.errors[0].message for each in result_of(store, store.numbered(1)).failures())
     assert_clean({"the stored failures": text.encode()})
     assert not re.search("^(NameError|TypeError|KeyError|AttributeError)", text, re.M)
     return text

@@ -1,13 +1,16 @@
 """A folder with a job's file and a home of its own, in which real `hinny` processes run."""
 
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
 import textwrap
 from contextlib import closing
 from pathlib import Path
+from uuid import uuid4
 
+from hinny.store.copying import copy_home
 from hinny.store.history import histories
 from hinny.store.homes import open_home, result_of
 
@@ -36,17 +39,37 @@ def die():
 
 
 class Place:
-    def __init__(self, folder, source, schema=""):
-        self.folder = Path(folder)
+    def __init__(self, folder, source, schema="", database=None):
+        """With `database`, a PostgreSQL URL, the home lies there."""
+        self.folder, self._database = Path(folder), database
+        self.home = self._new_home()
         self.folder.mkdir(exist_ok=True)
         prelude = _PRELUDE.replace('os.environ["PLACE"]', repr(str(self.folder)))
         (self.folder / "job.py").write_text(prelude + textwrap.dedent(source))
         with closing(sqlite3.connect(self.folder / "target.db")) as target:
             target.executescript(schema)
 
+    def _new_home(self):
+        return f"{self._database}?schema=h{uuid4().hex}" if self._database else str(self.folder / "home")
+
+    def save(self):
+        """Returns a function that puts the files and the home back as they are now."""
+        saved, old_home = shutil.copytree(self.folder, self.folder.with_name("saved")), self.home
+
+        def restore():
+            shutil.rmtree(self.folder)
+            shutil.copytree(saved, self.folder)
+            if self._database:
+                self.home = self._new_home()
+                with open_home(old_home) as source, open_home(self.home) as target:
+                    copy_home(source, target)
+
+        restore()
+        return restore
+
     def start(self, *arguments, kill_at=None, **options):
         program = ["-m", "tests.crashes.killer", *map(str, kill_at)] if kill_at else ["-m", "hinny"]
-        environment = {**os.environ, "HINNY_HOME": str(self.folder / "home"), "PYTHONPATH": str(ROOT)}
+        environment = {**os.environ, "HINNY_HOME": self.home, "PYTHONPATH": str(ROOT)}
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options}
         return subprocess.Popen(
             [sys.executable, *program, *arguments], cwd=self.folder, env=environment, text=True, **options
@@ -77,7 +100,7 @@ class Place:
 
     def results(self):
         """Oldest first."""
-        with open_home(self.folder / "home") as home:
+        with open_home(self.home) as home:
             return [result_of(home, instance) for instance in reversed(list(home.instances()))]
 
     def result(self):
@@ -85,7 +108,7 @@ class Place:
         return result
 
     def stories(self):
-        with open_home(self.folder / "home") as home, home.open_log(next(home.instances())) as file:
+        with open_home(self.home) as home, home.open_log(next(home.instances())) as file:
             return [
                 (each.status, each.payload, [(visit.step, visit.outcome) for visit in each.visits])
                 for each in histories(file, visits=True)

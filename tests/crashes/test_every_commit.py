@@ -1,7 +1,6 @@
 """Kills a real process before and after each of its commits in turn, and compares with a clean run."""
 
 import itertools
-import shutil
 
 import pytest
 
@@ -35,8 +34,14 @@ job.on_complete(lambda result: note("reports", result.status))
 WHEN = pytest.mark.parametrize("when", ["before", "after"])
 
 
-def new_place(folder, limit=-1, width=4):
-    return Place(folder, JOB.replace("LIMIT", str(limit)).replace("WIDTH", str(width)), SCHEMA)
+@pytest.fixture(params=["folder", "postgresql"])
+def database(request):
+    """Where the home lies."""
+    return request.getfixturevalue("postgres_url") if request.param == "postgresql" else None
+
+
+def new_place(folder, database=None, limit=-1, width=4):
+    return Place(folder, JOB.replace("LIMIT", str(limit)).replace("WIDTH", str(width)), SCHEMA, database)
 
 
 def state(place, *, stories=True):
@@ -45,7 +50,9 @@ def state(place, *, stories=True):
         "tables": [place.rows(f"SELECT * FROM {table}") for table in ("tx", "copy")],
         "dead letters": place.rows("SELECT record_number, step FROM dead_letters ORDER BY 1"),
         "file": place.notes("out.csv"),
-        "files": sorted(path.name for path in place.folder.iterdir() if path.name != "__pycache__"),
+        "files": sorted(
+            path.name for path in place.folder.iterdir() if path.name not in ("__pycache__", "home")
+        ),
         "result": (result.status, result.open, result.successful_records, result.failed_records),
         "steps": {name: (step.successful, step.failed) for name, step in result.steps.items()},
         "errors": sorted((kind.step, kind.count) for kind in result.errors),
@@ -56,14 +63,13 @@ def state(place, *, stories=True):
 
 def sweep(place, when, *command):
     """Yields after each kill, until the command outlives all its commits. Each starts from the same files."""
-    saved = shutil.copytree(place.folder, place.folder.with_name("saved"))
+    restore = place.save()
     for commit in itertools.count(1):
         if place.hinny(*command, kill_at=(commit, when)) != KILLED:
             assert commit > 5
             return
         yield commit
-        shutil.rmtree(place.folder)
-        shutil.copytree(saved, place.folder)
+        restore()
 
 
 def is_closed(place):
@@ -79,16 +85,16 @@ def clean(tmp_path):
 
 
 @WHEN
-def test_a_run_that_is_killed_and_repeated_ends_as_a_clean_one(when, clean, tmp_path):
-    place, wanted = new_place(tmp_path / "place"), state(clean)
+def test_a_run_that_is_killed_and_repeated_ends_as_a_clean_one(when, database, clean, tmp_path):
+    place, wanted = new_place(tmp_path / "place", database), state(clean)
     for commit in sweep(place, when, "run", "job.py"):
         assert is_closed(place) or place.run() == 3, place.output
         assert state(place) == wanted, commit
 
 
 @WHEN
-def test_so_does_one_that_is_killed_again_while_it_recovers(when, clean, tmp_path):
-    place, wanted = new_place(tmp_path / "place"), state(clean)
+def test_so_does_one_that_is_killed_again_while_it_recovers(when, database, clean, tmp_path):
+    place, wanted = new_place(tmp_path / "place", database), state(clean)
     for commit in itertools.count(6):
         assert place.run(kill_at=(commit, "before")) == KILLED
         if place.rows("SELECT count(*) FROM tx") != [(0,)]:
@@ -99,8 +105,8 @@ def test_so_does_one_that_is_killed_again_while_it_recovers(when, clean, tmp_pat
 
 
 @WHEN
-def test_so_does_a_retry(when, clean, tmp_path):
-    place = new_place(tmp_path / "place")
+def test_so_does_a_retry(when, database, clean, tmp_path):
+    place = new_place(tmp_path / "place", database)
     place.run()
     for each in (clean, place):
         each.touch("mended")
@@ -113,8 +119,8 @@ def test_so_does_a_retry(when, clean, tmp_path):
 
 
 @WHEN
-def test_a_run_that_is_killed_at_its_limit_misses_no_dead_letter(when, tmp_path):
-    place = new_place(tmp_path / "place", limit=0, width=1)
+def test_a_run_that_is_killed_at_its_limit_misses_no_dead_letter(when, database, tmp_path):
+    place = new_place(tmp_path / "place", database, limit=0, width=1)
     for commit in sweep(place, when, "run", "job.py"):
         assert place.run() == 1, place.output
         failed = [(record.number,) for record in place.result().failures()]
@@ -122,7 +128,7 @@ def test_a_run_that_is_killed_at_its_limit_misses_no_dead_letter(when, tmp_path)
 
 
 @WHEN
-def test_a_poll_that_is_killed_and_repeated_loses_and_repeats_no_row(when, tmp_path):
+def test_a_poll_that_is_killed_and_repeated_loses_and_repeats_no_row(when, database, tmp_path):
     job = """
     job = Job("j")
     job.input(lambda: sql.select("sqlite:///target.db", "SELECT n FROM source", watermark="n"))
@@ -131,7 +137,7 @@ def test_a_poll_that_is_killed_and_repeated_loses_and_repeats_no_row(when, tmp_p
     schema = (
         "CREATE TABLE tx (n INTEGER); CREATE TABLE source (n INTEGER); INSERT INTO source VALUES (1), (2)"
     )
-    place = Place(tmp_path / "place", job, schema)
+    place = Place(tmp_path / "place", job, schema, database)
     for commit in sweep(place, when, "run", "job.py"):
         assert place.run() == place.run() == 0, place.output
         assert place.rows("SELECT n FROM tx") == [(1,), (2,)], commit

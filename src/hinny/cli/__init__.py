@@ -36,6 +36,7 @@ _COMMANDS = {
     "purge": ("operate", "Delete the records of old instances."),
     "serve": ("serve", "Run jobs on their schedules and other triggers."),
     "watermark": ("watermark", "Read or rewind a job's watermark."),
+    "copy-home": ("copy_home", "Copy the home to a folder or to PostgreSQL."),
     "console": ("console", "Serve the web console."),
     "init": ("init", "Write a small working job, with data and a test."),
     "check": ("check", "Validate a job or a Mule application without running it."),

@@ -8,15 +8,15 @@ from __future__ import annotations
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from hinny import pickling
 from hinny.model.errors import UsageError
 from hinny.model.result import Status
 from hinny.store.lease import Lease
-from hinny.store.log import InstanceLog
+from hinny.store.log import Changes, InstanceLog
 from hinny.store.summary import Summary
 
 #: The number of the store's format. A home that has a higher one is refused.
@@ -73,6 +73,8 @@ class Home(ABC):
     #: Several machines may use it, so a folder of one means nothing to the others.
     is_shared = False
     close: Callable[[], None]
+    #: The process has been told to end, and so no longer waits for a home that is out of reach.
+    is_ending: ClassVar[bool] = False
 
     def __enter__(self) -> Self:
         return self
@@ -106,6 +108,13 @@ class Home(ABC):
 
     @abstractmethod
     def _delete_log(self, instance: Instance) -> None: ...
+
+    @abstractmethod
+    def put_log(self, instance: Instance, lease: Lease, contents: Iterable[Changes]) -> None:
+        """Makes the log of an instance that is copied from another home, before it is listed."""
+
+    def number_after(self, number: int) -> None:  # noqa: B027
+        """Has new instances get higher numbers, if listing one with this number does not see to that."""
 
     def compact(self, instance: Instance, log: InstanceLog) -> None:  # noqa: B027
         """Has a closed instance take less room, if it can. The caller holds its lease."""

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from hinny.model.errors import UsageError
 from hinny.model.record import Record
 from hinny.model.result import Result
 from hinny.store import inert
@@ -57,6 +58,12 @@ def open_home(given: Location = None) -> Home:
 
 
 def _connect(location: str) -> Home:
+    if location.startswith(("postgresql://", "postgres://", "postgresql+psycopg")):
+        from hinny.store.postgresql.home import DatabaseHome
+
+        return DatabaseHome(location)
+    if "://" in location:
+        raise UsageError(f"A home is a folder or a postgresql:// URL, not {location.partition('://')[0]}://.")
     return FolderHome(Path(location))
 
 

@@ -99,6 +99,9 @@ class InstanceLog(ABC):
     def write(self, changes: Changes, *, commit: bool) -> None:
         """Without `commit`, only this object may see them, and a crash undoes them."""
 
+    def confirm(self) -> None:  # noqa: B027
+        """Raises `StoreError` if another process has taken the instance over."""
+
     @abstractmethod
     def _read_note(self, key: str) -> Any: ...
 
@@ -111,8 +114,8 @@ class InstanceLog(ABC):
         """A block's first record and its size."""
 
     @abstractmethod
-    def _read_progress(self, start: int, most: int) -> list[tuple[int, int, int]]:
-        """(block, position, failed) of the last entry of each block from `start` on, in order."""
+    def _read_progress(self, start: int, stop: int) -> list[tuple[int, int, int]]:
+        """(block, position, failed) of the last entry of each block in that range, in order."""
 
     @abstractmethod
     def _read_groups(self) -> list[tuple[int, str, int, bytes, int]]: ...
@@ -262,10 +265,9 @@ class InstanceLog(ABC):
             if self._changes.entries:
                 self._flush()
         positions = [Position(code // 2, bool(code % 2)) for code in range(2 * len(self.summary.steps) + 1)]
-        while rows := self._read_progress(start, _PAGE):
-            for block, code, failed in rows:
+        for page in range(start, self.summary.blocks, _PAGE):
+            for block, code, failed in self._read_progress(page, min(page + _PAGE, self.summary.blocks)):
                 yield block, positions[code], failed
-            start = rows[-1][0] + 1
 
     def blocks_with_failures(self, start: int = 0) -> Iterator[int]:
         return (block for block, _, failed in self.progress(start) if failed)
@@ -274,7 +276,8 @@ class InstanceLog(ABC):
         """All that it holds, piece by piece, for the `write` of another log."""
         for start in range(0, self.summary.blocks, 16):
             changes = Changes()
-            for number, entry, one, other, data in sorted(self._read_blocks(range(start, start + 16))):
+            numbers = range(start, min(start + 16, self.summary.blocks))
+            for number, entry, one, other, data in sorted(self._read_blocks(numbers)):
                 (changes.entries if entry else changes.blocks).append((number, one, other, data))
             yield changes
         stored = {key: self.note(key) for key in ("params", "vars", "state", "to withdraw")}

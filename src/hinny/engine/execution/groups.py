@@ -85,6 +85,7 @@ class GroupCall(StepCall):
         return self._parts
 
     def bind(self) -> Callable[..., Any]:
+        self.context.port.confirm()
         step, self.is_tried = self.context.steps[self.number], True
         records = Records(self.context, self.number, self.parts, self.attempt)
         if step.function is None:
@@ -163,6 +164,7 @@ def send_together(calls: Sequence[GroupCall]) -> list[Outcome]:
     """Tries the sink's shortcut. If it returns nothing, each group is still to be sent."""
     context, step, started, written = calls[0].context, calls[0].number, time.perf_counter(), False
     current_call.set(calls[0])
+    context.port.confirm()
     with suppress(Exception), context.sink(step) as sink:
         written = sink.write_together([call.group for call in calls], _payloads_for_a_sink(context, calls))
     for call in calls:

@@ -26,6 +26,9 @@ class Port(Protocol):
 
     def each_block(self) -> Iterator[Block]: ...
 
+    def confirm(self) -> None:
+        """Before a group is sent: raises if another process has taken the instance over."""
+
     def can_save(self) -> bool: ...
 
     def save(self, block: Block) -> None:

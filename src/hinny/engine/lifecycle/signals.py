@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 from hinny.engine.execution.control import Halt, log
 from hinny.model.result import Status
+from hinny.store.home import Home
 
 EXIT_INTERRUPTED = 4
 
@@ -28,6 +29,7 @@ def _on_signal(number: int, _frame: object) -> None:
     if _received:
         os._exit(EXIT_INTERRUPTED)
     _received.append(Halt(Status.INTERRUPTED, f"It received {signal.Signals(number).name}."))
+    Home.is_ending = True
     for halt in list(listeners):
         halt(_received[0])
     # From a thread, since the code that the signal interrupted may be in the middle of logging.
@@ -50,3 +52,4 @@ def handled() -> Iterator[None]:
             signal.signal(number, handler)
         if earlier:
             _received.clear()
+            Home.is_ending = False

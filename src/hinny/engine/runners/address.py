@@ -1,9 +1,9 @@
 """Which Dask schedulers may be used."""
 
-import ipaddress
 from urllib.parse import urlsplit
 
 from hinny.model.errors import UsageError
+from hinny.model.hosts import is_local
 
 
 def checked(address: str) -> str:
@@ -17,16 +17,9 @@ def checked(address: str) -> str:
         raise UsageError(
             f"{address!r} is no address of a Dask scheduler. Write it like tls://host:8786."
         ) from None
-    if parts.scheme == "tcp" and not _is_loopback(parts.hostname):
+    if parts.scheme == "tcp" and not is_local(parts.hostname):
         raise UsageError(
             f"The Dask scheduler {address} is not on loopback, so it needs TLS. Give a tls:// address, and "
             "the certificates in Dask's configuration, under distributed.comm.tls."
         )
     return full
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

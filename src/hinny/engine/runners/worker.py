@@ -87,6 +87,9 @@ class _WorkerPort:
     def block(self, number: int) -> Block:
         return Block(_sent_along.get()[number])
 
+    def confirm(self) -> None:
+        pass
+
     def can_save(self) -> bool:
         return False
 

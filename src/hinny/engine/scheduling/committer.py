@@ -51,6 +51,9 @@ class Committer:
     def each_block(self) -> Iterator[Block]:
         return self._log.each_block()
 
+    def confirm(self) -> None:
+        self._log.confirm()
+
     def can_save(self) -> bool:
         return True
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hinny.connectors import files
-from hinny.engine import Halted, signals
+from hinny.engine import Halted, Notes, signals
 from hinny.front.triggers import Schedule, Watch
 from hinny.model.durations import seconds
 from hinny.model.errors import HinnyError
@@ -151,10 +151,8 @@ class FileListener(Starter):
             return []
         results = flow.finish_all()
         if not self.remembers:
-            left = [
-                key for key, note in flow.keys.under("").items() if key.startswith("file ") and note["stays"]
-            ]
-            flow.keys.change(dict.fromkeys(left))
+            notes = Notes(flow.settings.home, flow.owner)
+            notes.change({key: None for key, note in notes.under("file ").items() if note["stays"]})
         visits = self._poll(flow, self.settle, is_attended=True)
         if signals.received() and not visits:
             raise Halted

@@ -6,7 +6,7 @@ import os
 import pickle
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import astuple
 from pathlib import Path
@@ -143,6 +143,12 @@ class FolderHome(Home):
         log = FileLog(path, str(path), contents=contents)
         self.execute(("DELETE FROM small_log WHERE instance = ?", (instance.number,)))
         return log
+
+    def put_log(self, instance: Instance, lease: Lease, contents: Iterable[Changes]) -> None:
+        self._delete_log(instance)
+        with FileLog(path := self.file_path(instance), str(path), contents=contents) as log:
+            if not instance.is_open:
+                self.compact(instance, log)
 
     def _small_log(self, instance: Instance) -> list[Changes]:
         rows = self.read("SELECT contents FROM small_log WHERE instance = ?", (instance.number,))

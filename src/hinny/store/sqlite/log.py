@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +29,14 @@ class FileLog(InstanceLog):
     """A new one is made from a summary or from the contents of another. Without a path it lies in memory."""
 
     def __init__(
-        self, path: Path | None, where: str, new: Summary | None = None, contents: Sequence[Changes] = ()
+        self, path: Path | None, where: str, new: Summary | None = None, contents: Iterable[Changes] = ()
     ) -> None:
         self._db = Database(path, _MIGRATIONS, page_size=16384 if new or contents else None)
         self.scratch = str(path.parent) if path else None
         for changes in contents:
-            self.write(changes, commit=changes is contents[-1])
+            self.write(changes, commit=False)
+        if contents:
+            self._db.commit()
         super().__init__(where, new)
 
     def close(self) -> None:
@@ -69,10 +71,12 @@ class FileLog(InstanceLog):
         [(first, size)] = self._db.read("SELECT first, size FROM block WHERE number = ?", (number,))
         return first, size
 
-    def _read_progress(self, start: int, most: int) -> list[Any]:
+    def _read_progress(self, start: int, stop: int) -> list[Any]:
         # In SQLite, the other columns come from the row that has the maximum.
-        latest = "SELECT block, position, failed, max(id) FROM entry WHERE block >= ? GROUP BY block LIMIT ?"
-        return self._db.read(f"SELECT block, position, failed FROM ({latest})", (start, most))
+        latest = (
+            "SELECT block, position, failed, max(id) FROM entry WHERE block >= ? AND block < ? GROUP BY 1"
+        )
+        return self._db.read(f"SELECT block, position, failed FROM ({latest})", (start, stop))
 
     def _read_groups(self) -> list[Any]:
         return self._db.read("SELECT * FROM open_group ORDER BY number")
