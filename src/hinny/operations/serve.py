@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from hinny import engine
 from hinny.engine import Settings, signals
-from hinny.job import Job
+from hinny.front.definition import JobDefinition
 from hinny.masking.errors import as_sentence
 from hinny.model.errors import StoreError, UsageError
 from hinny.operations import Home, open_home, targets
@@ -31,7 +31,7 @@ class Server:
         self._settings = replace(settings, serving=True)
         self.triggers: list[Trigger] = []
         self._resumers: dict[str, Resumer] = {}
-        self._jobs: list[Job] = []
+        self._jobs: list[JobDefinition] = []
         #: The jobs that flows start, whose ticks do not resume them.
         self._of_flows: set[str] = set()
         self._next_runs: dict[str, float] = {}
@@ -55,7 +55,7 @@ class Server:
         except Exception as error:
             self._errors.append(error)
 
-    def add_job(self, job: Job) -> None:
+    def add_job(self, job: JobDefinition) -> None:
         if job in self._jobs:
             return
         try:

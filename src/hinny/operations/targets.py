@@ -12,7 +12,8 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import hinny
-from hinny.job import Job, load_job, load_jobs
+from hinny.front.definition import JobDefinition
+from hinny.front.loading import load_job, load_jobs
 from hinny.masking.secrets import scrub, scrub_source
 from hinny.model.errors import HinnyError, UsageError
 from hinny.model.step import JobReference, Plan
@@ -85,14 +86,14 @@ def split(target: str) -> tuple[str, str | None]:
     return (f"{path}.py", name or None) if colon and not os.path.exists(target) else (target, None)
 
 
-def load_named_job(target: str) -> Job:
+def load_named_job(target: str) -> JobDefinition:
     """The one job that FILE[:JOB] stands for."""
     path, name = split(target)
     with defining(path):
         return load_job(path, name)
 
 
-def load_file(target: str) -> list[Job]:
+def load_file(target: str) -> list[JobDefinition]:
     """All the jobs of FILE, or the one of FILE:JOB. There is at least one."""
     path, name = split(target)
     with defining(path):

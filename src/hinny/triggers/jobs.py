@@ -14,8 +14,8 @@ from hinny.connectors import files
 from hinny.connectors.files.location import split_login
 from hinny.connectors.queue import Message
 from hinny.engine import Request, Settings
+from hinny.front.definition import JobDefinition
 from hinny.front.triggers import Declaration, Endpoint, Schedule, Subscription, Watch
-from hinny.job import Job
 from hinny.model.errors import Unavailable, UsageError
 from hinny.model.result import InputNotProcessed, StartedBy
 from hinny.model.sink import SinkContext
@@ -35,7 +35,7 @@ log = logging.getLogger("hinny")
 class ServedJob:
     """Raises `UsageError` if a trigger does not suit the job. It does no I/O."""
 
-    def __init__(self, job: Job, settings: Settings) -> None:
+    def __init__(self, job: JobDefinition, settings: Settings) -> None:
         settings = replace(settings, serving=True, known_params=[each.params for each in job.triggers])
         self._job, self._plan, self._settings = job, job.plan(), settings
         settings.check(self._plan)

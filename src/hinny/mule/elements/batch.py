@@ -7,7 +7,7 @@ import re
 from datetime import UTC, datetime
 
 from hinny.engine import Halted, Request, signals
-from hinny.job import MOST_STEPS
+from hinny.front.definition import MOST_STEPS
 from hinny.model.call import current_call
 from hinny.model.errors import Unavailable
 from hinny.model.result import Result, Status
