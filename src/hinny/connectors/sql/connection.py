@@ -76,7 +76,8 @@ class Connection(ABC):
     first_row: ClassVar[str] = "LIMIT 1"
     default_value: ClassVar[str] = "DEFAULT"
     max_parameters = 32766
-    rows_in_a_statement = 1000
+    #: The numbers of rows in an INSERT, before the rest.
+    statement_sizes: ClassVar[tuple[int, ...]] = (1000,)
 
     def __init__(self, address: Address, driver: Any) -> None:
         self.address, self.driver = address, driver
@@ -286,36 +287,40 @@ class Connection(ABC):
     def inserter(self, insert: Insert, values: list[Any]) -> Send:
         """Takes converted values, row after row in one list."""
         width = len(insert.columns)
-        most = max(1, min(self.max_parameters // width, self.rows_in_a_statement))
 
         def send(start: int, stop: int) -> list[Any] | None:
-            # Returning rows go singly, since no database promises to return several in the order of their
-            # values.
-            step, answers = 1 if insert.returning else most, []
-            for first in range(start, stop, step):
-                count = min(step, stop - first)
+            answers = []
+            while start < stop:
+                count = self._rows_to_send(insert, stop - start)
                 part = (
-                    values
-                    if count * width == len(values)
-                    else values[first * width : (first + count) * width]
+                    values[start * width : (start + count) * width] if count * width < len(values) else values
                 )
-                try:
-                    if insert.returning:
-                        answers.append(self.insert_one(insert, part))
-                    else:
-                        self.run(self.insert_text(insert, count), part)
-                except Exception as error:
-                    if self.fault(error) is Fault.RECORD and (
-                        column := self.refused_column(error, insert, part)
-                    ):
-                        refusal = self.explain(error)
-                        raise Refused(
-                            f"Column {column.name}: {refusal}", getattr(refusal, "code", None)
-                        ) from None
-                    raise
+                answers += self._insert_rows(insert, count, part)
+                start += count
             return answers or None
 
         return send
+
+    def _rows_to_send(self, insert: Insert, left: int) -> int:
+        if insert.returning:  # No database promises to return several rows in the order of their values.
+            return 1
+        # Large statements come in few sizes, since a driver keeps each one compiled.
+        wanted = next((size for size in self.statement_sizes if size <= left), left)
+        return max(1, min(wanted, self.max_parameters // len(insert.columns)))
+
+    def _insert_rows(self, insert: Insert, count: int, values: list[Any]) -> list[Any]:
+        try:
+            if insert.returning:
+                return [self.insert_one(insert, values)]
+            self.run(self.insert_text(insert, count), values)
+            return []
+        except Exception as error:
+            if self.fault(error) is not Fault.RECORD or not (
+                column := self.refused_column(error, insert, values)
+            ):
+                raise
+            refusal = self.explain(error)
+            raise Refused(f"Column {column.name}: {refusal}", getattr(refusal, "code", None)) from None
 
     def insert_text(self, insert: Insert, count: int, *, returning: bool = True) -> str:
         """The statement for `count` rows."""

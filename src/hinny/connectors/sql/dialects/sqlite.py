@@ -71,7 +71,7 @@ class SQLite(Connection):
     }
     standalone = "vacuum|pragma|attach|detach"
     default_value = "NULL"
-    rows_in_a_statement = 5000
+    statement_sizes = (4000, 2000, 1000)
 
     @classmethod
     def open(cls, address: Address, *, create: bool) -> SQLite:
