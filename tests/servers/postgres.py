@@ -21,13 +21,28 @@ class Postgres(Server):
     package, program = "postgresql", program("postgres")
     signals, is_unprivileged = (signal.SIGINT, signal.SIGQUIT), True
 
-    def __init__(self, folder, *, fsync=False, certificate=None):
+    def __init__(self, folder, *, fsync=False, certificate=None, primary=None):
         """Without `fsync`, commits outlive a crash of the server but not of the machine."""
         super().__init__(folder)
         self._settings = {"unix_socket_directories": "", "fsync": fsync}
         if certificate:
             chain, key = self.write_certificate(certificate)
             self._settings |= {"ssl": "on", "ssl_cert_file": chain, "ssl_key_file": key}
+        if primary:
+            self.password = primary.password
+            copy = [
+                program("pg_basebackup"),
+                "-D",
+                "data",
+                "-R",
+                "-c",
+                "fast",
+                "--no-sync",
+                "-d",
+                primary.url(),
+            ]
+            subprocess.run(copy, check=True, **self.launching)
+            return
         self.write("password", self.password)
         options = f"-D data -U {self.user} --pwfile=password -A scram-sha-256 -E UTF8 --no-locale --no-sync"
         subprocess.run(

@@ -24,6 +24,7 @@ from hinny.connectors import sql
 from hinny.model.errors import InputError
 from hinny.model.source import Loading
 from hinny.watermarks import Clock, Watermark, window
+from tests.servers import wait_until
 from tests.servers.mariadb import running_mariadb
 from tests.servers.postgres import running_postgres
 from tests.sql.targets import Target, write
@@ -160,7 +161,11 @@ def minutes_later(monkeypatch):
 
     def clock(connection):
         real = read(connection)
-        return replace(real, now=real.now + sum(ahead, timedelta(0)))
+        by, oldest = sum(ahead, timedelta(0)), real.oldest_transaction
+        is_standby = connection.rows("SELECT pg_is_in_recovery()") == [(True,)]
+        return replace(
+            real, now=real.now + by, oldest_transaction=oldest + by if is_standby and oldest else oldest
+        )
 
     monkeypatch.setattr(PostgreSQL, "clock", clock)
     return lambda minutes: ahead.append(minutes * MINUTE)
@@ -190,6 +195,25 @@ def test_postgres_loses_no_row_however_long_its_transaction_took(pg, minutes_lat
         Loading({key: state[key] for key in state if "source" not in key})
     )
     assert floor.since >= 6 if column == "id" else floor.since > datetime.now(UTC) + timedelta(hours=5)
+
+
+def test_a_standby_waits_for_the_transactions_of_its_primary(pg, minutes_later):
+    pg.create("tx", "id serial")
+    with closing(pg.server.connect(pg.url)) as slow, running_postgres(primary=pg.server) as standby:
+        url, state = standby.url(pg.url.rpartition("/")[2]), {}
+        slow.execute("INSERT INTO tx DEFAULT VALUES")
+
+        def an_hour_on():
+            minutes_later(60)
+            pg.run("INSERT INTO tx DEFAULT VALUES")
+            wait_until(
+                lambda: standby.run(url, "SELECT count(*) FROM tx") == pg.run("SELECT count(*) FROM tx")
+            )
+            return ids(sql.select(url, "SELECT * FROM tx", watermark="id"), state)
+
+        assert [an_hour_on(), an_hour_on(), an_hour_on()] == [[2], [3], [4]]
+        slow.commit()
+        assert an_hour_on() == [1, 5]
 
 
 def test_a_change_to_an_old_row_is_no_new_id_but_a_second_row_with_its_number_is():

@@ -2,7 +2,7 @@
 
 import pickle
 import random
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
 
@@ -158,6 +158,15 @@ def test_whatever_a_postgres_type_says_of_a_value_fails_its_record_and_names_its
     *answers, good = write(sink(pg.url, "v"), [*rows, {"id": 99, **empty}])
     assert [str(answer).partition(":")[0] for answer in answers] == [f"Column {name}" for name in empty]
     assert good is None and pg.column("v", "id") == [99]
+
+
+def test_a_value_that_no_driver_can_send_fails_its_record_in_a_statement_too(target):
+    target.create("v", "id INTEGER, memo VARCHAR(9)")
+    memos = [10**5000, "\ud800", object(), [[object()]]]
+    if target.kind == "mariadb":  # In UTC it is before the year 1.
+        memos.append(datetime.min.replace(tzinfo=timezone(timedelta(hours=5))))
+    sink = sql.execute(target.url, "INSERT INTO v VALUES (1, :memo)")
+    assert refused(write(sink, [{"memo": each} for each in (*memos, "a")])) == [*range(len(memos))]
 
 
 def test_a_time_that_python_lacks_is_loaded_once_and_moves_no_watermark(served):

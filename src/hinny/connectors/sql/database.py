@@ -63,7 +63,9 @@ class Database:
     def _query(self, text: str) -> Statement:
         statement = parse(text, self._address.kind)
         if statement.changes_rows and statement.verb != "with":
-            raise UsageError(f"Use execute() for {statement.verb.upper()}. Its result has the returned rows.")
+            raise UsageError(
+                f"Use execute() for {statement.action.upper()}. Its result has the returned rows."
+            )
         return statement
 
     def _reads(self) -> Reads | None:

@@ -42,6 +42,8 @@ class StatementPlanner(Planner):
                 bound.append((position, text, row))
             except Refused as error:
                 plan.refused[position] = error
+            except (ValueError, ArithmeticError) as error:
+                plan.refused[position] = Refused(f"A value cannot be sent: {error}.")
         for text, alike in groupby(bound, itemgetter(1)):
             positions, _, rows = zip(*alike, strict=True)
             if self._table:

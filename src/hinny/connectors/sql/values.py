@@ -20,8 +20,10 @@ from hinny.connectors.sql.exact import ExactFloat, Interval, JsonNull, JsonStrin
 NULL = type(None)
 #: What is written as JSON wherever text is wanted.
 DOCUMENTS = (dict, list, JsonString, JsonNull)
-_STANDARD = {NULL, bool, int, str, bytes, Decimal, date, datetime, time, timedelta, UUID, *DOCUMENTS}
+_STANDARD = {NULL, bool, str, bytes, Decimal, date, datetime, time, timedelta, UUID, *DOCUMENTS}
 _STANDARD |= {ExactFloat, Interval, SessionTime}
+# Python spells no longer an int.
+_MOST_BITS = 14_000
 _FAMILIES: list[tuple[Any, Callable[[Any], Any]]] = [
     (Enum, lambda member: member.value),
     (str, str.__str__),
@@ -57,6 +59,10 @@ def fields_of(payload: Any) -> Mapping[Any, Any]:
 
 def standard(value: Any) -> Any:
     if type(value) in _STANDARD:
+        return value
+    if type(value) is int:
+        if value.bit_length() > _MOST_BITS:
+            raise Refused("a whole number of over 4,000 digits cannot be spelled. Give it as a Decimal")
         return value
     if type(value) is float:
         if math.isnan(value):
@@ -111,30 +117,32 @@ def as_text(value: Any) -> str:
 
 def as_json(value: Any, *, decimals_as_text: bool = False) -> str:
     """The json module cannot write a number with more digits than a float has."""
-
-    def spell(value: Any) -> str:
-        value = standard(value)
-        if isinstance(value, str):
-            return encode_basestring(value)
-        if isinstance(value, dict):
-            pairs = {_json_text(standard(key)): spell(item) for key, item in value.items()}
-            if len(pairs) < len(value):
-                raise Refused("two keys are the same once they are written as JSON")
-            return "{" + ", ".join([f"{encode_basestring(key)}: {item}" for key, item in pairs.items()]) + "}"
-        if isinstance(value, list):
-            return "[" + ", ".join(map(spell, value)) + "]"
-        if value is None or value is JsonNull.NULL:
-            return "null"
-        if isinstance(value, int | float) or (isinstance(value, Decimal) and not decimals_as_text):
-            if (text := as_text(value))[-1].isdigit() or isinstance(value, bool):
-                return text
-            raise Refused(f"JSON has no way to write the number {text}")
-        return encode_basestring(_json_text(value))
-
     try:
-        return spell(value)
-    except (RecursionError, ValueError) as error:
-        raise Refused(f"the value cannot be written as JSON: {error}") from None
+        return _json(value, decimals_as_text)
+    except RecursionError:
+        raise Refused("the value is nested too deeply to be written as JSON") from None
+
+
+def _json(value: Any, decimals_as_text: bool) -> str:
+    if type(value) is str or isinstance(value := standard(value), str):
+        return encode_basestring(value)
+    if type(value) is int:
+        return str(value)
+    if type(value) is dict:
+        pairs = {key if type(key) is str else _json_text(standard(key)): item for key, item in value.items()}
+        if len(pairs) < len(value):
+            raise Refused("two keys are the same once they are written as JSON")
+        items = [f"{encode_basestring(key)}: {_json(item, decimals_as_text)}" for key, item in pairs.items()]
+        return "{" + ", ".join(items) + "}"
+    if type(value) is list:
+        return "[" + ", ".join([_json(item, decimals_as_text) for item in value]) + "]"
+    if value is None or value is JsonNull.NULL:
+        return "null"
+    if isinstance(value, bool | float) or (isinstance(value, Decimal) and not decimals_as_text):
+        if (text := as_text(value))[-1].isdigit() or type(value) is bool:
+            return text
+        raise Refused(f"JSON has no way to write the number {text}")
+    return encode_basestring(_json_text(value))
 
 
 def _json_text(value: Any) -> str:

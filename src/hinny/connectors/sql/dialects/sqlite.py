@@ -16,6 +16,7 @@ from hinny.connectors.sql.address import Address
 from hinny.connectors.sql.connection import LOCK_WAIT, Connection, Executed
 from hinny.connectors.sql.errors import Diagnosis, Fault, Refused
 from hinny.connectors.sql.fitting import are_plain_numbers, content, fit, joined, number, refuse_change, shown
+from hinny.connectors.sql.statement import parse
 from hinny.connectors.sql.tables import Column, Insert, Kind, Table
 from hinny.connectors.sql.values import DOCUMENTS, as_text, standard
 from hinny.model.errors import Misconfigured
@@ -42,8 +43,10 @@ _KINDS = [
 ]
 _NUMERIC = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
 _WITHOUT_AFFINITY = ("", "ANY")
-#: A line that a column with numeric affinity would turn into a number.
-_NUMERAL = re.compile(r"^\s*+[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?[^\S\n]*+$", re.A | re.M)
+#: What a column with numeric affinity turns into a number.
+_NUMERAL = r"[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?"
+_IS_NUMERAL = re.compile(rf"\s*+{_NUMERAL}\s*+", re.A).fullmatch
+_HAS_NUMERAL = re.compile(rf"^[^\S\n]*+{_NUMERAL}[^\S\n]*+$", re.A | re.M).search
 _WHOLE_NUMBERS = re.compile(r"(?:-?\d{1,15}+\n)*+", re.A).fullmatch
 _FRACTIONS = re.compile(r"(?:-?\d{1,11}+(?:\.\d{1,4}+)?+\n)*+", re.A).fullmatch
 _USUAL_WAIT = 5
@@ -162,7 +165,7 @@ class SQLite(Connection):
             return as_text(value) if isinstance(value, Decimal) else self.adapt(value)
         # Any other column turns what looks like a number into one.
         adapted = self.adapt(value)
-        if isinstance(adapted, str) and _NUMERAL.fullmatch(adapted):
+        if isinstance(adapted, str) and _IS_NUMERAL(adapted):
             stored = self._number(adapted, column)
             if kind is not Kind.JSON and isinstance(value, str) and str(stored) != value:
                 refuse_change(value, column, "become a number")
@@ -202,7 +205,7 @@ class SQLite(Connection):
         if column.type in _WITHOUT_AFFINITY:
             return values
         if kind in (Kind.TIMESTAMP, Kind.OTHER):
-            return None if "" in values or _NUMERAL.search(lines) else values
+            return None if "" in values or _HAS_NUMERAL(lines) else values
         if kind in _NUMERIC and all(values) and lines.count("\n") == len(values) - 1:
             if _WHOLE_NUMBERS(lines + "\n"):
                 return list(map(int, values))
@@ -213,7 +216,7 @@ class SQLite(Connection):
     def execute(self, text: str, values: Sequence[Any] | None, keys: Sequence[str]) -> Executed:
         before = self.driver.total_changes
         executed, lower = super().execute(text, values, keys), text.lower()
-        if not executed.affected_rows and re.match(r"\s*(?:with|update|delete)\b", lower):
+        if not executed.affected_rows and parse(text, "sqlite").changes_rows:
             # The driver counts no rows after WITH, nor those that a view's trigger changes.
             return replace(executed, affected_rows=self.driver.total_changes - before)
         if (

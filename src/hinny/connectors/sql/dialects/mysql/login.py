@@ -15,15 +15,9 @@ from hinny.masking import secrets
 from hinny.model.errors import Misconfigured
 
 _NUMBERS = ("port", "connect_timeout", "read_timeout", "write_timeout", "client_flag", "max_allowed_packet")
-_FLAGS = (
-    "compress",
-    "local_infile",
-    "use_unicode",
-    "ssl_disabled",
-    "ssl_check_hostname",
-    "ssl_verify_cert",
-    "ssl_verify_identity",
-)
+_TLS_FLAGS = ("ssl_disabled", "ssl_check_hostname", "ssl_verify_cert", "ssl_verify_identity")
+_TLS_OPTIONS = (*_TLS_FLAGS, "ssl_ca", "ssl_capath", "ssl_cert", "ssl_key", "ssl_key_password", "ssl_cipher")
+_FLAGS = (*_TLS_FLAGS, "compress", "local_infile", "use_unicode")
 _TLS_ADVICE = (
     "A server that is not on this machine is verified before it gets the password. Add ?ssl_ca=FILE to the "
     "URL to name its certificate authority. ?ssl_verify_cert=false encrypts without verifying, and "
@@ -53,7 +47,7 @@ def _context(tls: dict[str, Any], verifies: bool) -> ssl.SSLContext:
 
 def log_in(address: Address, make_driver: Callable[..., Any]) -> Any:
     options = {name: _option(name, text) for name, text in address.options.items() if name != "booleans"}
-    tls = {name[4:]: options.pop(name) for name in list(options) if name.startswith("ssl_")}
+    tls = {name[4:]: options.pop(name) for name in list(options) if name in _TLS_OPTIONS}
     login = {"user": address.user, "password": address.password, "host": address.host, "port": address.port}
     given = {name: value for name, value in {**login, "database": address.database}.items() if value}
     arguments = {"charset": "utf8mb4", **given, **options, "autocommit": True, "defer_connect": True}

@@ -1,4 +1,4 @@
-"""MySQL and MariaDB, through PyMySQL."""
+"""A session with MySQL or MariaDB."""
 
 from __future__ import annotations
 
@@ -14,16 +14,15 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 import pymysql
-from pymysql.constants import FIELD_TYPE
 from pymysql.cursors import SSCursor
 
 from hinny.connectors.sql.address import Address, place
 from hinny.connectors.sql.connection import LOCK_WAIT, Connection, Executed, Output, Page, as_dicts
-from hinny.connectors.sql.dialects.mysql_login import log_in
+from hinny.connectors.sql.dialects.mysql.login import log_in
+from hinny.connectors.sql.dialects.mysql.reading import Reading, reading_of, with_booleans
 from hinny.connectors.sql.errors import Diagnosis, Fault, Refused
-from hinny.connectors.sql.exact import ExactFloat, Interval, SessionTime
-from hinny.connectors.sql.fitting import are_plain_numbers, as_single, fit, refuse_change, shown
-from hinny.connectors.sql.statement import parse
+from hinny.connectors.sql.exact import ExactFloat, Interval
+from hinny.connectors.sql.fitting import are_plain_numbers, fit, refuse_change, shown
 from hinny.connectors.sql.tables import Column, Insert, Kind, Table, closest
 from hinny.connectors.sql.values import DOCUMENTS, as_text, naive_utc
 from hinny.model.errors import UsageError
@@ -89,7 +88,6 @@ _COMES_BACK_CHANGED = """
 SELECT convert_tz(convert_tz(%s, '+00:00', @@session.time_zone), @@session.time_zone, '+00:00') <> %s"""
 # Added to anything but 0 it overflows, which is how an expression can refuse a row.
 _LARGEST = "18446744073709551615"
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class _Instant(NamedTuple):
@@ -98,43 +96,8 @@ class _Instant(NamedTuple):
     utc: datetime
 
 
-class _Reading(NamedTuple):
-    """A query with added columns, and for each FLOAT and TIMESTAMP the place of its added one."""
-
-    text: str
-    singles: dict[int, int]
-    stamps: dict[int, int]
-
-    def mend(self, page: Page) -> Page:
-        heading, rows = page
-        if (width := len(heading) - len(self.singles) - len(self.stamps)) == len(heading):
-            return page
-        for row in (rows := list(map(list, rows))):
-            for at, whole in self.singles.items():
-                row[at] = row[whole] and _shortest(row[whole])
-            for at, seconds in self.stamps.items():
-                if isinstance(row[at], datetime):
-                    row[at] = SessionTime.of(
-                        row[at], _EPOCH + timedelta(microseconds=int(row[seconds] * 10**6))
-                    )
-        return heading[:width], [row[:width] for row in rows]
-
-
 def _add_mode(mode: str) -> str:
     return f"sql_mode = concat_ws(',', nullif(@@sql_mode, ''), '{mode}')"
-
-
-def _as_bool(cell: Any) -> bool | None:
-    return None if cell is None else cell not in (0, b"\0")
-
-
-def _shortest(single: float) -> float:
-    """The number with the fewest digits that is this float of four bytes."""
-    return (
-        next(each for digits in range(6, 18) if as_single(each := float(f"{single:.{digits}g}")) == single)
-        if abs(single) < 3.4e38
-        else single
-    )
 
 
 def _column(name: str, type: str, full: str, extra: str, is_json: bool) -> Column:
@@ -186,7 +149,7 @@ class MySQL(Connection):
     def __init__(self, address: Address, driver: Any) -> None:
         super().__init__(address, driver)
         self._clocks_change: dict[date, bool] = {}
-        self._readings: dict[str, _Reading] = {}
+        self._readings: dict[str, Reading] = {}
 
     @classmethod
     def open(cls, address: Address, *, create: bool) -> MySQL:
@@ -341,47 +304,13 @@ class MySQL(Connection):
         return self.cursor
 
     def _stream(self, text: str, values: Sequence[Any], size: int) -> tuple[Any, Iterator[Page]]:
-        if (reading := self._readings.get(text)) is None:
-            if len(self._readings) > 64:
-                self._readings.clear()
-            reading = self._readings[text] = self._reading(text, values)
-        cursor = self.driver.cursor(SSCursor)
+        if len(self._readings) > 64:
+            self._readings.clear()
+        if text not in self._readings:
+            self._readings[text] = reading_of(self, text, values, is_in_utc=self._is_in_utc)
+        reading, cursor = self._readings[text], self.driver.cursor(SSCursor)
         cursor.execute(self._encoded(reading.text, values))
         return cursor, map(reading.mend, self._pages(cursor, size))
-
-    def _reading(self, text: str, values: Sequence[Any]) -> _Reading:
-        """The server sends six digits of a FLOAT, and a TIMESTAMP without its zone, unless asked."""
-        query = parse(text, "mysql")
-        if query.action != "select":
-            return _Reading(text, {}, {})
-        keep_order = self.keep_order * (
-            query.has_clause(r"order\s+by") and not query.has_clause("limit|fetch")
-        )
-        rows_of = f"FROM (\n{text}\n{keep_order}) hinny_rows"
-        try:
-            columns = self.run(f"SELECT * {rows_of} LIMIT 0", values).description
-        except pymysql.MySQLError as error:  # Not every query can be a subquery. A wrong one fails next.
-            if self.fault(error) not in (Fault.SETUP, Fault.RECORD):
-                raise
-            return _Reading(text, {}, {})
-        names = [self.literal(self.quote(column[0])) for column in columns]
-        singles = [
-            at for at, column in enumerate(columns) if column[1] == FIELD_TYPE.FLOAT and column[5] > 30
-        ]
-        stamps = [
-            at
-            for at, column in enumerate(columns)
-            if column[1] == FIELD_TYPE.TIMESTAMP and not self._is_in_utc
-        ]
-        if not (singles or stamps) or any("Name_exp_" in name for name in names):
-            return _Reading(text, {}, {})
-        more = [*(f"{names[at]} + 0e0" for at in singles), *(f"unix_timestamp({names[at]})" for at in stamps)]
-        places = iter(range(len(names), len(names) + len(more)))
-        return _Reading(
-            f"SELECT hinny_rows.*, {', '.join(more)} {rows_of}",
-            {at: next(places) for at in singles},
-            {at: next(places) for at in stamps},
-        )
 
     def first_rows(self, text: str, values: Sequence[Any], count: int) -> Page:
         cursor, pages = self._stream(text, values, count)
@@ -394,17 +323,12 @@ class MySQL(Connection):
         return pages
 
     def _pages(self, cursor: Any, size: int) -> Iterator[Page]:
-        wanted = self.address.options.get("booleans") == "true"
-        columns = enumerate(cursor.description or () if wanted else ())
-        flags = {
-            at for at, column in columns if column[1] in (FIELD_TYPE.TINY, FIELD_TYPE.BIT) and column[3] == 1
-        }
-        for heading, rows in super()._pages(cursor, size):
-            if flags:
-                rows = [
-                    [_as_bool(cell) if at in flags else cell for at, cell in enumerate(row)] for row in rows
-                ]
-            yield heading, rows
+        pages = super()._pages(cursor, size)
+        return (
+            with_booleans(pages, cursor.description)
+            if self.address.options.get("booleans") == "true"
+            else pages
+        )
 
     def call(self, text: str, values: list[Any]) -> Executed:
         outputs = [value for value in values if type(value) is Output]
@@ -456,6 +380,3 @@ class MySQL(Connection):
         if result := self.driver._result:
             result.unbuffered_active = False  # Or the driver would go on reading from the closed socket.
         super().close()
-
-
-DIALECT = MySQL

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from datetime import timedelta
 from decimal import Decimal
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
+from hinny.connectors.sql.dialects.postgresql.catalog import Details
 from hinny.connectors.sql.errors import Refused
 from hinny.connectors.sql.exact import Interval
 from hinny.connectors.sql.fitting import are_plain_numbers, fit, joined, refuse_change
@@ -21,16 +22,6 @@ _DAY = r"\d\d\d\d-\d\d-\d\d"
 _BEYOND_PYTHON = re.compile(rf"-?infinity|\d+{_DAY}(?: [\d:.+-]+)?(?: BC)?|{_DAY}(?: [\d:.+-]+)? BC", re.A)
 _JSON_LIST = re.compile(r"\s*\[(?!-?\d+:)")
 _ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
-
-
-class Details(NamedTuple):
-    """A column's `extra`."""
-
-    is_array: bool
-    #: The type without the size, scale or fields that make it change a value.
-    widest_type: str
-    #: The sequence that numbers it, quoted.
-    sequence: str | None
 
 
 def _spelled(value: Any) -> str:
@@ -54,13 +45,30 @@ def _element(value: Any, column: Column) -> str | None:
         raise Refused(f"bytes cannot go into a column of type {column.type}. Decode them in a step")
     if "\0" in (text := _spelled(value)):
         raise Refused("PostgreSQL cannot store the character NUL")
-    if (
-        column.kind is Kind.TEXT
-        and column.size is not None
-        and len(text.rstrip(" ")) <= column.size < len(text)
-    ):
-        refuse_change(text, column, "lose its last spaces")
+    if change := _silent_change(text, column):
+        refuse_change(text, column, change)
     return text
+
+
+def _silent_change(text: str, column: Column) -> str | None:
+    match column.extra.widest_type.removesuffix("[]"):
+        case "character varying" if column.size and len(text.rstrip(" ")) <= column.size < len(text):
+            return "lose its last spaces"
+        case "name" if len(text.encode()) > 63:
+            return "be cut"
+        case '"char"' if len(text.encode()) > 1 and not re.fullmatch(r"\\[0-3][0-7]{2}", text):
+            return "be cut"
+        case "money" if re.fullmatch(r"-?\d*\.\d\d0*[1-9]\d*", text):
+            return "be rounded"
+    return None
+
+
+def may_change_unseen(value: Any, column: Column) -> bool:
+    """Whether the type may cut or round the value in a way that only the server can tell."""
+    if column.type == column.extra.widest_type:
+        return False
+    is_unread_array = column.extra.is_array and isinstance(value, str) and not column.type.startswith("bit")
+    return is_unread_array or (column.kind is Kind.OTHER and column.type.startswith(("interval", "time")))
 
 
 def _array(items: list[Any], column: Column) -> str:
@@ -80,7 +88,7 @@ def spell(value: Any, column: Column) -> str | None:
     if isinstance(value, str) and _JSON_LIST.match(value):  # As a list comes out of a file or a text column.
         value = json.loads(value, parse_float=Decimal)
     if not isinstance(value, list):
-        return _element(value, column._replace(kind=Kind.OTHER))
+        return _element(value, Column(column.name, Kind.OTHER, column.type, extra=Details(False, "", None)))
     return _array(value, column)
 
 
@@ -104,12 +112,12 @@ def _ready(kind: Kind, scale: int | None) -> Callable[[str], object] | None:
 
 def spell_all(values: list[Any], column: Column) -> list[Any] | None:
     """Numbers stay numbers, since `%s` spells them as the server wants them."""
-    if column.extra.is_array:
+    if column.extra.is_array or column.type in ("name", '"char"'):
         return None
     if (lines := joined(values)) is None:
         return values if are_plain_numbers(values, column) else None
     if column.kind is Kind.TEXT:
-        may_lose_spaces = column.size is not None and (" \n" in lines or lines.endswith(" "))
+        may_lose_spaces = "varying(" in column.type and (" \n" in lines or lines.endswith(" "))
         return None if "\0" in lines or may_lose_spaces else values
     if (is_ready := _ready(column.kind, column.scale)) and is_ready(lines + "\n"):
         return [value or None for value in values] if "" in values else values

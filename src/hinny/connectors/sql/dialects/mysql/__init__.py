@@ -1,0 +1,5 @@
+"""MySQL and MariaDB, through PyMySQL."""
+
+from hinny.connectors.sql.dialects.mysql.connection import MySQL
+
+DIALECT = MySQL
