@@ -8,9 +8,9 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from importlib.util import find_spec
 from uuid import uuid4
 
-import pymssql
 import pytest
 import sqlalchemy
 import trustme
@@ -21,7 +21,7 @@ from hinny.connectors.sql.address import Address
 from hinny.connectors.sql.dialects.sqlserver import SQLServer
 from hinny.connectors.sql.errors import Fault
 from hinny.model.errors import Misconfigured, Unavailable
-from tests.servers import free_port, wait_until
+from tests.servers import free_port, missing, wait_until
 from tests.servers.mariadb import running_mariadb
 from tests.servers.pgbouncer import PgBouncer
 from tests.servers.postgres import running_postgres
@@ -189,9 +189,9 @@ def test_a_server_elsewhere_that_hinny_cannot_verify_needs_the_urls_word():
 @pytest.mark.parametrize(
     ("cause", "fault"),
     [
-        (pymssql.OperationalError(245, b"Conversion failed when converting"), Fault.RECORD),
-        (pymssql.OperationalError(1222, b"Lock request time out period exceeded."), Fault.LOCKED),
-        (pymssql.OperationalError((18456, b"Login failed for user. Connection refused")), Fault.SETUP),
+        (Exception(245, b"Conversion failed when converting"), Fault.RECORD),
+        (Exception(1222, b"Lock request time out period exceeded."), Fault.LOCKED),
+        (Exception((18456, b"Login failed for user. Connection refused")), Fault.SETUP),
         (Exception("42000", "[42000] [SQL Server]frozen (50000) (SQLExecDirectW)"), Fault.RECORD),
         (Exception("40001", "[40001] [SQL Server]deadlocked (1205) (SQLExecDirectW)"), Fault.AGAIN),
         (
@@ -206,6 +206,8 @@ def test_sql_servers_errors_are_told_apart_from_either_driver(cause, fault):
 
 
 def test_a_sql_server_that_is_down_is_an_outage():
+    if not find_spec("pymssql"):
+        missing("pymssql")
     with socket.socket() as reserved, pytest.raises(Unavailable):
         reserved.bind(("127.0.0.1", port := free_port()))
         sql.Database(f"mssql+pymssql://u:hunter22@127.0.0.1:{port}/x").probe()
@@ -252,15 +254,15 @@ def test_a_probe_reaches_each_source_and_sink_and_writes_nothing(target):
         "watermark on id": sql.select(url, "SELECT * FROM tx", watermark="ID"),
         "the table tx, with id, amount": sql.upsert(url, "tx", key="id"),
         "the table made will be created": sql.insert(url, "made", create=True),
-        "amount; the statement update_tx": sql.together(sql.insert(url, "tx"), sql.execute(url, PAY)),
+        f"amount; {'logged in' if target.kind == 'firebird' else 'the statement update_tx'}": sql.together(
+            sql.insert(url, "tx"), sql.execute(url, PAY)
+        ),
         "dead_letters will be created": sql.dead_letters(url),
         "the table tx": sql.lookup(url, "tx", on="id", into="tx"),
     }
     assert [text for text, each in found.items() if text not in each.probe()] == []
-    sql.select(url, "UPDATE tx SET amount = 9 RETURNING id").probe() if target.kind in (
-        "sqlite",
-        "postgres",
-    ) else None
+    if target.kind in ("sqlite", "postgres"):
+        sql.select(url, "UPDATE tx SET amount = 9 RETURNING id").probe()
     assert target.rows("tx") == [(1, 0)]
     for wrong in (
         sql.select(url, "SELECT * FROM made"),

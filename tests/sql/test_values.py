@@ -108,10 +108,8 @@ def test_nan_reaches_no_sum_and_no_text(target, how):
         (numpy.float32(2.5), "b"),
     ]
     payloads = [{"amount": amount, "memo": memo} for amount, memo in rows]
-    assert (
-        refused(write(sink, payloads, payloads[:1], [{"amount": "nan", "memo": "a"}] * (how == "insert")))
-        == [0, 1, 2, 5, 6][: 5 if how == "insert" else 4]
-    )
+    assert refused(write(sink, payloads, payloads[:1])) == [0, 1, 2, 5]
+    assert refused(write(sql.insert(target.url, "v"), [{"amount": "nan"}])) == [0]
     assert target.run("SELECT sum(amount), min(memo), count(*) FROM v") == [(2.5, "b", 2)]
 
 

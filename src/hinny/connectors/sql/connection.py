@@ -75,6 +75,7 @@ class Connection(ABC):
     keep_order: ClassVar[str] = ""
     first_row: ClassVar[str] = "LIMIT 1"
     default_value: ClassVar[str] = "DEFAULT"
+    can_rehearse_changes: ClassVar[bool] = True
     max_parameters = 32766
     #: The numbers of rows in an INSERT, before the rest.
     statement_sizes: ClassVar[tuple[int, ...]] = (1000,)
@@ -239,6 +240,13 @@ class Connection(ABC):
 
     def rows(self, text: str, values: Sequence[Any] | None = None) -> list[Any]:
         return list(self.run(text, values).fetchall())
+
+    def can_rehearse(self, statement: Statement) -> bool:
+        if ";" in statement.outline:
+            return False
+        if self.can_rehearse_changes:
+            return statement.changes_rows or statement.action == "select"
+        return statement.verb == "select"
 
     def rehearse(self, text: str, values: Sequence[Any] | None = None) -> None:
         """Has the database check a query or a change of rows, and run neither."""

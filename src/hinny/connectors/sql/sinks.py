@@ -136,7 +136,8 @@ class TableSink(DatabaseSink):
             return f"the table {self.options.name} will be created"
         table = planner.table
         names = connection.names(table.columns[:1])
-        _rehearse(connection, f"INSERT INTO {table.sql} ({names}) VALUES ({connection.default_value})")
+        if connection.can_rehearse_changes:
+            _rehearse(connection, f"INSERT INTO {table.sql} ({names}) VALUES ({connection.default_value})")
         return f"the table {self.options.name}, with {', '.join(column.name for column in table.columns)}"
 
     def write_values(self, names: Sequence[str], values: list[Any]) -> Sequence[Any] | None:
@@ -194,7 +195,7 @@ class StatementSink(DatabaseSink):
         return StatementPlanner(connection, self._statement, self._answer, exact=self._exact)
 
     def rehearse(self, connection: Connection) -> str:
-        if not self._statement.can_be_explained:
+        if not connection.can_rehearse(self._statement):
             return "logged in"
         _rehearse(connection, *connection.bind(self._statement, dict.fromkeys(self._statement.names)))
         return f"the statement {self.name}"

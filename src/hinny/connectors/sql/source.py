@@ -79,7 +79,7 @@ class Select(Source):
                 if self._watermark:
                     column = self._column(connection, self._watermark)
                     return f"{self.address}: the query, with a watermark on {column}"
-                if not self._query.can_be_explained:
+                if not connection.can_rehearse(self._query):
                     return f"{self.address}: logged in"
                 connection.rehearse(*connection.bind(self._query, self._params))
                 return f"{self.address}: the query"

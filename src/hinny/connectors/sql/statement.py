@@ -85,11 +85,6 @@ class Statement:
     def changes_rows(self) -> bool:
         return self.action in _CHANGES
 
-    @property
-    def can_be_explained(self) -> bool:
-        """It is one statement, which EXPLAIN checks without running it."""
-        return (self.changes_rows or self.action == "select") and ";" not in self.outline
-
     def as_written(self) -> str:
         names = [f":{name}" for name in self.names]
         return "".join(piece + name for piece, name in zip(self.pieces, [*names, ""], strict=True))

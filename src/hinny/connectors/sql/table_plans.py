@@ -33,7 +33,7 @@ class TableOptions:
         split_name(self.name)
         if self.returning is not None:
             column_names(self.returning, "returning")
-        if self.columns is not None:
+        if self.columns is not None:  # One name alone becomes a list.
             object.__setattr__(self, "columns", column_names(self.columns, "columns"))
 
 

@@ -17,6 +17,7 @@ from hinny.connectors.sql.connection import Connection, Page, Send
 from hinny.connectors.sql.errors import Diagnosis, Fault, Refused
 from hinny.connectors.sql.exact import ExactFloat, Interval, SessionTime
 from hinny.connectors.sql.fitting import fit, refuse_change
+from hinny.connectors.sql.statement import parse
 from hinny.connectors.sql.tables import Column, Insert, Kind, Table, closest
 from hinny.connectors.sql.values import DOCUMENTS, as_text
 from hinny.model.errors import Misconfigured, UsageError
@@ -46,6 +47,8 @@ _KINDS: list[tuple[Any, Kind]] = [
     ((sa.LargeBinary, sa.BINARY, sa.VARBINARY), Kind.BINARY),
     (sa.JSON, Kind.JSON),
 ]
+#: The attribute of a type that tells its digits after the point.
+_SCALES = {Kind.DECIMAL: "scale", **dict.fromkeys((Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT), "precision")}
 _CREATED: dict[Kind, Any] = {
     **dict.fromkeys(Kind, sa.UnicodeText()),
     Kind.INTEGER: sa.BigInteger(),
@@ -65,9 +68,8 @@ class _Result:
 
     def __init__(self, result: Any) -> None:
         self.description = [(name,) for name in result.keys()] if result.returns_rows else None  # noqa: SIM118
-        count = result.rowcount
+        self.rowcount = result.rowcount
         self._rows = list(map(tuple, result)) if result.returns_rows else []
-        self.rowcount = count
 
     def fetchall(self) -> list[Any]:
         return self._rows
@@ -76,7 +78,7 @@ class _Result:
 class General(Connection):
     standalone = "create|alter|drop|truncate|rename|grant|revoke"
     first_row = ""
-    default_value = "NULL"
+    can_rehearse_changes = False
     max_parameters = 1000
     #: Where SQLAlchemy's own choice would not do.
     own_types: ClassVar[dict[Kind, str]] = {}
@@ -210,14 +212,8 @@ class General(Connection):
         kind = next((kind for types, kind in _KINDS if isinstance(type, types)), Kind.OTHER)
         if kind is Kind.TIMESTAMP and getattr(type, "timezone", False):
             kind = Kind.INSTANT
-        is_time = kind in (Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT)
-        scale = (
-            getattr(type, "precision", None)
-            if is_time
-            else getattr(type, "scale", None)
-            if kind is Kind.DECIMAL
-            else None
-        )
+        attribute = _SCALES.get(kind)
+        scale = getattr(type, attribute, None) if attribute else None
         size = getattr(type, "length", None) if kind is Kind.TEXT else None
         name = type.__visit_name__
         return Column(
@@ -306,13 +302,9 @@ class General(Connection):
         return self._execute(text, values)
 
     def rehearse(self, text: str, values: Sequence[Any] | None = None) -> None:
-        """No way to check a change without making it is known, so only a query is checked."""
-        if re.match(r"\s*select\b", text, re.I):
-            keep_order = self.keep_order * bool(
-                re.search(r"\border\s+by\b[^)]*$", text, re.I)
-                and not re.search(r"\b(top|offset)\b", text, re.I)
-            )
-            self.run(f"SELECT * FROM (\n{text}\n{keep_order}) hinny_rows WHERE 1 = 0", values)
+        query = parse(text, self.address.kind)
+        needs_clause = query.has_clause(r"order\s+by") and not query.has_clause("top|offset")
+        self.run(f"SELECT * FROM (\n{text}\n{self.keep_order * needs_clause}) hinny_rows WHERE 1 = 0", values)
 
     def first_rows(self, text: str, values: Sequence[Any], count: int) -> Page:
         with closing(self.pages(text, values, count)) as pages:
@@ -324,7 +316,7 @@ class General(Connection):
                 yield from self._fetched(result, size)
         finally:
             if not self._in_transaction:
-                self._session.commit() if not self._session.invalidated else self._session.rollback()
+                (self.rollback if self._session.invalidated else self.commit)()
 
     def _fetched(self, result: Any, size: int) -> Iterator[Page]:
         heading = self.heading(result.cursor) if result.returns_rows else ()
@@ -350,9 +342,8 @@ class General(Connection):
             if not insert.key:
                 return next(iter(self._execute(table.insert().returning(*returning), row).fetchall()), None)
             has_key = sa.and_(*(table.c[column.name] == row[column.name] for column in insert.key))
-            if not self._execute(
-                sa.select(sa.literal_column("1")).select_from(table).where(has_key)
-            ).fetchall():
+            look: Any = sa.select(sa.literal_column("1")).select_from(table).where(has_key)
+            if not self._execute(look).fetchall():
                 self._execute(table.insert(), row)
             elif insert.updated:
                 self._execute(
