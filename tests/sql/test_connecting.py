@@ -94,10 +94,18 @@ def test_a_step_that_has_written_is_not_called_again_for_a_lock(pg, caplog):
     assert not [each for each in caplog.records if each.levelno >= logging.WARNING]
 
 
+def outage_of(url):
+    with pytest.raises(Unavailable) as outage:
+        sql.Database(url).one("SELECT 1")
+    return str(outage.value)
+
+
 def test_a_job_waits_out_an_outage_behind_pgbouncer(pg, caplog):
     pg.create("tx", "id INTEGER")
     with PgBouncer.running(pg.server, query_wait_timeout=1, server_login_retry=1) as pooler:
         url, job = pooler.in_front_of(pg.url), Job("pooled", block_size=10, max_concurrency=1)
+
+        assert logs_in(url)  # Until the pooler has met its server, it lets no client past the login.
 
         def pull_the_plug(row):
             if row["id"] == 15 and not caplog.records:
@@ -109,9 +117,7 @@ def test_a_job_waits_out_an_outage_behind_pgbouncer(pg, caplog):
             run = pool.submit(job.run, [{"id": id} for id in range(50)])
             try:
                 wait_until(lambda: run.done() or "is waiting" in caplog.text)
-                for _ in range(2):  # By now the pooler answers in its own words, all with one code.
-                    with pytest.raises(Unavailable):
-                        sql.Database(url).one("SELECT 1")
+                wait_until(lambda: "server login has been failing" in outage_of(url))
             finally:
                 pg.server.start()
             assert run.result().ok
