@@ -172,7 +172,7 @@ def test_a_proxy_that_refuses_the_login_is_no_outage(monkeypatch):
 
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         threading.Thread(target=refuse, daemon=True).start()
-        monkeypatch.setattr(transport, "is_loopback", lambda host: False)
+        monkeypatch.setattr(transport, "is_local", lambda host: False)
         monkeypatch.setattr(transport, "proxy_bypass", lambda host: False)
         monkeypatch.setenv("https_proxy", f"http://ann:proxy-secret@127.0.0.1:{proxy.getsockname()[1]}")
         with pytest.raises(Misconfigured, match="407") as raised:

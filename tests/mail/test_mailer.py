@@ -89,7 +89,7 @@ def test_certificates_are_verified(start_smtp, certificates, way):
 
 
 def test_a_remote_server_without_tls_is_refused_unless_allowed(smtp, monkeypatch):
-    monkeypatch.setattr(conversation, "is_loopback", lambda host: False)
+    monkeypatch.setattr(conversation, "is_local", lambda host: False)
     with pytest.raises(Misconfigured, match="starttls=False"):
         mailer(smtp).send(**HELLO)
     mailer(smtp, starttls=False).send(**HELLO)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ipaddress
 import logging
 import os
 import ssl
@@ -24,13 +23,6 @@ class MaybeOutage(Unavailable):
     """The service may be at fault, or this record. The step's other calls show the engine which."""
 
     maybe_outage = True
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 def tls_context(

@@ -11,7 +11,6 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-import hinny
 from hinny.front.definition import JobDefinition
 from hinny.front.loading import load_job, load_jobs
 from hinny.masking.secrets import scrub, scrub_source
@@ -22,7 +21,7 @@ from hinny.store.summary import Summary
 if TYPE_CHECKING:
     from hinny.mule import Application
 
-_NOT_THE_USERS = (os.path.dirname(hinny.__file__) + os.sep, "<frozen ")
+_NOT_THE_USERS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen ")
 
 
 def _quoted(source: str | None) -> str:

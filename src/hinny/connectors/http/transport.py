@@ -15,9 +15,10 @@ from urllib3 import exceptions
 
 from hinny.connectors.http.response import NoAnswer, Rejected, Response
 from hinny.connectors.http.urls import origin_of, shown
-from hinny.connectors.network import File, is_loopback, tls_context, untrusted
+from hinny.connectors.network import File, tls_context, untrusted
 from hinny.masking.secrets import register, scrub
 from hinny.model.errors import BadRecord, Misconfigured, Unavailable, UsageError
+from hinny.model.hosts import is_local
 
 MAX_RESPONSE_BYTES = 64 * 2**20
 # Connections are opened on demand, so a pool that no step outgrows costs nothing.
@@ -122,7 +123,7 @@ class Transport:
         parts = urlsplit(origin)
         context = tls_context(*self._tls_files) if parts.scheme == "https" else None
         proxy = getproxies().get(parts.scheme)
-        if not proxy or is_loopback(parts.hostname) or proxy_bypass(parts.netloc):
+        if not proxy or is_local(parts.hostname) or proxy_bypass(parts.netloc):
             manager = urllib3.PoolManager(maxsize=_POOL_SIZE, timeout=self._timeout, ssl_context=context)
             return manager.connection_from_url(origin), None
         via = urlsplit(proxy if "://" in proxy else f"http://{proxy}")

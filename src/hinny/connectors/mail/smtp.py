@@ -13,9 +13,10 @@ from functools import cached_property
 
 from hinny.connectors.mail.message import Envelope
 from hinny.connectors.mail.refusals import Deferred, Refused, refusal
-from hinny.connectors.network import File, MaybeOutage, is_loopback, not_repeatable, tls_context, untrusted
+from hinny.connectors.network import File, MaybeOutage, not_repeatable, tls_context, untrusted
 from hinny.masking.secrets import scrub
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable
+from hinny.model.hosts import is_local
 
 _FULL_NAME = re.compile(r"([a-z0-9][a-z0-9-]*\.)+[a-z][a-z0-9-]*", re.I)
 _TOO_MANY_RECIPIENTS = re.compile(r"4\.5\.3\b|.*too many recipients", re.I)
@@ -72,7 +73,7 @@ class Server:
             if connection.has_extn("starttls"):
                 connection.starttls(context=self._tls)
                 connection.ehlo_or_helo_if_needed()
-            elif not is_loopback(self.host):
+            elif not is_local(self.host):
                 raise Misconfigured(f"{self} does not offer TLS. To send in the clear, pass starttls=False.")
         if self.user:
             if not self.password:

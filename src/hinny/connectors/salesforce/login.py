@@ -20,9 +20,10 @@ from hinny.connectors.http.auth import FORM, required
 from hinny.connectors.http.response import Response, StatusError, dig
 from hinny.connectors.http.transport import Transport
 from hinny.connectors.http.urls import encode_form, origin_of
-from hinny.connectors.network import File, is_loopback
+from hinny.connectors.network import File
 from hinny.masking.secrets import register
 from hinny.model.errors import Misconfigured, Unavailable, UsageError, needs_extra
+from hinny.model.hosts import is_local
 
 _log = logging.getLogger("hinny.connectors.salesforce")
 # Later versions have no login call.
@@ -46,7 +47,7 @@ class Session(NamedTuple):
 
 def secure_origin(url: str) -> str:
     origin = origin_of(url if "://" in url else f"https://{url}")
-    if origin.startswith("http:") and not is_loopback(urlsplit(origin).hostname):
+    if origin.startswith("http:") and not is_local(urlsplit(origin).hostname):
         raise UsageError(f"{origin} is not encrypted. Salesforce's address starts with https://.")
     return origin
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from ipaddress import ip_address
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -29,14 +28,6 @@ _URL = re.compile(r"(\w+)(?:\+\w+)?://(.*)", re.S)
 _SERVER = re.compile(
     r"(?:([^:/]*)(?::(.*))?@)?(\[[^\]]*\]|[^:/?@]*)(?::(\d+))?(?:/([^?@]*))?(?:\?(.*))?", re.S
 )
-
-
-def is_local(host: str) -> bool:
-    """Whether it names a socket file or loopback. A name is not looked up, since that can be forged."""
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() in ("", "localhost") or host.startswith(("/", "@"))
 
 
 def place(host: str, port: int | None) -> list[Any]:

@@ -10,9 +10,9 @@ from email.message import Message as Headers
 from typing import Any
 from urllib.parse import parse_qsl
 
-from hinny.connectors.network import is_loopback
 from hinny.front.triggers import Endpoint
 from hinny.model.errors import Misconfigured
+from hinny.model.hosts import is_local
 from hinny.model.result import Result
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import both, mule3
@@ -214,7 +214,7 @@ class _Listener(Starter):
                     return self._error_response.reply(event)
 
         endpoint = self._endpoint
-        if not self._public and not is_loopback(endpoint.host):
+        if not self._public and not is_local(endpoint.host):
             log.info(
                 "%s listens on loopback only, not on %s. To change that, pass --public.",
                 flow.owner,

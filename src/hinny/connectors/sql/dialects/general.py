@@ -12,7 +12,7 @@ from uuid import UUID
 
 import sqlalchemy as sa
 
-from hinny.connectors.sql.address import SCHEMES, Address, is_local, place
+from hinny.connectors.sql.address import SCHEMES, Address, place
 from hinny.connectors.sql.connection import Connection, Page, Send
 from hinny.connectors.sql.errors import Diagnosis, Fault, Refused
 from hinny.connectors.sql.exact import ExactFloat, Interval, SessionTime
@@ -21,6 +21,7 @@ from hinny.connectors.sql.statement import parse
 from hinny.connectors.sql.tables import Column, Insert, Kind, Table, closest
 from hinny.connectors.sql.values import DOCUMENTS, as_text
 from hinny.model.errors import Misconfigured, UsageError
+from hinny.model.hosts import is_local
 from hinny.watermarks import Clock
 
 #: By SQLSTATE, or else by its class.

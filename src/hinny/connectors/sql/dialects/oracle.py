@@ -12,7 +12,7 @@ from uuid import UUID
 
 import oracledb
 
-from hinny.connectors.sql.address import Address, is_local, place
+from hinny.connectors.sql.address import Address, place
 from hinny.connectors.sql.connection import Connection, Executed, Output, Page, Send, as_dicts
 from hinny.connectors.sql.errors import Diagnosis, Fault, Refused
 from hinny.connectors.sql.exact import ExactFloat, Interval
@@ -21,6 +21,7 @@ from hinny.connectors.sql.tables import Column, Insert, Kind, Table, closest
 from hinny.connectors.sql.values import DOCUMENTS, as_text, naive_utc
 from hinny.masking import secrets
 from hinny.model.errors import Misconfigured
+from hinny.model.hosts import is_local
 from hinny.watermarks import Clock
 
 _ORA_FAULTS = {

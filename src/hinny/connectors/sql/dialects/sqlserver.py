@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 
 import sqlalchemy as sa
 
-from hinny.connectors.sql.address import Address, is_local
+from hinny.connectors.sql.address import Address
 from hinny.connectors.sql.connection import LOCK_WAIT, Send
 from hinny.connectors.sql.dialects.general import General
 from hinny.connectors.sql.errors import Diagnosis, Fault
 from hinny.connectors.sql.fitting import refuse_change
 from hinny.connectors.sql.tables import Column, Insert, Kind
+from hinny.model.hosts import is_local
 
 _FAULTS = {
     # Conversions, overflows, constraints, truncation, and RAISERROR in a trigger.

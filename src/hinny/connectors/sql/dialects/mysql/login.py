@@ -10,9 +10,10 @@ from typing import Any
 import pymysql
 from pymysql.constants import CLIENT
 
-from hinny.connectors.sql.address import Address, is_local
+from hinny.connectors.sql.address import Address
 from hinny.masking import secrets
 from hinny.model.errors import Misconfigured
+from hinny.model.hosts import is_local
 
 _NUMBERS = ("port", "connect_timeout", "read_timeout", "write_timeout", "client_flag", "max_allowed_packet")
 _TLS_FLAGS = ("ssl_disabled", "ssl_check_hostname", "ssl_verify_cert", "ssl_verify_identity")
