@@ -46,8 +46,7 @@ class Place:
         self.folder.mkdir(exist_ok=True)
         prelude = _PRELUDE.replace('os.environ["PLACE"]', repr(str(self.folder)))
         (self.folder / "job.py").write_text(prelude + textwrap.dedent(source))
-        with closing(sqlite3.connect(self.folder / "target.db")) as target:
-            target.executescript(schema)
+        self.execute(schema)
 
     def _new_home(self):
         return f"{self._database}?schema=h{uuid4().hex}" if self._database else str(self.folder / "home")
@@ -97,6 +96,10 @@ class Place:
     def rows(self, query):
         with closing(sqlite3.connect(self.folder / "target.db", timeout=30)) as target:
             return target.execute(query).fetchall()
+
+    def execute(self, script):
+        with closing(sqlite3.connect(self.folder / "target.db", timeout=30)) as target:
+            target.executescript(script)
 
     def results(self):
         """Oldest first."""

@@ -1,6 +1,9 @@
 import resource
+import shutil
 import signal
+import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -263,3 +266,27 @@ def test_at_most_once_holds_with_many_calls_in_flight(kind, tmp_path):
     sent, unknown = list(map(int, place.notes("sent"))), dict(failures(place))
     assert len(set(sent)) == len(sent) and {*sent, *unknown} == set(range(1, 301))
     assert 150 in unknown and len(unknown) <= 8 and set(unknown.values()) == {"OutcomeUnknown"}
+
+
+def test_on_a_full_disk_an_operator_can_list_cancel_and_purge(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=8m", "none", disk], capture_output=True
+    ).returncode:
+        pytest.skip("it needs the right to mount a small file system")
+    try:
+        job = """
+        job = Job("j")
+        job.input(lambda: (os.urandom(1000) for _ in range(3000)))
+        job.step(lambda data: os.urandom(3000))
+        """
+        place = Place(tmp_path / "place", job)
+        place.home = str(disk / "home")
+        assert place.run() == 4 and "disk is full" in place.output
+        with suppress(OSError):
+            (disk / "the rest").write_bytes(bytes(9_000_000))
+        for command in (["list"], ["cancel", "last"], ["purge", "last", "--force"]):
+            assert place.hinny(*command) == 0, place.output
+        assert shutil.disk_usage(disk).free > 4_000_000
+    finally:
+        subprocess.run(["umount", disk], check=True)

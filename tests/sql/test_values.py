@@ -16,6 +16,7 @@ from hinny.connectors import files, sql
 from hinny.connectors.sql.address import Address
 from hinny.connectors.sql.connecting import dialect_of
 from hinny.model.errors import Misconfigured
+from hinny.model.tables import FlatTable
 from tests.sql.targets import in_group, opened, refused, write
 from tests.sql.test_watermarks import ids
 
@@ -339,5 +340,5 @@ def test_a_flat_list_of_values_is_written_as_its_rows_would_be(target):
     with opened(sql.insert(target.url, "v")) as sink:
         for _ in range(2):
             with in_group("g"):
-                assert refused(sink.write_values(("ID", "memo"), values)) == [1, 2]
+                assert refused(sink.write(FlatTable(("ID", "memo"), values), ())) == [1, 2]
     assert (target.rows("v"), values[2::4]) == ([(1, "a"), (4, "d")], ["x", "4"])

@@ -22,6 +22,8 @@ class SinkContext:
     params: Mapping[str, Any] = field(default_factory=dict)
     #: The instance holds a delta: it was fed by a watermark or by a trigger's data.
     incremental: bool = False
+    #: That delta begins where the last one ended, as with a watermark.
+    polls: bool = False
     #: How many records the instance has.
     loaded_records: int = 0
     #: The step's own keys and JSON values in this instance. A value is synced to disk as it is set.
@@ -53,6 +55,9 @@ class Ledger(Protocol):
 
     def claim(self, key: str, claim: Claim, instead_of: Claim | None) -> bool:
         """Takes the key if it is free, or is still held as expected. Returns whether `claim` now has it."""
+
+    def end_writes(self) -> None:
+        """Ends what the instance's earlier owner, frozen or cut off, still has open there."""
 
 
 class Sink(ABC):
@@ -86,8 +91,8 @@ class Sink(ABC):
     target: str | None = None
     #: Whether making a write again would double something. By default, if it is at-most-once or has receipts.
     adds: bool | None = None
-    #: For an upsert: gives a payload's key, so that an old record does not overwrite a newer one.
-    key_of: Callable[[Any], Sequence[Any]] | None = None
+    #: For an upsert: gives the key of each of a payload's rows, so that an old record overwrites no newer one.
+    keys_of: Callable[[Any], Iterable[Sequence[Any]]] | None = None
 
     def replaces(self, context: SinkContext) -> str | None:
         """For a streaming sink: names what its records replace, which a later instance may replace too."""

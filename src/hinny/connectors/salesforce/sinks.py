@@ -49,15 +49,15 @@ class _Saver(Sink):
         self.at_most_once = target.operation == "create"
         self.target = f"{target.object or 'records'} in {org.api.login.origin}"
         if target.operation in ("upsert", "update"):
-            self.key_of = self._key_of
+            self.keys_of = self._keys_of
 
     def __repr__(self) -> str:
         return f"<salesforce.{self.name} {self._target.object or ''}>"
 
-    def _key_of(self, payload: Any) -> list[Any]:
+    def _keys_of(self, payload: Any) -> list[Sequence[Any]]:
         """An Id has a short and a long form."""
         value = key_of(record_of(payload), name := self._target.key or "Id")
-        return [value[:15] if name.lower() == "id" else value]
+        return [[value[:15] if name.lower() == "id" else value]]
 
     def open(self, context: SinkContext) -> Sink:
         return _Saver(self._org, self._target, context.notes)

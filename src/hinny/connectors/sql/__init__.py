@@ -13,6 +13,7 @@ from hinny.connectors.sql.exact import JsonNull, JsonString
 from hinny.connectors.sql.failures import DeadLetters
 from hinny.connectors.sql.lookups import Lookup
 from hinny.connectors.sql.record_plans import RowsOf
+from hinny.connectors.sql.replacing import Replacement
 from hinny.connectors.sql.sinks import StatementSink, TableSink, Together
 from hinny.connectors.sql.source import Select
 from hinny.connectors.sql.table_plans import TableOptions
@@ -32,6 +33,7 @@ __all__ = [
     "execute",
     "insert",
     "lookup",
+    "replace",
     "select",
     "together",
     "upsert",
@@ -68,15 +70,17 @@ def insert(
     returning: str | Sequence[str] | None = None,
     exact: bool = True,
     override_identity: bool = False,
+    drained: bool = False,
     receipts: bool = True,
 ) -> TableSink:
     """Inserts each payload as a row, or all the rows that `rows` gives for it.
 
     `columns` picks the fields to write, and `create` makes a missing table from their values' types. The
     `returning` columns go to `record.vars[step_name]`. Without `exact`, a column may round or cut a value.
-    `override_identity` loads ids into a column that is GENERATED ALWAYS.
+    `override_identity` loads ids into a column that is GENERATED ALWAYS. `drained` marks a table that a consumer
+    empties, so that missing rows are no sign of a loss.
     """
-    options = TableOptions(table, (), returning, columns, create, exact, override_identity)
+    options = TableOptions(table, (), returning, columns, create, exact, override_identity, drained)
     return TableSink(address_of(url), options, receipts, rows)
 
 
@@ -91,13 +95,36 @@ def upsert(
     returning: str | Sequence[str] | None = None,
     exact: bool = True,
     override_identity: bool = False,
+    drained: bool = False,
     receipts: bool = True,
 ) -> TableSink:
     """As `insert`, but updates the row that has the payload's `key`. The later of two records wins."""
     options = TableOptions(
-        table, column_names(key, "key"), returning, columns, create, exact, override_identity
+        table, column_names(key, "key"), returning, columns, create, exact, override_identity, drained
     )
     return TableSink(address_of(url), options, receipts, rows)
+
+
+def replace(
+    url: str,
+    table: str,
+    where: str | None = None,
+    params: Mapping[str, Any] | None = None,
+    *,
+    allow_empty: bool = False,
+    rows: RowsOf | None = None,
+    columns: Sequence[str] | None = None,
+    create: bool = False,
+    exact: bool = True,
+    override_identity: bool = False,
+    receipts: bool = True,
+) -> Replacement:
+    """Puts all the rows in place of the table's, or of those that match `where`, in one transaction at the end.
+
+    A `:name` in `where` is taken from `params`, or else from the job's. The rest is as for `insert`.
+    """
+    options = TableOptions(table, (), None, columns, create, exact, override_identity, drained=True)
+    return Replacement(address_of(url), options, receipts, rows, where, params or {}, allow_empty=allow_empty)
 
 
 def execute(

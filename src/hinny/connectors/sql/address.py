@@ -30,6 +30,11 @@ _SERVER = re.compile(
 )
 
 
+_PORTS = {"postgresql": 5432, "mysql": 3306, "oracle": 1521, "sqlserver": 1433, "firebird": 3050}
+#: The options of a URL that say where rows go.
+_PLACES = ("host", "port", "dbname", "service", "options", "unix_socket", "service_name", "sid", "dsn")
+
+
 def place(host: str, port: int | None) -> list[Any]:
     """A server's address, with one name for this machine."""
     return ["localhost" if host in ("127.0.0.1", "::1") else host.lower(), port]
@@ -97,6 +102,20 @@ class Address:
     def path(self) -> str:
         """Of a database that is a file."""
         return os.path.realpath(os.path.expanduser(self.database))
+
+    @property
+    def target(self) -> str:
+        """The database, spelled alike whatever the login and the driver."""
+        if self.kind == "sqlite":
+            return self.path
+        given = {"host": self.host, "port": self.port, "database": self.database}
+        if self.kind == "postgresql":
+            given = {name: value or os.environ.get(f"PG{name.upper()}") for name, value in given.items()}
+        host, port = place(str(given["host"] or ""), int(given["port"] or _PORTS.get(self.kind, 0)))
+        # In Oracle a user is a schema.
+        user = f"{self.user}@".lower() if self.kind == "oracle" else ""
+        options = "".join(f" {name}={self.options[name]}" for name in _PLACES if name in self.options)
+        return f"{self.kind}://{user}{host}{f':{port}' if port else ''}/{given['database'] or ''}{options}"
 
     def is_same_login(self, other: Address) -> bool:
         def parts(address: Address) -> list[Any]:

@@ -54,9 +54,9 @@ def connect(address: Address, *, create: bool = False) -> Connection:
 
 
 @contextmanager
-def connected(address: Address) -> Iterator[Connection]:
+def connected(address: Address, *, create: bool = False) -> Iterator[Connection]:
     """A connection for the block, whose errors are explained."""
-    connection = connect(address)
+    connection = connect(address, create=create)
     try:
         yield connection
     except Exception as error:

@@ -120,6 +120,9 @@ class Connection(ABC):
         """What asks, on a second connection, whom this one is waiting for. None if that cannot be asked."""
         return None
 
+    def end_writes(self, instance_id: str) -> None:  # noqa: B027
+        """Ends the open transactions of an instance's earlier owner, if the database lets it."""
+
     @abstractmethod
     def identity(self) -> list[Any]:
         """What tells this database from one of the same name on another server. It holds no password."""

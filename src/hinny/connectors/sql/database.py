@@ -27,6 +27,7 @@ from hinny.connectors.sql.statements import (
     parse_write,
 )
 from hinny.connectors.sql.transaction import GroupWriter, transact
+from hinny.model.call import is_trial
 from hinny.model.errors import UsageError
 from hinny.model.result import Result
 
@@ -180,6 +181,8 @@ class Database:
 
     def _run_alone(self, connection: Connection, receipt: Receipt | None, run: Callable[[], Any]) -> Any:
         """For a statement that no transaction can hold. Its receipt follows it, before any later write."""
+        if is_trial():
+            return ()  # It could not be undone.
         if receipt:
             prepare_receipts(connection)
             if earlier := find_outcome(connection, receipt.id):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -20,6 +21,7 @@ from hinny.connectors.sql.transaction import transact
 from hinny.connectors.sql.values import as_json
 from hinny.masking.secrets import scrub
 from hinny.model.record import Record, StepError
+from hinny.model.sink import SinkContext
 
 _KEY = ("job", "instance_id", "record_number")
 #: None is text of at most 200 characters.
@@ -53,11 +55,18 @@ class DeadLetters(DatabaseSink):
 
     accept_policy = "only_failures"
     withdraws = True
+    adds = False
     creates_database = True
 
     def __init__(self, address: Address, table: str) -> None:
         super().__init__(address, table, receipts=False)
         self._options = TableOptions(table, _KEY, exact=False)
+
+    def ledger(self, context: SinkContext) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def for_trial(self, folder: Callable[[], str]) -> None:
+        return None
 
     def make_planner(self, connection: Connection) -> TablePlanner:
         types = {

@@ -116,7 +116,7 @@ class Receipt:
     def next(cls, group: Group | None = None) -> Receipt | None:
         """The receipt for the next write of this group or of the current one, if there is a group."""
         call = current_call.get()
-        if call is None or (group := group or call.group) is None:
+        if call is None or call.trial or (group := group or call.group) is None:
             return None
         return cls(group.next_call(), call.job[:200], call.instance_id[:200])
 

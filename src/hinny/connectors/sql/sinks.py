@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
+from functools import partial
 from typing import Any, Self
 
 from hinny.connectors.sql.address import Address
 from hinny.connectors.sql.connecting import connect, connected
 from hinny.connectors.sql.connection import Connection
 from hinny.connectors.sql.errors import Fault, Refused
+from hinny.connectors.sql.ledger import DatabaseLedger
 from hinny.connectors.sql.plans import Plan, Planner
 from hinny.connectors.sql.receipts import Receipt, prepare_receipts
 from hinny.connectors.sql.record_plans import Part, RecordPlanner, RowsOf
 from hinny.connectors.sql.statement import parse
 from hinny.connectors.sql.statement_plans import StatementPlanner
-from hinny.connectors.sql.table_plans import TableOptions, TablePlanner
+from hinny.connectors.sql.table_plans import TableOptions, TablePlanner, field_named
 from hinny.connectors.sql.transaction import GroupWriter
-from hinny.model.call import Group
+from hinny.connectors.sql.values import fields_of
+from hinny.model.call import Group, is_trial
 from hinny.model.errors import Misconfigured, UsageError
 from hinny.model.record import Record
-from hinny.model.sink import Sink, SinkContext
+from hinny.model.sink import Ledger, Sink, SinkContext
+from hinny.model.tables import Table
 
 # Noted in the instance, so that after a restart too a record with a stray key fails alone.
 _FITTED = "names fit"
@@ -33,6 +38,10 @@ class DatabaseSink(Sink):
     """Holds a connection of its own, from `open` to `commit` or `abort`. A subclass plans its groups."""
 
     creates_database = False
+    #: The tables that keep what it writes, each with whether a record leaves exactly one row there.
+    kept_in: Mapping[str, bool] = {}
+    #: What it writes to, within its database.
+    writes: str
     # Of the copy that `open` returns:
     connection: Connection
     _context: SinkContext
@@ -44,6 +53,30 @@ class DatabaseSink(Sink):
         if rows is not None and not callable(rows):
             raise UsageError("rows= takes a function, which is given a payload and returns its rows.")
         self.address, self.name, self.receipts, self.rows = address, name, receipts, rows
+        self.writes = name
+
+    @property
+    def target(self) -> str:  # type: ignore[override]
+        return f"{self.writes} in {self.address.target}"
+
+    @property
+    def _is_still_to_be_made(self) -> bool:
+        return self.address.kind == "sqlite" and not os.path.exists(self.address.path)
+
+    @contextmanager
+    def _ledger(self, context: SinkContext) -> Iterator[Ledger]:
+        is_absent = self._is_still_to_be_made and not self.creates_database
+        with nullcontext() if is_absent else connected(self.address, create=True) as connection:
+            if connection:
+                connection.limit_lock_waits(True)
+            yield DatabaseLedger(connection, dict(self.kept_in), context, receipts=self.receipts)
+
+    def ledger(self, context: SinkContext) -> AbstractContextManager[Ledger | None]:
+        return self._ledger(context)
+
+    def for_trial(self, folder: Callable[[], str]) -> Sink | None:
+        """Each transaction is rolled back, since `finish` knows a trial."""
+        return None if self.creates_database and self._is_still_to_be_made else self
 
     def __repr__(self) -> str:
         return f"<{self.name} in {self.address}>"
@@ -61,7 +94,7 @@ class DatabaseSink(Sink):
 
     def probe(self) -> str:
         """Tries the login and the table, and writes nothing. Raises `Misconfigured` or `Unavailable`."""
-        if self.creates_database and self.address.kind == "sqlite" and not os.path.exists(self.address.path):
+        if self.creates_database and self._is_still_to_be_made:
             if not os.access(folder := os.path.dirname(self.address.path), os.W_OK):
                 raise Misconfigured(
                     f"{self.address} cannot be created, since {folder} is missing or read-only."
@@ -80,7 +113,7 @@ class DatabaseSink(Sink):
             opened._planner = (
                 RecordPlanner([self.part(connection)]) if self.rows else opened.make_planner(connection)
             )
-            if self.receipts:
+            if self.receipts and not is_trial():
                 prepare_receipts(connection)
         except Exception as error:
             connection.close()
@@ -118,9 +151,17 @@ class TableSink(DatabaseSink):
     def __init__(self, address: Address, options: TableOptions, receipts: bool, rows: RowsOf | None) -> None:
         super().__init__(address, f"{'upsert' if options.key else 'insert'}_{options.name}", receipts, rows)
         self.options, self.creates_database = options, options.create
+        self.writes, self.adds, self.takes_tables = options.name.lower(), not options.key, not rows
+        self.kept_in = {} if options.drained else {options.name: not (options.key or rows)}
+        if options.key:
+            self.keys_of = self._keys_of
         # On these a commit costs more than a small group's rows.
         if address.kind in ("sqlite", "postgresql") and receipts and not options.returning and not rows:
             self.takes_together = _ROWS_TOGETHER
+
+    def _keys_of(self, payload: Any) -> list[Sequence[Any]]:
+        rows = map(fields_of, self.rows(payload) if self.rows else [payload])
+        return [[field_named(row, name) for name in self.options.key] for row in rows]
 
     def make_planner(self, connection: Connection) -> TablePlanner:
         planner = TablePlanner(connection, self.options)
@@ -140,31 +181,28 @@ class TableSink(DatabaseSink):
             _rehearse(connection, f"INSERT INTO {table.sql} ({names}) VALUES ({connection.default_value})")
         return f"the table {self.options.name}, with {', '.join(column.name for column in table.columns)}"
 
-    def write_values(self, names: Sequence[str], values: list[Any]) -> Sequence[Any] | None:
-        """As `write`, for payloads that are given as one flat list, with a value for each name in turn."""
-        width = len(names)
-        return self._write(
-            len(values) // width,
-            lambda start, stop: self._planner.plan_values(names, values[start * width : stop * width]),
-        )
+    def _plan(self, payloads: Any, start: int, stop: int) -> Plan:
+        if isinstance(payloads, Table):
+            some = payloads if stop - start == len(payloads) else payloads.cut(start, stop)
+            return self._planner.plan_values(some.columns, some.cells())
+        return self._planner(payloads[start:stop])
+
+    def write(self, payloads: list[Any], records: Sequence[Record]) -> Sequence[Any] | None:
+        return self._write(len(payloads), partial(self._plan, payloads))
 
     def write_together(self, groups: Sequence[Group], payloads: list[Any]) -> bool:
-        return self._write_together(groups, lambda: self._planner(payloads))
-
-    def write_values_together(self, groups: Sequence[Group], names: Sequence[str], values: list[Any]) -> bool:
-        """As `write_together`, for payloads that are given as for `write_values`."""
-        return self._write_together(groups, lambda: self._planner.plan_values(names, values))
-
-    def _write_together(self, groups: Sequence[Group], plan: Callable[[], Plan]) -> bool:
         planner = self._planner
         if not self._has_fitted or self._writer.is_wary or not isinstance(planner, TablePlanner):
             return False
         if planner.is_to_be_created or planner.table.checks_late:
             return False
-        return self._writer.write_together(plan(), [Receipt.next(group) for group in groups])
+        plan = self._plan(payloads, 0, len(payloads))
+        return self._writer.write_together(plan, [Receipt.next(group) for group in groups])
 
 
 class StatementSink(DatabaseSink):
+    adds = True
+
     def __init__(
         self,
         address: Address,
@@ -205,7 +243,7 @@ class Together(DatabaseSink):
     def __init__(self, given: Sequence[Sink]) -> None:
         sinks = [each for sink in given for each in (sink.sinks if isinstance(sink, Together) else [sink])]
         self.sinks: list[DatabaseSink] = [
-            each for each in sinks if isinstance(each, TableSink | StatementSink)
+            each for each in sinks if isinstance(each, TableSink | StatementSink) and not each.streaming
         ]
         if not sinks or len(self.sinks) < len(sinks):
             raise UsageError("sql.together takes sinks made by sql.insert, sql.upsert and sql.execute.")
@@ -218,6 +256,13 @@ class Together(DatabaseSink):
         name = "_and_".join(sink.name for sink in self.sinks)
         super().__init__(first.address, name, any(sink.receipts for sink in self.sinks))
         self.creates_database = any(sink.creates_database for sink in self.sinks)
+        self.writes = " and ".join(sink.writes for sink in self.sinks)
+        # The first table's key stands for the record, as an order's does for its lines.
+        self.adds, self.keys_of, self.kept_in = (
+            any(sink.adds for sink in self.sinks),
+            first.keys_of,
+            first.kept_in,
+        )
 
     def make_planner(self, connection: Connection) -> Planner:
         parts: list[Part] = []

@@ -14,6 +14,7 @@ from hinny.connectors.sql.errors import NoSuchName, Refused
 from hinny.connectors.sql.plans import Plan, Planner, Run, flat_values
 from hinny.connectors.sql.tables import Column, Insert, Table, closest, column_names, split_name
 from hinny.connectors.sql.values import as_mapping, fields_of
+from hinny.model.call import is_trial
 from hinny.model.errors import Misconfigured
 
 
@@ -28,6 +29,7 @@ class TableOptions:
     create: bool = False
     exact: bool = True
     override_identity: bool = False
+    drained: bool = False
 
     def __post_init__(self) -> None:
         split_name(self.name)
@@ -125,6 +127,8 @@ class TablePlanner(Planner):
         return insert
 
     def plan(self, payloads: list[Any]) -> Plan:
+        if is_trial() and (self.is_to_be_created or not self.table.transactional):
+            return Plan()  # Neither could be undone.
         if self.is_to_be_created:
             self._create(payloads)
         plan = self._plan_once(payloads)
@@ -136,7 +140,7 @@ class TablePlanner(Planner):
 
     def plan_values(self, names: Sequence[str], values: list[Any]) -> Plan:
         count = len(values) // len(names)
-        if not self.is_to_be_created and not self._options.columns:
+        if not (self.is_to_be_created or self._options.columns or is_trial()):
             plan = Plan()
             self.add(plan, tuple(names), range(count), values)
             if not any(isinstance(each, NoSuchName) for each in plan.refused.values()):

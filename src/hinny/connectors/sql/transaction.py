@@ -21,6 +21,7 @@ from hinny.connectors.sql.receipts import (
     prepare_receipts,
     unusable_receipts,
 )
+from hinny.model.call import is_trial
 
 _TRIES = 3
 # A receipt's outcome when the group is written as two halves, each with a receipt of its own.
@@ -30,6 +31,14 @@ _CLEAN_GROUPS = 40
 
 class _TransactionLost(Exception):
     """A row's error has undone more than that row's statement."""
+
+
+def finish(connection: Connection) -> None:
+    """Ends every transaction that writes."""
+    if is_trial():
+        connection.rollback()
+    else:
+        connection.commit()
 
 
 def transact(connection: Connection, receipt: Receipt | None, work: Callable[[], Any]) -> Any:
@@ -48,7 +57,7 @@ def transact(connection: Connection, receipt: Receipt | None, work: Callable[[],
                 if receipt and outcome:
                     note_outcome(connection, receipt.id, encode_outcome(outcome))
                 committing = True
-                connection.commit()
+                finish(connection)
                 return outcome
         except Exception as error:
             fault, tries = connection.fault(error), tries + 1
@@ -135,7 +144,7 @@ class GroupWriter:
         try:
             connection.begin(*(receipt.row() for receipt in receipts if receipt))
             plan.send_all()
-            connection.commit()
+            finish(connection)
         except Exception:
             connection.rollback()
             return False
@@ -180,6 +189,13 @@ class GroupWriter:
             connection.limit_lock_waits(False)  # Or the first half would be written again.
         second = self._write(middle, stop, plan_of, receipt and receipt.part("b")) or []
         return [*first, *((position + middle - start, answer) for position, answer in second)]
+
+    def write_within(self, plan: Plan) -> list[Answer]:
+        """In a transaction that the caller has begun, and will end."""
+        try:
+            return self._isolate(plan)
+        except _TransactionLost as lost:
+            raise lost.args[0] from None
 
     def _isolate(self, plan: Plan) -> list[Answer]:
         answers: list[Answer] = list(plan.refused.items())

@@ -153,6 +153,7 @@ class WorkerContext:
             step=summary.steps[step].name,
             params=self.identity.params,
             incremental=summary.incremental,
+            polls=summary.polls,
             loaded_records=summary.loaded,
             notes=_SinkNotes(self.port, step, self._lock),
             written=written,

@@ -120,7 +120,7 @@ def _set_back(run: Run, block: Block, start: int, records: Selection, inputs: di
             block.set(number, records & ~block.having(number, RESOLVED), SKIPPED)
             continue
         written = records & block.having(number, WRITTEN) if number in once else 0
-        if step.sink and step.sink.key_of and not step.at_most_once:
+        if step.sink and step.sink.keys_of and not step.adds:
             # An upsert takes the mended value in place of the old one.
             written &= ~selections.of(changed)
             block.note_unwritten(number, selections.of(changed))

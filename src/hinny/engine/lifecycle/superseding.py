@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from decimal import Decimal
 from typing import Any
 
@@ -33,8 +33,8 @@ def _spelled(value: Any) -> str:
 class _Keys:
     """For each key, the last record that wrote it, on disk. It belongs to the coordinator."""
 
-    def __init__(self, key_of: Callable[[Any], Sequence[Any]]) -> None:
-        self._key_of, self._db = key_of, sqlite3.connect("")
+    def __init__(self, keys_of: Callable[[Any], Iterable[Sequence[Any]]]) -> None:
+        self._keys_of, self._db = keys_of, sqlite3.connect("")
         self._db.execute("CREATE TABLE written (key TEXT PRIMARY KEY, number INTEGER) WITHOUT ROWID")
 
     def close(self) -> None:
@@ -42,10 +42,10 @@ class _Keys:
 
     def _keyed(self, block: Block, values: Values) -> Iterator[tuple[str, int]]:
         for position, payload in values.by_position().items():
-            try:
-                yield ascii([_spelled(part) for part in self._key_of(payload)]), block.first + position
-            except Exception:
-                continue  # The sink refuses a payload that has no key.
+            # The sink refuses a payload that has no key.
+            with suppress(Exception):
+                for key in list(self._keys_of(payload)):
+                    yield ascii([*map(_spelled, key)]), block.first + position
 
     def add(self, run: Run, log: InstanceLog, step: int, *, is_later: bool) -> None:
         # A group that was open when its run ended may have been written.
@@ -67,6 +67,7 @@ class _Keys:
                 return
 
     def superseded(self, block: Block, values: Values) -> Selection:
+        """A record with several rows is written whole or not at all, so one newer row is enough."""
         query = "SELECT 1 FROM written WHERE key = ? AND number > ?"
         old = [
             pair[1] - block.first
@@ -78,7 +79,7 @@ class _Keys:
 
 def _later(run: Run) -> list[tuple[Instance, Summary]]:
     if not any(
-        step.sink and (step.sink.key_of or run.summary.steps[n].replaces)
+        step.sink and (step.sink.keys_of or run.summary.steps[n].replaces)
         for n, step in run.context.steps.items()
     ):
         return []
@@ -90,7 +91,7 @@ def _upserts(run: Run, later: Iterable[tuple[Instance, Summary]]) -> Iterator[tu
     """(own step, later instance, its step) where both upsert into one table."""
     for instance, summary in later:
         for number, step in run.context.steps.items():
-            if step.sink and step.sink.key_of:
+            if step.sink and step.sink.keys_of:
                 for theirs, state in targets.counterpart(summary, step.name, targets.target_of(step)):
                     if state.successful or instance.is_open:
                         yield number, instance, theirs
@@ -112,23 +113,23 @@ def prepare(run: Run, stack: ExitStack) -> None:
     later, coordinator = _later(run), run.coordinator
     keys: dict[int, _Keys] = {}
 
-    def keys_of(number: int) -> _Keys:
+    def written(number: int) -> _Keys:
         sink = run.context.steps[number].sink
-        assert sink and sink.key_of
+        assert sink and sink.keys_of
         if number not in keys:
-            keys[number] = stack.enter_context(closing(_Keys(sink.key_of)))
+            keys[number] = stack.enter_context(closing(_Keys(sink.keys_of)))
             coordinator.superseded[number] = keys[number].superseded
         return keys[number]
 
     for number, instance, theirs in _upserts(run, later):
         if not instance.purged:
             with run.home.open_log(instance) as log:
-                keys_of(number).add(run, log, theirs, is_later=True)
+                written(number).add(run, log, theirs, is_later=True)
     for number, step in run.context.steps.items():
         state = run.summary.steps[number]
         # A retried record comes after the later ones of the first pass.
-        if step.sink and step.sink.key_of and run.summary.passes > 1 and state.successful:
-            keys_of(number).add(run, run.log, number, is_later=False)
+        if step.sink and step.sink.keys_of and run.summary.passes > 1 and state.successful:
+            written(number).add(run, run.log, number, is_later=False)
         for _, summary in later if state.replaces else ():
             for _, other in targets.counterpart(summary, step.name, state.target):
                 if (

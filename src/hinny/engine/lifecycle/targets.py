@@ -125,7 +125,12 @@ class FileClaims:
         #: Those of other instances that still count.
         self.of_others: list[Claim] = []
         for number, step in run.context.steps.items():
-            if step.adds and summary.files and run.plan.same_input == "refuse" and not summary.polls:
+            if (
+                step.adds
+                and summary.files
+                and run.plan.same_input == "refuse"
+                and not (summary.polls or summary.trial)
+            ):
                 table = str(target_of(step)).partition(" in ")[0]
                 texts = (
                     json.dumps([summary.job, table, params, each], sort_keys=True) for each in summary.files
@@ -160,6 +165,8 @@ def check_written(run: Run) -> None:
     """Refuses if a target has lost what the instance wrote, or has had more from a copy of the home."""
     summary = run.summary
     for number in run.context.steps:
+        if run.home.is_shared:
+            _ask(run, number, lambda ledger: ledger.end_writes())
         if problem := _ask(run, number, partial(_problem, summary, number)):
             raise _refusal(summary, number, problem)
     # Two copies of a home that go on at the same time both ask for the same turn, and one gets it.

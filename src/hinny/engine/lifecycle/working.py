@@ -36,6 +36,9 @@ def work(run: Run, how: Resumption, *, counts_load_failures: bool) -> Result:
             _take_turn(run)
             if halt := hooks.on_start(run):
                 return hooks.end(run, halt)
+            if run.plan.on_start and not summary.has_begun:
+                # It may have created the database.
+                targets.FileClaims(run).take()
             superseding.prepare(run, stack)
             _start_workers(run, stack)
             limit = run.plan.limit if summary.limit is None else FailureLimit(summary.limit)

@@ -15,6 +15,11 @@ _HOLDERS = """
 SELECT format('session %s (%s)', pid, concat_ws(', ', 'user ' || usename, nullif(application_name, ''), state,
   'since ' || date_trunc('second', xact_start)))
 FROM pg_catalog.pg_stat_activity WHERE pid = ANY (pg_blocking_pids($1))"""
+_WRITERS = 1751740014
+_END_WRITERS = f"""
+SELECT pg_terminate_backend(pid) FROM pg_catalog.pg_locks JOIN pg_catalog.pg_stat_activity USING (pid)
+WHERE locktype = 'advisory' AND classid = {_WRITERS} AND objid = abs(hashtext($1) / 2)
+  AND usename = current_user AND datname = current_database()"""
 _CLOCK = """
 SELECT now(), txid_snapshot_xmax(txid_current_snapshot()),
   CASE WHEN pg_is_in_recovery() THEN pg_last_xact_replay_timestamp() END,
@@ -30,6 +35,16 @@ WHERE l.locktype = 'virtualxid' AND pid <> pg_backend_pid() AND a.datname = curr
 UNION ALL SELECT NULL, NULL WHERE txid_snapshot_xmin(txid_current_snapshot()) < $1
   AND (pg_is_in_recovery()
     OR EXISTS (SELECT FROM pg_catalog.pg_prepared_xacts WHERE database = current_database()))"""
+
+
+def mark_writer(instance: str) -> str:
+    """A statement whose shared lock holds up nobody, and shows which instance, as SQL, a transaction is for."""
+    return f"SELECT pg_advisory_xact_lock_shared({_WRITERS}, abs(hashtext({instance}) / 2))"
+
+
+def end_writers(connection: Connection, instance_id: str) -> None:
+    """An owner that is frozen would keep its receipt, and its rows, locked for good."""
+    connection.rows(_END_WRITERS, (instance_id,))
 
 
 def holders(process: int, connection: Connection) -> list[str]:

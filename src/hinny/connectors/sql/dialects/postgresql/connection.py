@@ -13,7 +13,7 @@ from psycopg import errors
 
 from hinny.connectors.sql.address import Address, place
 from hinny.connectors.sql.connection import LOCK_WAIT, Connection, Executed, Output, Page, Send, as_dicts
-from hinny.connectors.sql.dialects.postgresql.activity import holders, read_clock
+from hinny.connectors.sql.dialects.postgresql.activity import end_writers, holders, mark_writer, read_clock
 from hinny.connectors.sql.dialects.postgresql.catalog import describe
 from hinny.connectors.sql.dialects.postgresql.faults import copied_row, diagnose, inserted_column
 from hinny.connectors.sql.dialects.postgresql.login import KEEPALIVES, log_in
@@ -25,6 +25,7 @@ from hinny.connectors.sql.fitting import refuse_change
 from hinny.connectors.sql.statement import Statement
 from hinny.connectors.sql.tables import Column, Insert, Kind, Table
 from hinny.connectors.sql.values import DOCUMENTS, as_text, standard
+from hinny.model.call import is_trial
 from hinny.watermarks.clock import Clock
 
 log = logging.getLogger("hinny")
@@ -84,6 +85,9 @@ class PostgreSQL(Connection):
 
     def lock_holders(self) -> Callable[[Any], list[str]] | None:
         return None if self._is_pooled else partial(holders, self.driver.info.backend_pid)
+
+    def end_writes(self, instance_id: str) -> None:
+        end_writers(self, instance_id)
 
     def clock(self) -> Clock:
         return read_clock(self)
@@ -231,7 +235,7 @@ class PostgreSQL(Connection):
                     "them. Grant this user SELECT and UPDATE on it.",
                     sequence,
                 )
-        if self._may_advance[sequence]:
+        if self._may_advance[sequence] and not is_trial():
             self.run(
                 f"SELECT setval(seqrelid, id) FROM {sequence}, pg_catalog.pg_sequence, "
                 "LATERAL (SELECT CASE WHEN seqincrement > 0 THEN $2::bigint ELSE $3::bigint END) loaded (id) "
@@ -281,7 +285,8 @@ class PostgreSQL(Connection):
             ["E'" + each.replace("\\", "\\\\").replace("'", "''") + "'" for each in receipt]
             for receipt in receipts
         ]
-        self.run(f"{self._begin}; {self.receipts_text(rows) if rows else ''}")
+        marks = [self.receipts_text(rows), mark_writer(rows[0][2])] if rows else []
+        self.run("; ".join([self._begin, *marks]))
 
     def savepoint(self, *, first: bool) -> None:
         self.run("SAVEPOINT hinny" if first else "RELEASE hinny; SAVEPOINT hinny")

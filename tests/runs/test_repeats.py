@@ -1,0 +1,157 @@
+"""A file is written once, however its command is repeated."""
+
+import shutil
+
+import pytest
+
+from hinny import AlreadyDone, Job, UsageError, testing
+from hinny.connectors import files, sql
+from tests.runs.ledger import INSERT, READ, Ledger, up_to
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(tmp_path / "place")
+
+
+def bad_at(*ids):
+    return lambda n: "x" if n in ids else n
+
+
+@pytest.mark.parametrize("spelling", ["./tx.csv", "ABSOLUTE", "link.csv", None])
+def test_after_a_kill_another_spelling_of_the_path_continues(ledger, spelling):
+    (ledger.folder / "link.csv").symlink_to("tx.csv")
+    ledger.kill("-p", "path=tx.csv")
+    spelling = spelling and spelling.replace("ABSOLUTE", str(ledger.folder / "tx.csv"))
+    assert ledger.run(*(["-p", f"path={spelling}"] if spelling else [])) == 0, ledger.output
+    assert ledger.ids() == up_to(1000) and ledger.result().ok
+
+
+@pytest.mark.parametrize("name", ["tx.csv", "copy.csv"])
+def test_a_finished_file_is_refused_under_any_name_and_fresh_says_what_it_costs(ledger, name):
+    shutil.copy(ledger.folder / "tx.csv", ledger.folder / "copy.csv")
+    assert ledger.run() == 0
+    assert ledger.run("-p", f"path={name}") == 2
+    assert "--fresh" in ledger.output and "1,000" in ledger.output
+    assert ledger.ids() == up_to(1000) and len(ledger.results()) == 1
+    assert ledger.run("--fresh") == 0 and len(ledger.ids()) == 2000
+
+
+@pytest.mark.parametrize("homes", [1, 2])
+def test_of_two_runs_at_once_one_writes(ledger, homes):
+    processes = []
+    for number in range(2):
+        ledger.home = str(ledger.folder / f"home{number % homes}")
+        processes.append(ledger.start("run", "job.py"))
+    for each in processes:
+        each.communicate()
+    assert sorted(each.returncode for each in processes) == [0, 2] and ledger.ids() == up_to(1000)
+
+
+def test_a_scheduler_that_repeats_after_exit_3_is_sent_to_retry(tmp_path):
+    ledger = Ledger(tmp_path, options="max_failed_records=5")
+    ledger.write("tx.csv", up_to(1000), bad_at(7))
+    assert [ledger.run(), ledger.run()] == [3, 2]
+    assert ledger.advice("retry") and len(ledger.ids()) == 999
+
+
+def test_the_target_remembers_a_file_for_a_new_home_until_its_table_is_emptied(ledger):
+    ledger.kill()
+    written, ledger.home = ledger.ids(), str(ledger.folder / "new home")
+    assert ledger.run() == 2 and "this home does not have" in ledger.output and ledger.ids() == written
+    ledger.execute("DELETE FROM tx")
+    assert ledger.run() == 0 and ledger.ids() == up_to(1000)
+
+
+@pytest.mark.parametrize("options", ["", "max_failed_records=5"], ids=["failed", "completed with failures"])
+def test_a_file_that_is_mended_at_its_source_leaves_each_row_once(tmp_path, options):
+    ledger = Ledger(tmp_path, options=options)
+    ledger.write("tx.csv", up_to(1000), bad_at(800))
+    assert ledger.run() in (1, 3)
+    ledger.write("tx.csv", up_to(1000))
+    assert ledger.run() == 2
+    assert ledger.hinny(*ledger.advice("retry")) == 0, ledger.output
+    assert ledger.rows("SELECT * FROM tx ORDER BY id") == [(n, n) for n in up_to(1000)]
+    assert ledger.run() == 2 and len(ledger.ids()) == 1000
+
+
+def test_a_mended_file_may_lose_and_gain_rows_but_not_change_a_written_one(tmp_path):
+    ledger = Ledger(tmp_path, options="max_failed_records=5")
+    ledger.write("tx.csv", up_to(1000), bad_at(3, 800))
+    assert ledger.run() == 3
+    ledger.write("tx.csv", up_to(1000), lambda n: n + (n == 5))
+    assert ledger.hinny("retry", "last", "--with", "tx.csv") == 2 and "record 5" in ledger.output
+    ledger.write("tx.csv", [n for n in up_to(1002) if n != 3])
+    assert ledger.hinny("retry", "last", "--with", "tx.csv") == 0, ledger.output
+    assert ledger.ids() == [n for n in up_to(1002) if n != 3]
+
+
+def test_a_file_that_has_grown_is_refused_and_one_with_other_rows_is_not(ledger):
+    assert ledger.run() == 0
+    ledger.write("tx.csv", up_to(1100))
+    assert ledger.run() == 2 and "upsert" in ledger.output and "--fresh" in ledger.output
+    ledger.write("tx.csv", range(1001, 1101))
+    assert ledger.run() == 0 and ledger.ids() == up_to(1100)
+
+
+@pytest.mark.parametrize(
+    "between",
+    ["DELETE FROM tx", "DROP TABLE hinny_receipts"],
+    ids=["the table is emptied", "the database is new"],
+)
+def test_a_file_whose_rows_are_gone_loads_again(ledger, between):
+    assert ledger.run() == 0
+    ledger.execute(between)
+    assert ledger.run() == 0, ledger.output
+
+
+@pytest.mark.parametrize(
+    ("changes", "rows"),
+    [
+        ({"options": 'same_input="run"'}, 20),
+        ({"rows": 0}, 0),
+        ({"write": INSERT.replace('"tx")', '"tx", key="id")').replace("insert", "upsert")}, 10),
+    ],
+    ids=["it is meant", "it is empty", "it is upserted"],
+)
+def test_a_file_is_repeated_where_that_does_no_harm(tmp_path, changes, rows):
+    key = " PRIMARY KEY" * ("write" in changes)
+    ledger = Ledger(
+        tmp_path, **{"rows": 10, "schema": f"CREATE TABLE tx (id INTEGER{key}, amount)", **changes}
+    )
+    assert [ledger.run(), ledger.run()] == [0, 0] and len(ledger.ids()) == rows
+
+
+def test_other_params_make_it_another_load(tmp_path):
+    ledger = Ledger(tmp_path, read=READ.replace("lambda ", "lambda region, "), rows=10)
+    assert [ledger.run("-p", f"region={each}") for each in ("eu", "us", "eu")] == [0, 0, 2]
+
+
+def test_the_rule_holds_on_every_database_and_is_off_in_tests(target, tmp_path, monkeypatch):
+    target.create("tx", "id INTEGER")
+    (path := tmp_path / "tx.csv").write_text("id\n1\n2\n")
+    job = Job("j")
+    job.aggregator(sql.insert(target.url, "tx"))
+    with sql.Database(target.url) as database:
+        database.prune_receipts(job.run(files.read(path)))
+    monkeypatch.setenv("HINNY_HOME", str(tmp_path / "second home"))
+    with pytest.raises(UsageError, match="The target remembers"):
+        job.run(files.read(path))
+    assert target.column("tx", "id") == [1, 2]
+    assert testing.run(job, files.read(path)).ok and testing.run(job, files.read(path)).ok
+
+
+def test_a_late_file_loads_under_its_id_once_it_is_there(ledger):
+    (ledger.folder / "tx.csv").rename(ledger.folder / "late")
+    assert ledger.run("--instance-id", "D") == 1
+    (ledger.folder / "late").rename(ledger.folder / "tx.csv")
+    assert [ledger.run("--instance-id", "D") for _ in range(2)] == [0, 0] and ledger.ids() == up_to(1000)
+
+
+def test_the_id_of_a_completed_instance_gives_its_result():
+    job = Job("j", max_failed_records=1)
+    job.step(lambda n: 1 / n)
+    job.run([0, 1], instance_id="D")
+    with pytest.raises(AlreadyDone) as caught:
+        job.run([2], instance_id="D")
+    assert isinstance(caught.value, UsageError) and caught.value.result.failed_records == 1
