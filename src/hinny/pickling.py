@@ -6,9 +6,11 @@ import io
 import os
 import pickle
 import sys
+from collections.abc import Collection
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from gc import is_tracked
+from gc import get_referents, is_tracked
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
@@ -25,6 +27,7 @@ job_modules: list[ModuleType] = []
 #: The classes that are known to come back, each with the fields that pickle stores by their place alone.
 _field_names: dict[type, tuple[str, ...]] = dict.fromkeys(IMMUTABLE, ())
 _storable_zones: set[type] = {type(None), timezone}
+_zone_of = attrgetter("tzinfo")
 _SCRIPT = os.path.splitext(os.path.basename(getattr(sys.modules.get("__main__"), "__file__", None) or ""))[0]
 
 
@@ -134,6 +137,19 @@ def keep(value: Any) -> Any:
             return kept
     # A dict that the cycle collector ignores has no object as a key, which saves looking at them.
     return Pickled(value) if is_tracked(value) and not ATOMIC.issuperset(map(type, value)) else value.copy()
+
+
+def are_flat(dicts: Collection[Any]) -> bool:
+    """Whether `keep` would give a plain copy of each. It looks at all of them at once, which is far quicker."""
+    items = get_referents(*dicts)
+    width = max(1, len(items) // max(1, len(dicts)))
+    # Roughly a field at a time, so that only the fields with times need a second look.
+    for some in (items[offset::width] for offset in range(width)):
+        if not (kinds := set(map(type, some))) <= ATOMIC:
+            moments = some if kinds.isdisjoint(ATOMIC) else [it for it in some if type(it) not in ATOMIC]
+            if not kinds <= IMMUTABLE or not _storable_zones.issuperset(map(type, map(_zone_of, moments))):
+                return False
+    return True
 
 
 def copy_of(kept: Any) -> Any:

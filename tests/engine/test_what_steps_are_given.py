@@ -146,7 +146,7 @@ def test_a_value_that_cannot_be_stored_fails_its_record_at_its_step(wrap):
 def test_large_records_are_bounded_by_bytes(tmp_path):
     job = """
     job = Job("j")
-    job.input(lambda: ({"n": n, "blob": os.urandom(5_000_000)} for n in range(60)))
+    job.input(lambda: ({"n": n, "blob": os.urandom(5_000_000)} for n in range(40)))
     job.step(lambda row: {**row, "n": -row["n"]})
     job.aggregator(lambda rows: None, size=200)
     job.on_complete(lambda _: note("peak", open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))

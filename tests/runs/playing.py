@@ -12,7 +12,6 @@ import shlex
 import signal
 import sys
 import traceback
-from collections import Counter
 from pathlib import Path
 
 from hinny import Job, cli  # noqa: F401  Imported before the fork.
@@ -72,7 +71,7 @@ class Operator:
         self.random, self.done = random, []
         #: By day: the ids whose amount is bad in its file, and that file as it was at first.
         self.bad, self.first_texts = {}, {}
-        self.newest = Counter()
+        self.newest = {}
         self.tomorrow()
 
     def ids(self, day):
@@ -85,7 +84,11 @@ class Operator:
 
     def command(self, *arguments, may_die=True):
         dies = may_die and self.random.random() < 0.6
-        kill_at = (self.random.randint(1, self.random.choice([8, 20])), self.random.choice(["before", "after"])) if dies else None
+        kill_at = (
+            (self.random.randint(1, self.random.choice([8, 20])), self.random.choice(["before", "after"]))
+            if dies
+            else None
+        )
         code = self.place.hinny(*arguments, kill_at=kill_at)
         self.done.append(
             f"{Path(self.place.home).name}: {shlex.join(arguments)} {kill_at or ''} -> {code}: {self.place.output}"
@@ -112,7 +115,6 @@ class Operator:
         day = len(self.bad) + 1
         self.bad[day] = set(self.random.sample(self.ids(day), self.random.choice([0, 1, 3])))
         self.first_texts[day] = self.write(day)
-        # A day begins with an instance, so that the order of the days is that of the instances.
         self.run(day, *self.random.choice([[], ["--stop-after", "12"]]), may_die=False)
 
     def rerun(self):
@@ -141,8 +143,10 @@ class Operator:
         day, own = self.random.choice(list(self.bad)), self.place.home
         loaded = self.place.rows(f"SELECT * FROM inserted WHERE day = {day}")
         if loaded and (self.place.folder / f"day{day}.csv").read_text() == self.first_texts[day]:
-            self.place.home = str(self.place.folder / "second home")
-            assert self.run(day) in (2, KILLED)
+            before, self.place.home = self.state(), str(self.place.folder / "second home")
+            assert (
+                self.place.hinny("run", "job.py", "-p", f"path=day{day}.csv") == 2 and self.state() == before
+            )
             self.place.home = own
 
     def play(self, actions):
@@ -162,7 +166,7 @@ class Operator:
             self.write(day)
             for _ in range(3):
                 self.run(day, may_die=False)
-        state, last = self.state(), max(self.bad)
+        state, last = self.state(), max(self.bad, key=self.order().get)
         everything = sorted((day, n, n) for day in self.bad for n in self.ids(day))
         latest = sorted((last, n, n) for n in self.ids(last))
         assert state["inserted"] == state["appended.csv"] == everything
@@ -170,6 +174,16 @@ class Operator:
         assert state["upserted"] == sorted(row for row in everything if row[1] >= SHARED or row[0] == last)
 
     # What must hold
+
+    def order(self):
+        """A day that was cancelled before it wrote anything comes again later, as the newest."""
+        loaded = (each for each in self.place.results() if each.loaded_records and not each.trial)
+        days = [
+            int(re.search(r"day(\d+)", each.params["path"])[1])
+            for each in loaded
+            if each.steps["check"].received
+        ]
+        return {day: place for place, day in enumerate(days)}
 
     def state(self):
         found = {
@@ -184,9 +198,11 @@ class Operator:
         state = self.state()
         for name, rows in state.items():
             assert len(rows) == len(set(rows)), f"{name} has a row twice"
-        now = Counter({("upserted", n): day for day, n, _ in state["upserted"]})
-        now |= Counter({name: state[name][0][0] for name in ("replaced", "written.csv") if state[name]})
-        assert now >= self.newest, "an older row has taken a newer one's place"
+        order = self.order()
+        now = {("upserted", n): day for day, n, _ in state["upserted"]}
+        now |= {name: state[name][0][0] for name in ("replaced", "written.csv") if state[name]}
+        for what, day in self.newest.items():
+            assert order[now[what]] >= order[day], f"{what}: day {now[what]} has taken the place of day {day}"
         self.newest = now
 
 

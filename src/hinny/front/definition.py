@@ -41,7 +41,7 @@ class JobDefinition(Triggered):
     def __init__(
         self,
         name: str,
-        block_size: int = 100,
+        block_size: int | None = None,
         max_concurrency: int = 4,
         max_failed_records: int | str = 0,
         scheduling_strategy: SchedulingStrategy = "ordered_sequential",
@@ -57,7 +57,8 @@ class JobDefinition(Triggered):
             raise UsageError(f'A job needs a name, such as Job("nightly"), not {name!r}.')
         self.name = name
         self._options: dict[str, Any] = {
-            "block_size": positive(block_size, "block_size"),
+            "block_size": Plan.block_size if block_size is None else positive(block_size, "block_size"),
+            "blocks_grow": block_size is None,
             "max_concurrency": positive(max_concurrency, "max_concurrency"),
             "limit": FailureLimit(max_failed_records),
             "scheduling_strategy": one_of(

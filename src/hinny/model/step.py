@@ -118,6 +118,8 @@ class Plan:
     on_start: tuple[Callable[[Result], Any], ...] = ()
     on_complete: tuple[Callable[[Result], Any], ...] = ()
     block_size: int = 100
+    #: The job gave no block size, so a long input gets larger blocks.
+    blocks_grow: bool = False
     max_concurrency: int = 4
     limit: FailureLimit = field(default_factory=FailureLimit)
     scheduling_strategy: SchedulingStrategy = "ordered_sequential"

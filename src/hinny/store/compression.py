@@ -10,8 +10,8 @@ _WORTH_COMPRESSING = 1000
 
 
 def compress(data: bytes) -> bytes:
-    packed: bytes = b"\0" + data if len(data) < _WORTH_COMPRESSING else b"\1" + lz4.block.compress(data)
-    return zlib.crc32(packed).to_bytes(4) + packed
+    kind, rest = (b"\0", data) if len(data) < _WORTH_COMPRESSING else (b"\1", lz4.block.compress(data))
+    return zlib.crc32(rest, zlib.crc32(kind)).to_bytes(4) + kind + rest
 
 
 def decompress(stored: bytes, where: str) -> bytes:

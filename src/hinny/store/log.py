@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import pickle
+import random
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -22,6 +22,8 @@ from hinny.store.values import Load
 
 _MOST_BUFFERED_BYTES = 2_000_000
 _PAGE = 4096
+# Not `os.urandom`, which hands the GIL over, nor the module's own, which a program may seed.
+_random = random.Random()
 
 #: (block, its records)
 Members = list[tuple[int, Selection]]
@@ -74,7 +76,7 @@ class InstanceLog(ABC):
         self.lock = threading.RLock()
         self.is_dirty = False
         self._changes = Changes()
-        self._buffered_bytes = 0
+        self._buffered_bytes = self._last_found = 0
         self._buffered_blocks: set[int] = set()
         self._broken: StoreError | None = None
         try:
@@ -163,7 +165,7 @@ class InstanceLog(ABC):
         with self.lock:
             groups = self._groups
             number = self.summary.groups = self.summary.groups + 1
-            group_id = f"{group_id_prefix(self.summary, step)}{number:010}{os.urandom(4).hex()}"
+            group_id = f"{group_id_prefix(self.summary, step)}{number:010}{_random.getrandbits(32):08x}"
             self.put_group(OpenGroup(number, group_id, step, members))
             return groups[number]
 
@@ -249,14 +251,16 @@ class InstanceLog(ABC):
     def block_of(self, record: int) -> int:
         """The number of the block that holds a record."""
         low, high = 0, self.summary.blocks - 1
-        # Blocks are mostly of one size, so the first guess is usually right.
-        middle = min((record - 1) // self.summary.block_size, high)
+        # Records are mostly asked for in order, so the last answer is the first guess.
+        middle = min(self._last_found, high)
         while low < high:
             first, size = self._read_span(middle)
             if first <= record < first + size:
-                return middle
-            low, high = (middle + 1, high) if record >= first else (low, middle - 1)
-            middle = (low + high) // 2
+                low = high = middle
+            else:
+                low, high = (middle + 1, high) if record >= first else (low, middle - 1)
+                middle = min(max(middle + (record - first) // size, low), high) if low < high else low
+        self._last_found = low
         return low
 
     def progress(self, start: int = 0) -> Iterator[tuple[int, Position, int]]:

@@ -28,7 +28,9 @@ class Values:
     @staticmethod
     def of(payloads: dict[int, Any], variables: dict[int, Any]) -> Values:
         """From payloads by position, in any order."""
-        return Values(selections.of(payloads), [*map(payloads.__getitem__, sorted(payloads))], variables)
+        positions = sorted(payloads)
+        in_order = payloads.values() if positions == list(payloads) else map(payloads.__getitem__, positions)
+        return Values(selections.of(positions), list(in_order), variables)
 
     def by_position(self) -> dict[int, Any]:
         return dict(zip(selections.positions(self.selection), self.payloads, strict=True))

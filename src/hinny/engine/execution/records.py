@@ -50,7 +50,7 @@ class RecordFacts:
 
     def record(self, position: int, payload: Any, attempt: int) -> LazyRecord:
         record = _new(LazyRecord)
-        record._facts, record._position = self, position
+        record._facts, record._position, record.has_vars = self, position, False
         record.number, record.payload, record.attempt = self.block.first + position, payload, attempt
         if position in self.block.failures:
             record.errors = step_errors(self.block, position, self.summary.step_names)
@@ -75,17 +75,29 @@ def _lazy(find: Callable[[RecordFacts, int], Any]) -> Any:
 
 
 class LazyRecord(Record):
+    __slots__ = ("__dict__", "_facts", "_position", "has_vars")
     _facts: RecordFacts
+    #: Its vars were looked at, and so may have changed.
+    has_vars: bool
     _position: int
 
     input = _lazy(lambda facts, position: facts.inputs[position])
     source = _lazy(lambda facts, position: facts.chunk.origin(position))
     params = _lazy(lambda facts, _: facts.context.identity.params)
-    vars = _lazy(RecordFacts.vars)
     errors = _lazy(lambda *_: [])
     key = _lazy(RecordFacts.key)
     status = _lazy(lambda *_: "pending")
     trial = _lazy(lambda facts, _: facts.summary.trial)
+
+    @property
+    def vars(self) -> dict[str, Any]:
+        if not self.has_vars:
+            self.vars = self._facts.vars(self._position)
+        return self._vars
+
+    @vars.setter
+    def vars(self, variables: dict[str, Any]) -> None:
+        self._vars, self.has_vars = variables, True
 
     def whole(self) -> Record:
         """A plain one, which no longer needs its block."""

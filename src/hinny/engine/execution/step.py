@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from gc import is_tracked
 from typing import Any
 
 from hinny import pickling
@@ -34,16 +35,17 @@ Todo = Iterator[tuple[int, Any]]
 class RecordCall(StepCall):
     position = 0
     payload: Any = None
-    built: LazyRecord | None = None
+    built: LazyRecord | None
 
     def __init__(self, run: StepRun) -> None:
         self.run, self.context, self.number, self.step = run, run.context, run.number, run.step.name
+        # Here and not in the class, where Python is slower to find it.
+        self.is_plain, self.built = True, None
 
     @property
     def record(self) -> LazyRecord:
         if self.built is None:
             self.built = self.run.facts.record(self.position, self.payload, self.attempt)
-            self.is_plain = False
         return self.built
 
     def bind(self) -> Callable[..., Any]:
@@ -91,6 +93,8 @@ class StepRun:
         self._ticks = -1 if self._control.halted else self._control.ticks
         #: For an aggregator, the records that its `accept` has let in.
         self.admitted: list[int] = []
+        #: Once a result has been a flat dict, those that seem to be are copied first and checked together.
+        self._has_copies = False
         # Errors that may be the target's fault: see `_may_call`.
         self._earlier: frozenset[int] = frozenset()
         self._blames = False
@@ -129,29 +133,42 @@ class StepRun:
         """The usual way, and the engine's innermost loop. Returns False if the rest needs more care."""
         fn, takes_record, control = function.fn, function.takes_record, self._control
         accept, keeps_result = self.step.accept, self.step.kind != "filter"
+        new_record = self.facts.record
+        copies_dicts, kept, ticks = False, self._verdict.payloads, self._ticks
         current_call.set(call := RecordCall(self))
         for position, payload in todo:
-            if control.ticks != self._ticks and not self.poll_control():
-                break
-            call.position, call.payload = position, payload
+            if control.ticks != ticks:
+                if not self.poll_control():
+                    break
+                kept, ticks = self._verdict.payloads, self._ticks
+            call.position = position
+            call.payload = payload
+            call.built = new_record(position, payload, 1) if takes_record else None
             if accept is None or self._accepts(call, accept):
                 try:
-                    result = fn(call.payload, record=call.record) if takes_record else fn(call.payload)
-                    if call.transactions:
-                        self._caller.attempts.commit(call)
+                    result = fn(call.payload, record=call.built) if takes_record else fn(call.payload)
+                    if (
+                        call.is_plain
+                        and copies_dicts
+                        and ((built := call.built) is None or not built.has_vars)
+                    ):
+                        # A dict that the collector ignores holds no list or object. `_check_copies` makes sure.
+                        result = (built or call).payload if result is None else result
+                        if type(result) is dict and not is_tracked(result):
+                            kept[position] = result.copy()
+                            continue
+                    self._caller.attempts.commit(call)
                 except BaseException as error:
                     result, call.is_plain = self._after_error(call, error), False
-                if call.is_plain and keeps_result:
-                    try:
-                        self._verdict.payloads[position] = keep(call.payload if result is None else result)
-                        continue
-                    except Exception:
-                        pass  # `_settle` says why it cannot be stored.
                 self._settle(call, result)
             if self._in_a_row or self._caller.unknown:
                 return False
-            if call.is_plain or (call.attempt == 1 and not call.is_marked and not call.sent):
-                call.built, call.is_plain = None, True
+            kept = self._verdict.payloads
+            self._has_copies = copies_dicts = copies_dicts or (
+                keeps_result and type(kept.get(position)) is dict
+            )
+            if call.attempt == 1 and not call.is_marked and not call.sent:
+                call.is_plain = True
             else:
                 current_call.set(call := RecordCall(self))
         return True
@@ -233,6 +250,8 @@ class StepRun:
     def _recover_unretried(self, call: RecordCall, error: BaseException) -> Any:
         call.is_accept, call.is_plain = True, False
         ending, call.is_accept = drive(self._caller.recover(call, error)), False
+        if ending is None:
+            _ = call.record
         return ending
 
     # Errors that may be the target's fault
@@ -297,7 +316,7 @@ class StepRun:
 
     def _keep(self, call: RecordCall, payload: Any) -> None:
         verdict, position = self._verdict, call.position
-        variables = call.built and call.built.__dict__.get("vars")
+        variables = call.built.vars if call.built and call.built.has_vars else None
         if variables is not None:
             # Whatever it had before is replaced, also by nothing.
             verdict.vars[position] = None
@@ -315,12 +334,22 @@ class StepRun:
 
     def checkpoint(self, *, saves: bool) -> None:
         with self._lock:
+            if self._has_copies:
+                self._check_copies(self._verdict)
             verdict, self._verdict = self._verdict, Verdict(self.block.number, self.block.first, self.number)
             if self._values.vars or verdict.vars:
                 self._carry_vars(verdict)
             now = time.perf_counter()
             verdict.seconds, self._since = now - self._since, now
             self._checkpoint(verdict, saves)
+
+    def _check_copies(self, verdict: Verdict) -> None:
+        if pickling.are_flat(verdict.payloads.values()):
+            return
+        for position in [at for at, kept in verdict.payloads.items() if type(kept) is dict]:
+            verdict.keep(self.context, position, verdict.payloads.pop(position), None)
+            if position in verdict.failed:
+                self._count_failure(position)
 
     def _carry_vars(self, verdict: Verdict) -> None:
         entered = {at: own for at, own in self._values.vars.items() if at in verdict.payloads}

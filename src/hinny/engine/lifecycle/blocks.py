@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from operator import length_hint
 from typing import Any
@@ -15,21 +16,28 @@ from hinny.engine.lifecycle.tracing import Tracer
 from hinny.masking.secrets import scrub
 from hinny.model.errors import InputError
 from hinny.model.source import Chunk, Loading, Source, current_loading
+from hinny.model.step import Plan
 from hinny.store.block import encode_input
 
 #: A block of more than one record is cut short near this, unless its job asks for very many.
 BLOCK_BYTES = 1_000_000
 
 
+def size_at(plan: Plan, records_before: int) -> int:
+    """Larger blocks cost less for each record. This late, one is too small a share to hold up the end."""
+    return plan.block_size * (5 if plan.blocks_grow and records_before >= 50_000 else 1)
+
+
 def _unstorable(payload: Any) -> tuple[str, str]:
     return scrub(reprlib.repr(payload)), f"The record cannot be stored: {pickling.why_unstorable(payload)}"
 
 
-def _chunks_of(items: Iterable[Any], tracer: Tracer, size: int) -> Iterator[Chunk]:
-    chunk, lines, weight = Chunk([]), list[Any](), 0
+def _chunks_of(items: Iterable[Any], tracer: Tracer, size_at: Callable[[int], int]) -> Iterator[Chunk]:
+    chunk, lines, weight, before, size = Chunk([]), list[Any](), 0, 0, size_at(0)
 
     def finished() -> Iterator[Chunk]:
-        nonlocal chunk, lines, weight
+        nonlocal chunk, lines, weight, before, size
+        size = size_at(before := before + len(lines))
         if chunk.values:
             yield replace(chunk, lines=lines if chunk.file else None)
         chunk, lines, weight = Chunk([], file=chunk.file), [], 0
@@ -104,17 +112,19 @@ def _encoded(chunk: Chunk, most_bytes: int) -> Iterator[tuple[Chunk, bytes]]:
         yield from _encoded(_slice(chunk, start, start + size), most_bytes)
 
 
-def cut(chunks: Iterable[Chunk], size: int) -> Iterator[tuple[Chunk, bytes]]:
+def cut(chunks: Iterable[Chunk], plan: Plan) -> Iterator[tuple[Chunk, bytes]]:
     """A block is short at the end, where the file or the columns change, and where its records are large."""
-    most_bytes = max(BLOCK_BYTES, 200 * size)
-    pieces, count, weight = list[Chunk](), 0, 0
+    most_bytes = max(BLOCK_BYTES, 200 * plan.block_size)
+    pieces, count, weight, before = list[Chunk](), 0, 0, 0
     for chunk in chunks:
         if pieces and (chunk.columns, chunk.file) != (pieces[0].columns, pieces[0].file):
             yield from _encoded(_join(pieces), most_bytes)
             pieces, count, weight = [], 0, 0
         start, end = 0, len(chunk.values)
         while start < end:
+            size = size_at(plan, before - count)
             pieces.append(piece := _slice(chunk, start, start + size - count))
+            before += len(piece.values)
             start, count = start + len(piece.values), count + len(piece.values)
             if count < size:
                 weight += sum(map(len, piece.values)) if piece.separator else len(_encode(piece))
@@ -126,7 +136,7 @@ def cut(chunks: Iterable[Chunk], size: int) -> Iterator[tuple[Chunk, bytes]]:
 
 
 def chunks_of(
-    opener: Opener, loading: Loading, tracer: Tracer, size: int, skip: int = 0, limit: int | None = None
+    opener: Opener, loading: Loading, tracer: Tracer, plan: Plan, skip: int = 0, limit: int | None = None
 ) -> Generator[Chunk, None, None]:
     """Reads the input: after the first `skip` records, at most `limit`."""
     loading.follow, token = tracer.follow, current_loading.set(loading)
@@ -137,7 +147,8 @@ def chunks_of(
         is_source = isinstance(source, Source)
         stream = source.chunks(loading) if is_source else iter(source)
         # A trial does not read further than it must.
-        chunks, seen = stream if is_source else _chunks_of(stream, tracer, 1 if limit else size), 0
+        sizes = (lambda _: 1) if limit else partial(size_at, plan)
+        chunks, seen = stream if is_source else _chunks_of(stream, tracer, sizes), 0
         for chunk in chunks:
             start, stop, seen = skip - seen, skip + (limit or 2**62) - seen, seen + len(chunk.values)
             yield chunk if start <= 0 and stop >= len(chunk.values) else _slice(chunk, max(start, 0), stop)

@@ -44,14 +44,14 @@ class Reader:
         self, opener: Opener, limit: int | None = None, see: Callable[[Chunk], Chunk] = lambda it: it
     ) -> Generator[tuple[Chunk, bytes], None, None]:
         run, loading = self._run, self.loading
-        size, skip = run.summary.block_size, run.summary.skipped
+        plan, skip = run.plan, run.summary.skipped
         with (
             run.phase(LOAD) as call,
-            closing(blocks.chunks_of(opener, loading, self._tracer, size, skip, limit)) as chunks,
+            closing(blocks.chunks_of(opener, loading, self._tracer, plan, skip, limit)) as chunks,
         ):
             went_well = False
             try:
-                for chunk, encoded in blocks.cut(map(see, chunks), size):
+                for chunk, encoded in blocks.cut(map(see, chunks), plan):
                     if chunk.file and len(self.files) < _MOST_FILES:
                         self.files[chunk.file] = None
                     if chunk.file not in loading.files:

@@ -111,7 +111,7 @@ class MendedSource:
         run, rows = self._run, iter(() if self._is_paired else self._new)
         chunks = iter(lambda: Chunk([row.input for row in islice(rows, run.summary.block_size)]), Chunk([]))
         before = run.summary.loaded
-        for chunk, encoded in blocks.cut(chunks, run.summary.block_size):
+        for chunk, encoded in blocks.cut(chunks, run.plan):
             run.reopen()
             loading.store_block(run, chunk, encoded)
         run.summary.files |= self._reader.hashes()

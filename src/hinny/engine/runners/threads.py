@@ -12,7 +12,7 @@ from hinny.engine.runners.runner import Finished, Post
 from hinny.store.block import Block
 
 _JUDGE_EVERY = 0.05
-_QUICK_BLOCKS_A_SECOND = 200
+_QUICK_RECORDS_A_SECOND = 20_000
 _BUSY_SHARE = 0.6
 
 
@@ -41,7 +41,7 @@ class Threads:
         is_busy = cpu - self._cpu > _BUSY_SHARE * elapsed
         self._judged_at, self._cpu = now, cpu
         if shared := self._lanes.get(0):
-            shared.one_is_enough = is_busy and shared.finished > _QUICK_BLOCKS_A_SECOND * elapsed
+            shared.one_is_enough = is_busy and shared.finished > _QUICK_RECORDS_A_SECOND * elapsed
             shared.finished = 0
             shared.staff()
 
@@ -81,5 +81,5 @@ class _Lane:
                     finished = Finished(block.number, task, block, block.entry(), doubt)
                 except BaseException as error:
                     control.interrupt(error)
-            self.finished += 1
+            self.finished += block.size
             post(finished, can_wait=self.one_is_enough and bool(self.queue))

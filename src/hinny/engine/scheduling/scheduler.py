@@ -183,6 +183,9 @@ class Scheduler:
         fitting = max(1, CACHE_BYTES // self._block_weight)
         if not stage.calls_any:
             return min(_IN_A_TURN, fitting)
+        if not lane(self._context, stage.task) and stage.runner is self._coordinator.threads:
+            # A block that is being worked on takes many times its weight. A step's own concurrency is kept to.
+            width = min(width, 2 * fitting)
         if self._coordinator.journal_tasks:
             return width - out
         most = max(width, min(width * _AHEAD, width + 64, fitting))

@@ -37,10 +37,10 @@ def explain(path: object, error: Exception) -> StoreError:
     return StoreError(f"{path} is damaged: {error}.")
 
 
-def uri_of(path: PurePath) -> str:
+def uri_of(path: PurePath, mode: str = "rw") -> str:
     """With no host, which SQLite would refuse, so a UNC path has four slashes."""
     text = path.as_posix()
-    return f"file://{'' if text.startswith('/') else '/'}{quote(os.fsencode(text))}?mode=rw"
+    return f"file://{'' if text.startswith('/') else '/'}{quote(os.fsencode(text))}?mode={mode}"
 
 
 class Database:
@@ -49,8 +49,10 @@ class Database:
     Without a path it lies in memory. With `page_size`, a missing file is made.
     """
 
-    def __init__(self, path: Path | None, migrations: Migrations, *, page_size: int | None = None) -> None:
-        self.path, self.lock = path, threading.RLock()
+    def __init__(
+        self, path: Path | None, migrations: Migrations, *, page_size: int | None = None, mode: str = "rw"
+    ) -> None:
+        self.path, self._mode, self.lock = path, mode, threading.RLock()
         self._connection: sqlite3.Connection | None = None
         self._may_create = page_size is not None
         try:
@@ -66,7 +68,7 @@ class Database:
         self._may_create = False
 
     def _connect(self) -> sqlite3.Connection:
-        uri = uri_of(self.path) if self.path else ":memory:"
+        uri = uri_of(self.path, self._mode) if self.path else ":memory:"
         # Closing any descriptor of a file drops this process's locks on it, so only a new file is opened
         # here.
         with _creating:

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import astuple
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,7 @@ class FolderHome(Home):
         try:
             if not (path / "instances").is_dir():
                 _make(path)
+            self._is_full = shutil.disk_usage(path).free < 2 * _RESERVE_BYTES
             if shutil.disk_usage(path).free < _RESERVE_BYTES:
                 (path / "reserve").unlink(missing_ok=True)
             self._leases = LeaseFile(path / "leases")
@@ -75,6 +77,9 @@ class FolderHome(Home):
     def disconnect(self) -> None:
         self._db.close()
         self._leases.close()
+        if self._is_full:
+            # Before something else takes the room, so that the next command has it too.
+            self.prepare_to_run()
 
     def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         return self._db.read(sql, parameters)
@@ -88,12 +93,13 @@ class FolderHome(Home):
         return FileLease(self._leases, name)
 
     def prepare_to_run(self) -> None:
-        reserve = self.path / "reserve"
-        # If there is no room for it, the run's own first write says so.
-        with suppress(OSError):
-            if not reserve.exists() and shutil.disk_usage(self.path).free > _RESERVE_BYTES:
-                with open(os.open(reserve, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                    file.write(os.urandom(_RESERVE_BYTES))  # Random, since a file system may compress it.
+        """Fills the reserve, as far as there is room. If there is none, the run's first write says so."""
+        with (
+            suppress(OSError),
+            open(self.path / "reserve", "ab", opener=partial(os.open, mode=0o600)) as file,
+        ):
+            # Random, since a file system may compress it.
+            file.write(os.urandom(max(0, _RESERVE_BYTES - file.tell())))
 
     # Logs
 
@@ -132,7 +138,8 @@ class FolderHome(Home):
         path = self.file_path(instance)
         if not (contents := self._small_log(instance)):
             try:
-                return FileLog(path, str(path))
+                # A connection that may write moves its WAL on closing, which would use up the reserve.
+                return FileLog(path, str(path), mode="ro" if self._is_full and not lease else "rw")
             except StoreError:
                 # It may have been compacted just now.
                 if not (contents := self._small_log(instance)):

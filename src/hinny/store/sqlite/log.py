@@ -29,9 +29,14 @@ class FileLog(InstanceLog):
     """A new one is made from a summary or from the contents of another. Without a path it lies in memory."""
 
     def __init__(
-        self, path: Path | None, where: str, new: Summary | None = None, contents: Iterable[Changes] = ()
+        self,
+        path: Path | None,
+        where: str,
+        new: Summary | None = None,
+        contents: Iterable[Changes] = (),
+        mode: str = "rw",
     ) -> None:
-        self._db = Database(path, _MIGRATIONS, page_size=16384 if new or contents else None)
+        self._db = Database(path, _MIGRATIONS, page_size=16384 if new or contents else None, mode=mode)
         self.scratch = str(path.parent) if path else None
         for changes in contents:
             self.write(changes, commit=False)
