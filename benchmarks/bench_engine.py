@@ -1,5 +1,6 @@
 """Small runs, steps that wait, and steps in other processes."""
 
+import shutil
 import sys
 from pathlib import Path
 from statistics import median
@@ -58,6 +59,14 @@ def run(folder: Path) -> None:
             "% of ceiling",
             at_least=90,
         )
+
+    plain = median(seconds("bare_steps", 500_000) for _ in range(3))
+    for job, what in (("with_record", "take record"), ("with_accept", "have an accept")):
+        taken = median(seconds(job, 500_000) for _ in range(3))
+        report(f"three steps that {what}, against plain ones", taken / plain, "x", at_most=2)
+    large = measure([*HINNY, "run", f"{JOBS}:large"], folder, HINNY_HOME=folder / "large")
+    report("250 records of 5 MB", large.megabytes, "MB", at_most=300)
+    shutil.rmtree(folder / "large")
 
     count = 20_000
     alone = median(seconds("busy", count) for _ in range(3))

@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 ROOT = Path(__file__).parent.parent
 HINNY = [sys.executable, "-m", "hinny"]
@@ -42,6 +44,15 @@ def measure(command: list[object], folder: Path, *, exits: tuple[int, ...] = (0,
         )
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Measured(seconds, peak / 1e6, (folder / "stdout").read_text())
+
+
+def side_by_side(*contenders: Callable[[], Measured], repeats: int = 5) -> list[Measured]:
+    """Runs them in turn, and gives each one's median time and highest memory."""
+    rounds = [[contender() for contender in contenders] for _ in range(repeats)]
+    return [
+        Measured(median(each.seconds for each in runs), max(each.megabytes for each in runs), runs[-1].output)
+        for runs in zip(*rounds, strict=True)
+    ]
 
 
 def report(

@@ -1,3 +1,5 @@
+import os
+
 from benchmarks.nightly.work import GROUP, transform, validate
 from hinny import Job
 from hinny.connectors import files, sql
@@ -12,4 +14,5 @@ def transactions(path: str = "tx.csv"):
 
 job.step(validate)
 job.step(transform)
-job.aggregator(sql.insert("sqlite:///target.db", "tx"), name="store", size=GROUP)
+url = os.environ.get("TARGET")
+job.aggregator(sql.insert(url or "sqlite:///target.db", "tx"), name="store", size=5000 if url else GROUP)

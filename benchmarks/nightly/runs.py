@@ -11,6 +11,8 @@ from benchmarks.nightly.work import connect
 
 JOB = [*HINNY, "run", Path(__file__).with_name("job.py")]
 BARE = [sys.executable, "-m", "benchmarks.nightly.bare"]
+BARE_COPY = [sys.executable, "-m", "benchmarks.nightly.bare_copy"]
+_TABLE = "CREATE TABLE tx (id text PRIMARY KEY, cif text, kind text, cents bigint, day text, memo text)"
 
 
 def write_input(folder: Path, rows: int, *, bad_every: int | None = 100) -> Path:
@@ -42,5 +44,16 @@ def timed(command: list, folder: Path, expected_rows: int, **env: object) -> Mea
     with closing(connect(folder / "target.db")) as target:
         [(stored,)] = target.execute("SELECT count(*) FROM tx")
     if stored != expected_rows:
+        raise RuntimeError(f"{command} stored {stored} rows, not {expected_rows}")
+    return measured
+
+
+def timed_on(server, url: str, command: list, folder: Path, expected_rows: int) -> Measured:
+    """As `timed`, into PostgreSQL."""
+    clear(folder)
+    server.run(url, f"DROP TABLE IF EXISTS tx, hinny_receipts; {_TABLE}")
+    server.run(url, "CHECKPOINT")
+    measured = measure(command, folder, exits=(0, 3), TARGET=url)
+    if (stored := server.run(url, "SELECT count(*) FROM tx")[0][0]) != expected_rows:
         raise RuntimeError(f"{command} stored {stored} rows, not {expected_rows}")
     return measured

@@ -22,10 +22,16 @@ from hinny.model.sink import Sink, SinkContext
 from hinny.model.source import Chunk, Loading, Source
 
 # Imported when asked for, so that the command and DataWeave start without the engine.
-_LATER = {"Job": "hinny.job", "for_each": "hinny.front.each", "Watermarked": "hinny.watermarks"}
+_LATER = {
+    "Job": "hinny.job",
+    "for_each": "hinny.front.each",
+    "grouped": "hinny.front.grouping",
+    "Watermarked": "hinny.watermarks",
+}
 
 if TYPE_CHECKING:
     from hinny.front.each import for_each
+    from hinny.front.grouping import grouped
     from hinny.job import Job
     from hinny.watermarks import Watermarked
 else:
@@ -63,5 +69,6 @@ __all__ = [
     "current_group",
     "current_record",
     "for_each",
+    "grouped",
     "register_secret",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 from hinny import engine
-from hinny.front import files
+from hinny.front import data_frames, files
 from hinny.front.definition import JobDefinition
 from hinny.front.loading import load_job
 from hinny.front.options import RunOptions, refuse_unknown
@@ -53,7 +53,7 @@ def _request(
     _end_an_import(
         records=records, **{name: given.get(name) for name in ("params", "vars", "limit", "trial")}
     )
-    return engine.Request(records=records, **given), settings
+    return engine.Request(records=data_frames.as_records(records), **given), settings
 
 
 def _end_an_import(**arguments: object) -> None:

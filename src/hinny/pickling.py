@@ -140,7 +140,10 @@ def keep(value: Any) -> Any:
 
 
 def are_flat(dicts: Collection[Any]) -> bool:
-    """Whether `keep` would give a plain copy of each. It looks at all of them at once, which is far quicker."""
+    """Whether `keep` would give a plain copy of each.
+
+    It looks at all of them at once, which is far quicker.
+    """
     items = get_referents(*dicts)
     width = max(1, len(items) // max(1, len(dicts)))
     # Roughly a field at a time, so that only the fields with times need a second look.

@@ -104,6 +104,35 @@ def test_so_does_one_that_is_killed_again_while_it_recovers(when, database, clea
         assert state(place) == wanted, commit
 
 
+FRAMES = """
+import polars as pl
+
+job = Job("j", block_size=7, max_failed_records=-1)
+job.input(lambda: files.read("in.csv"))
+job.step(lambda rows: rows.with_columns(pl.col("n").cast(pl.Int64)), frame=True, name="parse")
+job.distinct("n")
+job.step(lambda rows: rows.with_columns(twice=pl.col("n") * 2).filter(pl.col("n") != 9), frame=True, name="double")
+job.aggregator(sql.insert("sqlite:///target.db", "tx", columns=["n", "twice"]), name="store", size=10)
+job.barrier()
+job.aggregator(files.write("out.csv"))
+job.aggregator(sql.dead_letters("sqlite:///target.db"))
+"""
+
+
+@WHEN
+def test_so_does_one_with_frame_steps_a_distinct_and_a_barrier(when, tmp_path):
+    clean, place = (Place(tmp_path / name, FRAMES, SCHEMA) for name in ("clean", "place"))
+    for each in (clean, place):
+        (each.folder / "in.csv").write_text(
+            "n,memo\n" + "".join(f"{'x' if n == 5 else n % 25},m\n" for n in range(32))
+        )
+    assert clean.run() == 3 and len(clean.rows("SELECT * FROM tx")) == 21
+    wanted = state(clean)
+    for commit in sweep(place, when, "run", "job.py"):
+        assert is_closed(place) or place.run() == 3, place.output
+        assert state(place) == wanted, commit
+
+
 @WHEN
 def test_so_does_a_retry(when, database, clean, tmp_path):
     place = new_place(tmp_path / "place", database)

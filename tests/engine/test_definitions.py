@@ -23,14 +23,6 @@ def generator(payload):
     yield payload
 
 
-class DataFrame:
-    def __iter__(self):
-        return iter(["column"])
-
-    def itertuples(self):
-        return iter([(1,)])
-
-
 @pytest.mark.parametrize(
     ("define", "message"),
     [
@@ -63,8 +55,6 @@ class DataFrame:
         (lambda job: setattr(job, "max_failed_records", 5), "Job(..., max_failed_records=...)"),
         (lambda job: job.input(files.read("rows.csv")), "job.input(lambda: ...)"),
         (lambda job: [job.input(lambda: None), job.run()], "returned None"),
-        (lambda job: job.run(DataFrame()), "its columns, not its rows"),
-        (lambda job: [job.input(DataFrame), job.run()], "its columns, not its rows"),
         (lambda job: job.run(), "has no input"),
         (lambda job: job.run("rows.csv"), "files.read(path)"),
         (lambda job: job.run([1], instance_id="a/b"), "no slash"),

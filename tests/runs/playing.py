@@ -91,7 +91,8 @@ class Operator:
         )
         code = self.place.hinny(*arguments, kill_at=kill_at)
         self.done.append(
-            f"{Path(self.place.home).name}: {shlex.join(arguments)} {kill_at or ''} -> {code}: {self.place.output}"
+            f"{Path(self.place.home).name}: {shlex.join(arguments)} {kill_at or ''} -> {code}: "
+            f"{self.place.output}"
         )
         assert code in (0, 1, 2, 3, 4, KILLED) and not re.search("unexpected|not expect", self.place.output)
         self.check()

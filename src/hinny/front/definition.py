@@ -6,13 +6,15 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
-from typing import Any, TypeVar, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, get_args, overload
 
 from hinny.front import functions, inputs, script
 from hinny.front.options import (
     AggregatorOptions,
+    RecordStepOptions,
     StepOptions,
     new_step,
     one_of,
@@ -28,11 +30,16 @@ from hinny.model.result import Result
 from hinny.model.sink import Sink, SinkContext
 from hinny.model.step import FailureLimit, JobReference, Plan, SameInput, SchedulingStrategy, Step
 
+if TYPE_CHECKING:
+    from hinny.front.keys import Key
+
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 A = TypeVar("A", bound=Callable[..., Any] | Sink)
 
 MOST_STEPS = 120
+#: The records in a block, and in a group, of a job that has a frame step.
+FRAME_ROWS = 20_000
 
 
 class JobDefinition(Triggered):
@@ -71,6 +78,8 @@ class JobDefinition(Triggered):
             "same_input": one_of(same_input, get_args(SameInput), "same_input"),
         }
         self._steps: list[Step] = []
+        #: The steps whose groups may be made larger for frames.
+        self._of_free_size: set[str] = set()
         self._input: Callable[..., Any] | None = None
         self._on_start: list[Callable[[Result], Any]] = []
         self._on_complete: list[Callable[[Result], Any]] = []
@@ -100,12 +109,15 @@ class JobDefinition(Triggered):
         return fn
 
     @overload
-    def step(self, fn: F, **options: Unpack[StepOptions]) -> F: ...
+    def step(self, fn: F, **options: Unpack[RecordStepOptions]) -> F: ...
     @overload
-    def step(self, fn: None = None, **options: Unpack[StepOptions]) -> Callable[[F], F]: ...
+    def step(self, fn: None = None, **options: Unpack[RecordStepOptions]) -> Callable[[F], F]: ...
     def step(self, fn: Any = None, **options: Any) -> Any:
-        """Adds a step that takes one payload. What it returns becomes the payload; None keeps it."""
-        return self._add("step", fn, options, StepOptions)
+        """Adds a step that takes one payload. What it returns becomes the payload; None keeps it.
+
+        With `frame=True` it takes and returns a Polars DataFrame of one block.
+        """
+        return self._add("step", fn, options, RecordStepOptions)
 
     @overload
     def filter(self, fn: F, **options: Unpack[StepOptions]) -> F: ...
@@ -123,6 +135,18 @@ class JobDefinition(Triggered):
         """Adds a sink, or a step that takes `size` payloads at once, or with `streaming=True` all of them."""
         return self._add("aggregator", fn, options, AggregatorOptions)
 
+    def distinct(self, key: Key, *, name: str | None = None) -> None:
+        """Adds a step that ends each record whose key an earlier one had: a field, several, or a function."""
+        from hinny.front.built_in import Distinct
+
+        self.aggregator(Distinct(key), name=name)
+
+    def barrier(self, *, name: str | None = None) -> None:
+        """No record goes on until all have arrived. If the failure limit is exceeded before it, none does."""
+        from hinny.front.built_in import Barrier
+
+        self.aggregator(Barrier(), name=name)
+
     def _add(self, kind: str, target: Any, options: dict[str, Any], known: type) -> Any:
         refuse_unknown(options, known, f"job.{kind}")
         if target is None:
@@ -139,6 +163,8 @@ class JobDefinition(Triggered):
         self._steps.append(
             new_step(kind, target, self._name_step(kind, target, options.get("name")), options)
         )
+        if isinstance(target, Sink) and target.takes_tables and options.get("size") is None:
+            self._of_free_size.add(self._steps[-1].name)
         return target
 
     def _name_step(self, kind: str, target: Any, given: object) -> str:
@@ -195,6 +221,14 @@ class JobDefinition(Triggered):
         for call in self._unapplied:
             raise UsageError(f"{call} was given no function. Put @ before it, or pass the function to it.")
         steps = tuple(with_functions(step, self._openers) for step in self._steps)
+        options = self._options
+        if any(step.frame for step in steps):
+            steps = tuple(
+                replace(it, size=FRAME_ROWS) if it.name in self._of_free_size else it for it in steps
+            )
+            options = options | (
+                {"block_size": FRAME_ROWS, "blocks_grow": False} if options["blocks_grow"] else {}
+            )
         used = [function for step in steps for function in (step.function, step.accept) if function]
         _refuse_a_shared_file(steps)
         are_read = any(
@@ -217,7 +251,7 @@ class JobDefinition(Triggered):
             on_start=tuple(self._on_start),
             on_complete=tuple(self._on_complete),
             reference=self._reference(),
-            **self._options,
+            **options,
         )
 
     def _reference(self) -> JobReference | None:

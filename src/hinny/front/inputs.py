@@ -14,6 +14,7 @@ from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
+from hinny.front import data_frames
 from hinny.front.functions import name_of, parameters_of
 from hinny.model.errors import UsageError
 
@@ -28,15 +29,6 @@ _FROM_TEXT: dict[Any, tuple[Callable[[str], Any], str]] = {
     datetime: (datetime.fromisoformat, "a time like 2026-12-31T23:00"),
     Path: (Path, "a path"),
 }
-
-
-def refuse_a_table(records: object) -> None:
-    """Iterating over a data frame gives its columns, which would pass for records."""
-    if any(hasattr(type(records), name) for name in ("itertuples", "iter_rows", "to_batches")):
-        raise UsageError(
-            f'A {type(records).__name__} gives its columns, not its rows. Pass .to_dict("records") in '
-            "pandas, .iter_rows(named=True) in Polars, or .to_pylist() in Arrow."
-        )
 
 
 def bind(
@@ -80,8 +72,7 @@ def bind(
         records = fn(**given, **{name: resource() for name, resource in wanted.items()})
         if records is None:
             raise UsageError(f"The input {name_of(fn)} returned None. It must return or yield the records.")
-        refuse_a_table(records)
-        return records
+        return data_frames.as_records(records)
 
     return open_records
 

@@ -26,6 +26,10 @@ class StepOptions(TypedDict, total=False):
     at_most_once: bool
 
 
+class RecordStepOptions(StepOptions, total=False):
+    frame: bool
+
+
 class AggregatorOptions(StepOptions, total=False):
     size: int | None
     streaming: bool
@@ -94,6 +98,12 @@ def new_step(kind: Any, target: Any, name: str, given: Mapping[str, Any]) -> Ste
         unavailable_on=exception_types(options.get("unavailable_on", ()), "unavailable_on"),
         at_most_once=bool(options.get("at_most_once", getattr(target, "at_most_once", False) is True)),
     )
+    if options.get("frame"):
+        for option in (each for each in ("accept", "concurrency", "at_most_once") if options.get(each)):
+            raise UsageError(f"The frame step {name} is called for a whole block, so it takes no {option}=.")
+        import hinny.frames  # noqa: F401  So that a missing extra shows now.
+
+        return replace(step, frame=True)
     return _as_aggregator(step, options) if kind == "aggregator" else step
 
 
@@ -128,6 +138,8 @@ def with_functions(step: Step, resources: Mapping[str, Callable[[], Any]]) -> St
     if function:
         record_name = "records" if step.aggregates else "record"
         function = functions.read(function.fn, f"The step {step.name}", record_name, resources)
+    if step.frame and function and (function.takes_record or function.is_async):
+        raise UsageError(f"The frame step {step.name} is a plain function of the frame, and takes no record.")
     if accept:
         accept = functions.read(accept.fn, f"The accept of {step.name}", "record", resources)
         accept = replace(accept, text=functions.text_of(accept.fn))

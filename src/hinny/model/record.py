@@ -14,6 +14,33 @@ class Origin(NamedTuple):
     def __str__(self) -> str:
         return self.file if self.line is None else f"{self.file} line {self.line}"
 
+    @property
+    def lines(self) -> tuple[int | str, ...]:
+        """One for each of the record's rows. One in another file is text that names it."""
+        return () if self.line is None else (self.line,)
+
+
+class GroupOrigin(Origin):
+    """That of a record of several rows. `line` is the first."""
+
+    lines: tuple[int | str, ...] = ()
+
+    def __str__(self) -> str:
+        more = f" and {len(self.lines) - 50:,} more" if len(self.lines) > 50 else ""
+        return f"{self.file} lines {', '.join(map(str, self.lines[:50]))}{more}"
+
+    def _replace(self, /, **changes: Any) -> Any:
+        return origin_of(changes.get("file", self.file), self.lines)
+
+
+def origin_of(file: str, lines: Any) -> Origin:
+    """From a line, or from a tuple of them."""
+    if not isinstance(lines, tuple) or len(lines) == 1:
+        return Origin(file, lines[0] if isinstance(lines, tuple) else lines)
+    origin = GroupOrigin(file, lines[0])
+    origin.lines = lines
+    return origin
+
 
 class PassedLine(NamedTuple):
     """A line of the input that is no record, such as a title or a row of totals."""

@@ -91,7 +91,8 @@ class Sink(ABC):
     target: str | None = None
     #: Whether making a write again would double something. By default, if it is at-most-once or has receipts.
     adds: bool | None = None
-    #: For an upsert: gives the key of each of a payload's rows, so that an old record overwrites no newer one.
+    #: For an upsert: gives the key of each of a payload's rows, so that an old record overwrites no newer
+    #: one.
     keys_of: Callable[[Any], Iterable[Sequence[Any]]] | None = None
 
     def replaces(self, context: SinkContext) -> str | None:

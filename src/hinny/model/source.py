@@ -10,7 +10,7 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 from hinny.model.errors import InputError
-from hinny.model.record import Origin, PassedLine
+from hinny.model.record import Origin, PassedLine, origin_of
 from hinny.model.tables import as_dicts
 
 
@@ -49,7 +49,9 @@ class Chunk:
         return as_dicts(self.columns, rows)
 
     def origin(self, position: int) -> Origin | None:
-        return None if self.file is None else Origin(self.file, self.lines[position] if self.lines else None)
+        return (
+            None if self.file is None else origin_of(self.file, self.lines[position] if self.lines else None)
+        )
 
 
 class InputFile(NamedTuple):

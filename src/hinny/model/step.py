@@ -49,6 +49,8 @@ class Step:
     at_most_once: bool = False
     size: int = 0
     isolate: bool = False
+    #: Its function takes and returns a block as a Polars frame.
+    frame: bool = False
 
     @property
     def aggregates(self) -> bool:

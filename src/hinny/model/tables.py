@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import chain, compress, repeat
-from typing import Any, Self
+from typing import Any
 
 _WIDEST_BUILDER = 60
 
@@ -15,21 +15,30 @@ class Table(Sequence[Any]):
     """A sequence of dicts, which are made only if someone asks for them. It never changes."""
 
     columns: tuple[str, ...]
+    #: The Polars frame that holds it, if one does.
+    frame: Any = None
 
     @abstractmethod
     def cells(self) -> list[Any]:
         """All the values in one list, row after row."""
 
     @abstractmethod
-    def cut(self, start: int, stop: int) -> Self: ...
+    def cut(self, start: int, stop: int) -> Table: ...
 
     @abstractmethod
-    def pick(self, flags: bytes) -> Self:
+    def pick(self, flags: bytes) -> Table:
         """The rows whose flag is 1."""
 
     @abstractmethod
-    def joined(self, others: Sequence[Any]) -> Self | None:
+    def joined(self, others: Sequence[Any]) -> Table | None:
         """With the rows of the others after its own, if they are tables of its kind and its columns."""
+
+    def column(self, name: str) -> list[Any]:
+        return self.cells()[self.columns.index(name) :: len(self.columns)]
+
+    def encode(self) -> Any:
+        """What is stored in its place: its cells, or bytes."""
+        return self.cells()
 
     def dicts(self) -> list[Any]:
         return as_dicts(self.columns, zip(*[iter(self.cells())] * len(self.columns), strict=True))
@@ -56,25 +65,42 @@ class FlatTable(Table):
     def cells(self) -> list[Any]:
         return self._cells
 
-    def cut(self, start: int, stop: int) -> Self:
+    def cut(self, start: int, stop: int) -> Table:
         width = len(self.columns)
-        return type(self)(self.columns, self._cells[start * width : stop * width])
+        return FlatTable(self.columns, self.cells()[start * width : stop * width])
 
-    def pick(self, flags: bytes) -> Self:
+    def pick(self, flags: bytes) -> Table:
         each_cell = flags.replace(b"\0", bytes(len(self.columns))).replace(b"\1", b"\1" * len(self.columns))
-        return type(self)(self.columns, list(compress(self._cells, each_cell)))
+        return FlatTable(self.columns, list(compress(self.cells(), each_cell)))
 
-    def joined(self, others: Sequence[Any]) -> Self | None:
-        cells = self._cells.copy()
+    def joined(self, others: Sequence[Any]) -> Table | None:
+        cells = self.cells().copy()
         for other in others:
-            if type(other) is not type(self) or other.columns != self.columns:
+            if not isinstance(other, FlatTable) or other.columns != self.columns:
                 return None
             cells += other.cells()
-        return type(self)(self.columns, cells)
+        return FlatTable(self.columns, cells)
+
+
+class TextTable(FlatTable):
+    """Lines that need only be split, which a frame step leaves to Polars."""
+
+    def __init__(self, columns: tuple[str, ...], text: str, separator: str, count: int) -> None:
+        super().__init__(columns, [])
+        self.text, self.separator, self._count = text, separator, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def cells(self) -> list[Any]:
+        self._cells = self._cells or self.text.replace("\n", self.separator).split(self.separator)
+        return self._cells
 
 
 def join(pieces: Sequence[Sequence[Any]]) -> Sequence[Any]:
     """One table if they are alike, and else a list."""
+    if len(pieces) == 1:
+        return pieces[0]
     first = pieces[0]
     table = first.joined(pieces[1:]) if isinstance(first, Table) else None
     return list(chain.from_iterable(pieces)) if table is None else table

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from hinny import pickling
 from hinny.model.source import Chunk
-from hinny.model.tables import FlatTable
+from hinny.model.tables import TextTable
 from hinny.store import compression, inert, selections
 from hinny.store.entries import (
     CARRIED,
@@ -171,7 +171,7 @@ class Block:
     def _loaded_values(self) -> Values:
         rows, columns, separator, *rest = self._input()
         if isinstance(rows, str):
-            payloads: Any = FlatTable(columns, rows.replace("\n", separator).split(separator))
+            payloads: Any = TextTable(columns, rows, separator, self.size)
         else:
             payloads = Chunk(rows, columns, separator, *rest).payloads()
         return Values(selections.between(0, self.size), payloads)
@@ -191,7 +191,7 @@ class Block:
                 selection &= ~patch.selection
         if selection:
             pieces.append(self._loaded_values().only(selection))
-        return pieces[0] if len(pieces) == 1 else Values.merged(pieces)
+        return Values.merged(pieces)
 
     def take_values(self, selection: Selection) -> Values:
         """As `values`, without decoding what was only just encoded."""

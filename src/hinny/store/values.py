@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any
 
 from hinny import pickling
-from hinny.model.tables import FlatTable, Table
+from hinny.model.tables import FlatTable, Table, join
 from hinny.store import selections
 from hinny.store.selections import Selection
 
 Load = Callable[[bytes], Any]
+
+
+def table_of(columns: tuple[str, ...], encoded: Any) -> Table:
+    if not isinstance(encoded, bytes):
+        return FlatTable(columns, encoded)
+    from hinny.frames import FrameTable
+
+    return FrameTable.decode(encoded)
 
 
 @dataclass(slots=True)
@@ -31,6 +39,9 @@ class Values:
         positions = sorted(payloads)
         in_order = payloads.values() if positions == list(payloads) else map(payloads.__getitem__, positions)
         return Values(selections.of(positions), list(in_order), variables)
+
+    def has(self, position: int) -> bool:
+        return bool(self.selection >> 8 * position & 1)
 
     def by_position(self) -> dict[int, Any]:
         return dict(zip(selections.positions(self.selection), self.payloads, strict=True))
@@ -54,7 +65,13 @@ class Values:
         return Values(wanted, payloads, variables)
 
     @staticmethod
-    def merged(pieces: Iterable[Values]) -> Values:
+    def merged(pieces: Sequence[Values]) -> Values:
+        """Tables that follow one another stay a table."""
+        if pieces and all(
+            one.selection < other.selection & -other.selection for one, other in pairwise(pieces)
+        ):
+            variables = {at: own for piece in pieces for at, own in piece.vars.items()}
+            return Values(sum(it.selection for it in pieces), join([it.payloads for it in pieces]), variables)
         payloads, variables = dict[int, Any](), dict[int, Any]()
         for piece in pieces:
             payloads |= piece.by_position()
@@ -66,14 +83,14 @@ class Values:
         if not isinstance(payloads, Table):
             return pickling.dump((payloads, self.vars))
         if self.vars:
-            return pickling.dump((payloads.cells(), self.vars, payloads.columns))
+            return pickling.dump((payloads.encode(), self.vars, payloads.columns))
         writer = pickle.Pickler(buffer := io.BytesIO(), 5)
         # Immutable cells need no memo of the objects that were seen, which takes half of pickle's time.
         writer.fast = True
-        writer.dump((payloads.cells(), self.vars, payloads.columns))
+        writer.dump((payloads.encode(), self.vars, payloads.columns))
         return buffer.getvalue()
 
     @staticmethod
     def decode(selection: Selection, data: bytes, load: Load) -> Values:
         payloads, variables, *columns = load(data)
-        return Values(selection, FlatTable(columns[0], payloads) if columns else payloads, variables)
+        return Values(selection, table_of(columns[0], payloads) if columns else payloads, variables)

@@ -312,6 +312,10 @@ class Connection(ABC):
 
         return send
 
+    def frame_inserter(self, insert: Insert, table: Any, convert: Callable[..., Any]) -> Send | None:
+        """As `inserter`, for a `FrameTable`, if the database can take one without a Python object per value."""
+        return None
+
     def _rows_to_send(self, insert: Insert, left: int) -> int:
         if insert.returning:  # No database promises to return several rows in the order of their values.
             return 1

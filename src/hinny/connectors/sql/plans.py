@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from hinny.connectors.sql.connection import Send
 from hinny.connectors.sql.errors import NoSuchName, Refused
 from hinny.model.errors import Misconfigured
+from hinny.model.tables import Table
 
 #: A record's position in its group, and its refusal or what it returned.
 Answer = tuple[int, Any]
@@ -72,6 +73,9 @@ class Planner(ABC):
         """For payloads as one flat list, with a value for each name in turn. The list is not changed."""
         rows = zip(*[iter(values)] * len(names), strict=True)
         return self([dict(zip(names, row, strict=True)) for row in rows])
+
+    def plan_table(self, table: Table) -> Plan:
+        return self.plan_values(table.columns, table.cells())
 
     def _checked(self, plan: Plan, count: int) -> Plan:
         if not self.names_have_fitted:

@@ -82,8 +82,8 @@ class Replacement(TableSink):
         planner = TablePlanner(connection, self.options)
         if not planner.is_to_be_created and not planner.table.transactional:
             raise Misconfigured(
-                f"The table {self.options.name} has a storage engine without transactions, so its rows cannot "
-                "be replaced at one go. Convert it to InnoDB."
+                f"The table {self.options.name} has a storage engine without transactions, so its rows "
+                "cannot be replaced at one go. Convert it to InnoDB."
             )
         return planner
 
@@ -132,7 +132,8 @@ class Replacement(TableSink):
                     log.warning("No record reached %s, so %s keeps its rows.", self.name, self.options.name)
                 elif table := self._begin():
                     self._check_where(table)
-                    # Setting a note fails in a process that has lost its instance, which then commits nothing.
+                    # Setting a note fails in a process that has lost its instance, which then commits
+                    # nothing.
                     self._context.notes["commits"] = self._context.notes.get("commits", 0) + 1
                     finish(self.connection)
         finally:

@@ -184,7 +184,7 @@ class TableSink(DatabaseSink):
     def _plan(self, payloads: Any, start: int, stop: int) -> Plan:
         if isinstance(payloads, Table):
             some = payloads if stop - start == len(payloads) else payloads.cut(start, stop)
-            return self._planner.plan_values(some.columns, some.cells())
+            return self._planner.plan_table(some)
         return self._planner(payloads[start:stop])
 
     def write(self, payloads: list[Any], records: Sequence[Record]) -> Sequence[Any] | None:

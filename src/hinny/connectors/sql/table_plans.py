@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, groupby
@@ -14,6 +15,7 @@ from hinny.connectors.sql.errors import NoSuchName, Refused
 from hinny.connectors.sql.plans import Plan, Planner, Run, flat_values
 from hinny.connectors.sql.tables import Column, Insert, Table, closest, column_names, split_name
 from hinny.connectors.sql.values import as_mapping, fields_of
+from hinny.model import tables
 from hinny.model.call import is_trial
 from hinny.model.errors import Misconfigured
 
@@ -146,6 +148,22 @@ class TablePlanner(Planner):
             if not any(isinstance(each, NoSuchName) for each in plan.refused.values()):
                 return self._checked(plan, count)
         return super().plan_values(names, values)
+
+    def plan_table(self, table: tables.Table) -> Plan:
+        def convert(cells: list[Any], column: Column) -> list[Any] | None:
+            refused: dict[int, Refused] = {}
+            converted = connection.convert_all(cells, column) or convert_each(
+                connection, cells, column, refused
+            )
+            return None if refused else converted
+
+        connection = self._connection
+        if table.frame is not None and not (self.is_to_be_created or self._options.columns or is_trial()):
+            # The general way says what is wrong with a name.
+            with suppress(Refused):
+                if send := connection.frame_inserter(self._insert(table.columns), table, convert):
+                    return self._checked(Plan([Run(range(len(table)), send)]), len(table))
+        return super().plan_table(table)
 
     def _create(self, payloads: list[Any]) -> None:
         options, (rows, _) = self._options, self._rows([each for each in payloads if as_mapping(each)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hinny.engine.execution import copies
 from hinny.engine.execution.context import WorkerContext
@@ -10,11 +10,15 @@ from hinny.engine.execution.retries import Doubt
 from hinny.engine.execution.step import StepRun
 from hinny.engine.execution.verdicts import Verdict
 from hinny.model.errors import OutcomeUnknown
+from hinny.model.step import Step
 from hinny.store import selections
 from hinny.store.block import Block
 from hinny.store.entries import ALREADY_WRITTEN, MARKED, RESOLVED, SKIPPED, UNVISITED, WAITING
 from hinny.store.selections import Selection
 from hinny.store.values import Values
+
+if TYPE_CHECKING:
+    from hinny.engine.execution.frame_step import FrameRun
 
 ENDED_DURING_THE_CALL = "The run ended during this call, which may or may not have happened."
 
@@ -68,6 +72,14 @@ def fail_records(
     verdict.apply(block)
 
 
+def _run_of(step: Step) -> type[StepRun | FrameRun]:
+    if not step.frame:
+        return StepRun
+    from hinny.engine.execution.frame_step import FrameRun
+
+    return FrameRun
+
+
 class StageRun:
     """One block in one task. It belongs to the thread that has the block."""
 
@@ -91,7 +103,8 @@ class StageRun:
             fail_records(
                 context, block, number, block.having(number, MARKED), OutcomeUnknown(ENDED_DURING_THE_CALL)
             )
-        doubt, blames = self._task.doubt, self._task.blames
+        doubt: Doubt | None = self._task.doubt
+        blames = self._task.blames
         while due := self._due(number):
             if step.aggregates and not step.accept:
                 self._admit(number, due)
@@ -102,7 +115,7 @@ class StageRun:
                 values = self._unsaved.only(due)
             else:
                 values = block.values(due) if step.aggregates else block.take_values(due)
-            run = StepRun(context, block, number, values, self._checkpoint, unsaved=unsaved)
+            run = _run_of(step)(context, block, number, values, self._checkpoint, unsaved=unsaved)
             doubt, blames = run.run(doubt, blames=blames)
             self._admit(number, selections.of(run.admitted))
             if not doubt or context.control.halted:

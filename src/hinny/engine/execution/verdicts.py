@@ -35,6 +35,9 @@ class Verdict:
         self.payloads: dict[int, Any] = {}
         self.vars: dict[int, Any] = {}
         self.patch: Patch | None = None
+        #: A frame step gives its values as one table, and ends the records that it leaves out.
+        self.kept: Values | None = None
+        self.left_out: Selection = 0
 
     def keep(self, context: WorkerContext, position: int, payload: Any, variables: Any) -> None:
         """Notes a record's new values, or fails it if they cannot be stored. `variables` may be None."""
@@ -59,7 +62,8 @@ class Verdict:
             self.turned_away.remove(position)
 
     def take_kept(self) -> Values:
-        kept, self.payloads, self.vars = Values.of(self.payloads, self.vars), {}, {}
+        kept = self.kept or Values.of(self.payloads, self.vars)
+        self.kept, self.payloads, self.vars = None, {}, {}
         return kept
 
     def apply(self, block: Block) -> None:
@@ -67,8 +71,8 @@ class Verdict:
         block.set(step, self.selection, SUCCESSFUL)
         if self.turned_away:
             block.set(step, selections.of(self.turned_away), TURNED_AWAY)
-        if self.ended:
-            block.end(step, selections.of(self.ended))
+        if self.ended or self.left_out:
+            block.end(step, selections.of(self.ended) | self.left_out)
         if self.failed:
             block.fail(step, self.failed)
         if self.patch:

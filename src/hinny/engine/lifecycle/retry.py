@@ -15,6 +15,7 @@ from hinny.engine.execution.stage import ENDED_DURING_THE_CALL, fail_records
 from hinny.engine.lifecycle.request import REMOVED, Resumption
 from hinny.engine.lifecycle.run import Run
 from hinny.model.errors import Misconfigured, OutcomeUnknown
+from hinny.model.tables import Table
 from hinny.store import selections
 from hinny.store.block import Block
 from hinny.store.entries import MARKED, RESOLVED, SKIPPED, SUCCESSFUL, UNVISITED, WRITTEN
@@ -113,6 +114,8 @@ def _set_back(run: Run, block: Block, start: int, records: Selection, inputs: di
         at for at in payloads if at in inputs and inputs[at] is not REMOVED and inputs[at] != payloads[at]
     ]
     payloads |= {position: inputs[position] for position in changed}
+    # A frame keeps the types of its columns, also of those that are empty in these rows.
+    table = entering.payloads if isinstance(entering.payloads, Table) and not changed else None
     block.clear_failures(records)
     block.set(0, records, SUCCESSFUL)
     for number in range(start, len(block.outcomes)):
@@ -138,7 +141,7 @@ def _set_back(run: Run, block: Block, start: int, records: Selection, inputs: di
         )
     except copies.CannotStore as error:
         raise Misconfigured(str(error)) from None
-    block.patch(copies.patch_of(start, kept)[0])
+    block.patch(copies.patch_of(start, Values(records, table or kept.payloads, kept.vars))[0])
     if removed := [position for position in payloads if inputs.get(position) is REMOVED]:
         block.end(first := min(context.steps), selections.of(removed))
         block.note_visit(first, 0, {}, dict.fromkeys(removed, "It is no longer in the mended file."))

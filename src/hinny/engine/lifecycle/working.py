@@ -113,7 +113,8 @@ def _set_back(run: Run, how: Resumption, stack: ExitStack) -> int:
         targets.check_written(run)
     if has_changed:
         changed_steps.adopt(run, run.context.steps)
-        run.context.close()
+    # A sink that is open may know records as they were.
+    _close_context(run, None)
     count = retry.set_back(run, how, source.changes() if source else mended)
     if source:
         count += retry.set_back(run, how, None) + source.add_new_records()

@@ -184,7 +184,8 @@ class Scheduler:
         if not stage.calls_any:
             return min(_IN_A_TURN, fitting)
         if not lane(self._context, stage.task) and stage.runner is self._coordinator.threads:
-            # A block that is being worked on takes many times its weight. A step's own concurrency is kept to.
+            # A block that is being worked on takes many times its weight. A step's own concurrency is kept
+            # to.
             width = min(width, 2 * fitting)
         if self._coordinator.journal_tasks:
             return width - out

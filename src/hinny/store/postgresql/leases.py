@@ -40,7 +40,10 @@ _TAKE = f"""INSERT INTO lease VALUES (%(name)s, %(holder)s, %(token)s)
 
 
 class Holder:
-    """This process. A thread of its own keeps it in touch, over a connection that nothing else can hold up."""
+    """This process.
+
+    A thread of its own keeps it in touch, over a connection that nothing else can hold up.
+    """
 
     def __init__(self, connect: Callable[[str, Callable[[], bool]], Connection]) -> None:
         self.id = f"hinny {os.urandom(12).hex()}"

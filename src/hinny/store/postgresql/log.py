@@ -108,9 +108,9 @@ class TableLog(InstanceLog):
     def _read_blocks(self, numbers: Sequence[int]) -> list[Any]:
         chosen = f"ANY('{{{','.join(map(str, numbers))}}}'::int[])"
         return self._query(
-            f"SELECT number, 0, first, size, input FROM block WHERE instance = %(instance)s AND number = {chosen}"
-            " UNION ALL SELECT block, id, position, failed, body FROM entry"
-            f" WHERE instance = %(instance)s AND block = {chosen} AND {_COUNTS}"
+            "SELECT number, 0, first, size, input FROM block WHERE instance = %(instance)s AND number = "
+            f"{chosen} UNION ALL SELECT block, id, position, failed, body FROM entry WHERE instance = "
+            f"%(instance)s AND block = {chosen} AND {_COUNTS}"
         )
 
     def _read_span(self, number: int) -> tuple[int, int]:

@@ -224,6 +224,25 @@ class PostgreSQL(Connection):
 
         return send_and_advance
 
+    def frame_inserter(self, insert: Insert, table: Any, convert: Callable[..., Any]) -> Send | None:
+        from hinny.connectors.sql.dialects.postgresql.frames import copy_data, spelled
+
+        is_numbered = any(column.extra.sequence for column in insert.columns)
+        if not insert.table.plain or insert.key or insert.returning or is_numbered:
+            return None
+        if (frame := spelled(table, insert.columns, convert)) is None:
+            return None
+
+        def send(start: int, stop: int) -> None:
+            self._is_copying = True
+            self._copy(insert, copy_data(frame[start:stop]))
+
+        return send
+
+    def _copy(self, insert: Insert, data: bytes | memoryview) -> None:
+        with self.cursor.copy(f"COPY {insert.table.sql} ({self.names(insert.columns)}) FROM STDIN") as copy:
+            copy.write(data)
+
     def _advance(self, sequence: str, lowest: int, highest: int) -> None:
         """Takes a sequence past the ids that were loaded, or the application's next insert would clash."""
         if sequence not in self._may_advance:
@@ -245,14 +264,11 @@ class PostgreSQL(Connection):
             )
 
     def _by_copy(self, insert: Insert, values: list[Any]) -> Send:
-        statement = f"COPY {insert.table.sql} ({self.names(insert.columns)}) FROM STDIN"
         width = len(insert.columns)
 
         def send(start: int, stop: int) -> None:
             part = values if (stop - start) * width == len(values) else values[start * width : stop * width]
-            data = copy_text(part, width).encode()
-            with self.cursor.copy(statement) as copy:
-                copy.write(data)
+            self._copy(insert, copy_text(part, width).encode())
 
         return send
 

@@ -1,0 +1,51 @@
+"""The key of a record, as `grouped` and `distinct` take it: a field, a list of fields, or a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+from hinny.model.errors import BadRecord, UsageError
+
+Key = str | Sequence[str] | Callable[[Any], Any]
+
+
+def _field(payload: Any, name: str) -> Any:
+    try:
+        return payload[name] if isinstance(payload, dict | Mapping) else getattr(payload, name)
+    except (KeyError, AttributeError):
+        has = f" It has: {', '.join(map(str, payload))}." if isinstance(payload, Mapping) else ""
+        raise BadRecord(f"The record has no field {name!r}, which is its key.{has}") from None
+
+
+def spelled(key: Any) -> str:
+    """The same text for keys that are equal in Python, and another for those that are not."""
+    if isinstance(key, str):
+        return ascii(key if type(key) is str else str.__str__(key))
+    if isinstance(key, tuple | list):
+        return f"({','.join(map(spelled, key))})"
+    if isinstance(key, int | float | Decimal):
+        number = f"{Decimal(key):f}"
+        return (number.rstrip("0").rstrip(".") if "." in number else number) if key else "0"
+    if isinstance(key, datetime) and key.tzinfo:
+        return repr(key.astimezone(UTC))
+    if isinstance(key, Mapping | set | frozenset):
+        return f"{{{','.join(sorted(map(spelled, key.items() if isinstance(key, Mapping) else key)))}}}"
+    if " at 0x" in repr(key):
+        raise BadRecord(
+            f"A {type(key).__name__} cannot be a key. Give text, a number, a date or a tuple of such."
+        )
+    return ascii(key)
+
+
+def reader_of(key: Key) -> Callable[[Any], str]:
+    """Gives a payload's key as text."""
+    if callable(key):
+        return lambda payload: spelled(key(payload))
+    if isinstance(key, str):
+        return lambda payload: spelled(_field(payload, key))
+    if not isinstance(key, list | tuple) or not key or not all(isinstance(name, str) for name in key):
+        raise UsageError(f"key={key!r}: give a field, a list of fields, or a function of the record.")
+    return lambda payload: spelled([_field(payload, name) for name in key])

@@ -1,0 +1,3 @@
+from tests.sql.conftest import lite, native, pg, target
+
+__all__ = ["lite", "native", "pg", "target"]
