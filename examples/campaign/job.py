@@ -12,13 +12,10 @@ job = Job("campaign", max_failed_records="10%")
 
 @job.input
 def subscribers(path: str = "subscribers.csv"):
-    # Repeats are dropped here, since a set that a step kept would be empty after a resume.
-    seen = set()
-    for row in files.read(path, columns={"email": str, "name": str, "subscribed": bool}):
-        address = row["email"].strip().lower()
-        if address not in seen:
-            seen.add(address)
-            yield row
+    return files.read(path, columns={"email": str, "name": str, "subscribed": bool})
+
+
+job.distinct(lambda subscriber: subscriber["email"].strip().lower())
 
 
 @job.filter

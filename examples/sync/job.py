@@ -16,7 +16,7 @@ job.schedule(cron="0 2 * * *", timezone="Europe/Berlin")
 @job.input
 def changed():
     query = "SELECT id, name, email, updated_at FROM customers"
-    return sql.select(SHOP, query, watermark="updated_at", lookback="10m")
+    return sql.select(SHOP, query, watermark="updated_at")
 
 
 @job.step
@@ -26,11 +26,4 @@ def tidy(customer: dict) -> None:
     customer["email"] = customer["email"].strip().lower()
 
 
-# With the condition, retrying an old night's failure cannot undo a later change.
-STORE = """
-    INSERT INTO contacts (id, name, email, updated_at) VALUES (:id, :name, :email, :updated_at)
-    ON CONFLICT (id) DO UPDATE
-    SET name = excluded.name, email = excluded.email, updated_at = excluded.updated_at
-    WHERE excluded.updated_at >= contacts.updated_at
-"""
-job.aggregator(sql.execute(CRM, STORE), name="store")
+job.aggregator(sql.upsert(CRM, "contacts", key="id"), name="store")

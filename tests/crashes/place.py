@@ -107,8 +107,9 @@ class Place:
             return [result_of(home, instance) for instance in reversed(list(home.instances()))]
 
     def result(self):
-        [result] = self.results()
-        return result
+        results = self.results()
+        assert len(results) == 1, [(it.status, it.loaded_records, it.pending_records, it.reason) for it in results]
+        return results[0]
 
     def stories(self):
         with open_home(self.home) as home, home.open_log(next(home.instances())) as file:

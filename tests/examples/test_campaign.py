@@ -13,8 +13,8 @@ def test_each_subscriber_is_mailed_once_across_an_interruption(tmp_path, smtp, m
     assert first.returncode == 4 and 3 <= len(smtp.envelopes) < 20
 
     assert campaign.run("--instance-id", "spring") == 3
-    assert campaign.run("--instance-id", "spring") == 2
+    assert campaign.run("--instance-id", "spring") == 3 and campaign.run() == 2
     assert [message["To"] for message in smtp.messages] == [f"reader{n}@example.com" for n in range(1, 21)]
     assert "Dear Reader 20," in smtp.messages[-1].get_content()
     result = campaign.result()
-    assert (result.loaded_records, result.filtered_records, result.failed_records) == (22, 1, 1)
+    assert (result.loaded_records, result.filtered_records, result.failed_records) == (23, 2, 1)

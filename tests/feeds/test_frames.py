@@ -97,12 +97,18 @@ def test_a_job_written_both_ways_gives_the_same_rows_counts_and_failures(seed, n
             job.aggregator(files.write(tmp_path / f"{name}.{ending}"), name=ending)
         result = job.run(files.read(path))
         written = tmp_path / f"{name}.csv"
-        outcomes.append({
-            "rows": native.rows(name),
-            "steps": {step: (it.successful, it.failed, it.filtered) for step, it in result.steps.items()},
-            "records": [(it.status, it.source, it.input, it.payload, [error.step for error in it.errors]) for it in result.records()],
-            "files": written.exists() and [written.read_bytes(), list(files.read(written.with_suffix(".parquet")))],
-        })  # fmt: skip
+        outcomes.append(
+            {
+                "rows": native.rows(name),
+                "steps": {step: (it.successful, it.failed, it.filtered) for step, it in result.steps.items()},
+                "records": [
+                    (it.status, it.source, it.input, it.payload, [error.step for error in it.errors])
+                    for it in result.records()
+                ],
+                "files": written.exists()
+                and [written.read_bytes(), list(files.read(written.with_suffix(".parquet")))],
+            }
+        )
     assert outcomes[0] == outcomes[1]
 
 
@@ -144,9 +150,25 @@ VALUES = {
 
 @pytest.mark.parametrize(
     "column",
-    ["text", "varchar(1)", "char(2)", "smallint", "bigint", "numeric", "numeric(9, 1)", "float8", "real", "boolean",
-     "date", "timestamp", "timestamp(0)", "timestamptz", "jsonb", "int[]"],
-)  # fmt: skip
+    [
+        "text",
+        "varchar(1)",
+        "char(2)",
+        "smallint",
+        "bigint",
+        "numeric",
+        "numeric(9, 1)",
+        "float8",
+        "real",
+        "boolean",
+        "date",
+        "timestamp",
+        "timestamp(0)",
+        "timestamptz",
+        "jsonb",
+        "int[]",
+    ],
+)
 def test_postgresql_stores_or_refuses_a_frames_value_as_it_would_a_dicts(column, pg):
     for name in ("of_dicts", "of_frames"):
         pg.create(name, f"n int, v {column}")

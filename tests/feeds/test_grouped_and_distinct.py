@@ -79,7 +79,8 @@ def test_a_failed_order_is_mended_and_written_whole(tmp_path, how):
     job = Job("j", max_failed_records=-1)
     job.input(lambda path="lines.csv": grouped(files.read(path), "id"))
     url = "sqlite:///target.db"
-    job.aggregator(sql.together(sql.insert(url, "orders", rows=lambda lines: lines[:1], columns=["id"]), sql.insert(url, "lines", rows=list)))
+    orders = sql.insert(url, "orders", rows=lambda lines: lines[:1], columns=["id"])
+    job.aggregator(sql.together(orders, sql.insert(url, "lines", rows=list)))
     """
     place = Place(
         tmp_path, job, "CREATE TABLE orders (id TEXT); CREATE TABLE lines (id TEXT, n INTEGER CHECK (n < 90))"

@@ -1,7 +1,7 @@
-"""An operator who is in a hurry, but follows hinny's messages. Each command is a real process, and may be killed.
+"""An operator who is in a hurry, but follows hinny's messages. Each command is a process, and may be killed.
 
-A day's file has ids of its own, and the ids that all days share. Each row is inserted, upserted, put in place of
-a table, written to a file and appended to another.
+A day's file has ids of its own, and the ids that all days share. Each row is inserted, upserted, put in
+place of a table, written to a file and appended to another.
 """
 
 import csv

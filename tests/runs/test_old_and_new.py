@@ -129,7 +129,8 @@ def test_readers_see_the_old_rows_or_the_new_also_while_two_jobs_replace_them(pg
 
 
 def test_a_replacement_that_is_killed_leaves_the_old_rows(tmp_path):
-    write = 'job.aggregator(sql.replace("sqlite:///target.db", "tx", rows=lambda r: [r] if r["id"] < 900 or exists("again") else die()), size=100)'
+    write = """rows = lambda row: [row] if row["id"] < 900 or exists("again") else die()
+job.aggregator(sql.replace("sqlite:///target.db", "tx", rows=rows), size=100)"""
     ledger = Ledger(tmp_path, write=write)
     ledger.execute("INSERT INTO tx VALUES (0, 0)")
     assert ledger.run() == -9 and ledger.ids() == [0]

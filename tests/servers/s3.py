@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import uuid
+from contextlib import contextmanager
 
 import pytest
 
@@ -48,11 +49,11 @@ class Bucket:
         return {key: self.client.get_object(Bucket=self.name, Key=key)["Body"].read() for key in keys}
 
 
-@pytest.fixture(scope="session")
-def s3_endpoint(tmp_path_factory):
+@contextmanager
+def running_moto(folder):
     if not all(map(importlib.util.find_spec, ("moto", "s3fs"))):
         missing("moto or s3fs")
-    port, folder = free_port(), tmp_path_factory.mktemp("moto")
+    port = free_port()
     command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
     variables = {"PATH": os.environ["PATH"], **environment(endpoint := f"http://127.0.0.1:{port}")}
     with (
@@ -64,6 +65,12 @@ def s3_endpoint(tmp_path_factory):
             yield endpoint
         finally:
             server.kill()
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint(tmp_path_factory):
+    with running_moto(tmp_path_factory.mktemp("moto")) as endpoint:
+        yield endpoint
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What only a home in a database meets: outages, owners that freeze, readers, and replicas that start together."""
+"""What only a home in a database meets: outages, frozen owners, readers, and replicas that start at once."""
 
 import random
 import signal

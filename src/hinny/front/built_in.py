@@ -39,7 +39,7 @@ class Barrier(_WithoutTarget):
 
 
 class Distinct(_WithoutTarget):
-    """The keys that it has seen lie in a temporary file, which after a crash is made anew from the instance."""
+    """The keys that it has seen lie in a temporary file, which a later run makes anew from the log."""
 
     name, size = "distinct", 500
     # So a record that is retried from the start is judged again, with the key that it then has.

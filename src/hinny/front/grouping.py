@@ -24,7 +24,7 @@ _IN_ORDER = """SELECT first, rows FROM (
 
 
 def grouped(source: Iterable[Any], key: Key) -> Source:
-    """A source with one record for each key, whose payload is the list of its rows. They need not be adjacent.
+    """A source with one record for each key, whose payload is the list of its rows, adjacent or not.
 
     Records come in the order of their first rows. `key` is a field, a list of fields, or a function of a row.
     """

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from hinny.connectors.files.system import Entry, RenamingFileSystem, whose_fault
+from hinny.folders import folder_handle, sync_folder
 from hinny.model.errors import Misconfigured
 
 
@@ -52,7 +53,7 @@ class LocalFiles(RenamingFileSystem):
                     os.makedirs(folder, exist_ok=True)
                 except FileExistsError:
                     raise Misconfigured(f"{folder} is a file, so nothing can be put in it.") from None
-                _sync_folder(parent)
+                sync_folder(parent)
 
     @contextmanager
     def _create(self, path: str, *, like: str) -> Iterator[IO[bytes]]:
@@ -93,17 +94,17 @@ class LocalFiles(RenamingFileSystem):
                 shutil.copystat(source, target)
                 os.remove(source)
             for folder in {os.path.dirname(target), os.path.dirname(source)}:
-                _sync_folder(folder)
+                sync_folder(folder)
 
     def _remove(self, entry: Entry) -> None:
         with whose_fault(entry.path):
             (os.rmdir if entry.is_dir and not os.path.islink(entry.path) else os.remove)(entry.path)
-            _sync_folder(os.path.dirname(entry.path))
+            sync_folder(os.path.dirname(entry.path))
 
     @contextmanager
     def lock(self, path: str) -> Iterator[None]:
         # The folder is locked, not the file, because a rename puts another file in its place.
-        with _folder_handle(os.path.dirname(self.resolve(path))) as handle:
+        with folder_handle(os.path.dirname(self.resolve(path))) as handle:
             if handle is not None and sys.platform != "win32":
                 import fcntl
 
@@ -124,27 +125,3 @@ def _rename_unless_taken(source: str, target: str) -> None:
         os.rename(source, target)
     else:
         os.remove(source)
-
-
-@contextmanager
-def _folder_handle(folder: str) -> Iterator[int | None]:
-    """None on Windows, and for a drop folder that may be written to but not read."""
-    try:
-        handle = os.open(folder or ".", os.O_RDONLY)
-    except PermissionError:
-        handle = None
-    try:
-        yield handle
-    finally:
-        if handle is not None:
-            os.close(handle)
-
-
-def _sync_folder(folder: str) -> None:
-    with _folder_handle(folder) as handle:
-        try:
-            if handle is not None:
-                os.fsync(handle)
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
-                raise

@@ -77,8 +77,8 @@ def insert(
 
     `columns` picks the fields to write, and `create` makes a missing table from their values' types. The
     `returning` columns go to `record.vars[step_name]`. Without `exact`, a column may round or cut a value.
-    `override_identity` loads ids into a column that is GENERATED ALWAYS. `drained` marks a table that a consumer
-    empties, so that missing rows are no sign of a loss.
+    `override_identity` loads ids into a column that is GENERATED ALWAYS. `drained` marks a table that
+    a consumer empties, so that missing rows are no sign of a loss.
     """
     options = TableOptions(table, (), returning, columns, create, exact, override_identity, drained)
     return TableSink(address_of(url), options, receipts, rows)
@@ -119,7 +119,7 @@ def replace(
     override_identity: bool = False,
     receipts: bool = True,
 ) -> Replacement:
-    """Puts all the rows in place of the table's, or of those that match `where`, in one transaction at the end.
+    """Puts the rows in place of the table's, or of those that match `where`, in one last transaction.
 
     A `:name` in `where` is taken from `params`, or else from the job's. The rest is as for `insert`.
     """

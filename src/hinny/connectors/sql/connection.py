@@ -313,7 +313,7 @@ class Connection(ABC):
         return send
 
     def frame_inserter(self, insert: Insert, table: Any, convert: Callable[..., Any]) -> Send | None:
-        """As `inserter`, for a `FrameTable`, if the database can take one without a Python object per value."""
+        """As `inserter`, for a `FrameTable`, if the database can take its columns as they are."""
         return None
 
     def _rows_to_send(self, insert: Insert, left: int) -> int:

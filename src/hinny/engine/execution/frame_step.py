@@ -1,4 +1,4 @@
-"""Takes some records of one block through a frame step: in one call, or in halves until bad rows stand alone."""
+"""Takes records of one block through a frame step: in one call, or in halves until bad rows stand alone."""
 
 from __future__ import annotations
 

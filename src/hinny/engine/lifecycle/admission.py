@@ -94,6 +94,7 @@ class Other:
     is_open: bool = True
     is_loaded: bool = True
     is_later: bool = False
+    has_begun: bool = False
     #: Its own code is what asks for this run.
     is_ancestor: bool = False
     #: It has the id that was asked for, or has loaded the request's keys.
@@ -301,9 +302,9 @@ def _open_instances(new: Candidate, others: Sequence[Other]) -> Decision | None:
         return None
     named = [each for each in others if each.is_named]
     left = [each for each in named or others if each.is_at_rest and each.is_loaded and each.is_by_command]
-    copies = [each for each in left if each.same_records and each.set_aside]
-    if copies and any(each.same_records and not each.set_aside for each in left):
-        # A crash came before it could be dropped.
+    same = [each for each in left if each.same_records and not (each.other_target or each.other_param)]
+    if copies := [each for each in same[1:] if not each.has_begun]:
+        # It was waiting for the first, and a crash came before it could take that one's place.
         return Decision(Action.DROP, copies[0])
     for other in named or others:
         if other.was_tried and (decision := _after_finishing(new, other)):

@@ -95,6 +95,7 @@ class Survey:
             is_loaded=summary.is_loaded,
             is_later=self.run is not None and instance.number > self.run.instance.number,
             has_labels=has_labels,
+            has_begun=summary.has_begun,
             trial=summary.trial,
             polls=summary.polls,
             set_aside=summary.set_aside,

@@ -53,8 +53,7 @@ def _runs_alone(coordinator: Coordinator, what: str | None) -> int:
     recovery = coordinator.log.summary.recovery
     recovery.deaths = recovery.deaths if what == recovery.alone else 0
     recovery.alone, recovery.is_calling = what, what is not None
-    if what:
-        coordinator.committer.commit()
+    coordinator.committer.commit()
     return recovery.deaths
 
 
@@ -67,11 +66,12 @@ def run_suspects(coordinator: Coordinator, scope: Scope) -> None:
         return
     steps = ((block, step) for block, first, last in recovery.suspects for step in range(first, last + 1))
     for number, step in steps:
-        if coordinator.control.halted or (
-            step in coordinator.context.steps and _run_singly(coordinator, number, step, scope)
-        ):
+        is_found = step in coordinator.context.steps and _run_singly(coordinator, number, step, scope)
+        if recovery.is_calling:
+            # At once, or a death during whatever comes next would count against the last record.
+            _runs_alone(coordinator, None)
+        if is_found or coordinator.control.halted:
             break
-    _runs_alone(coordinator, None)
     recovery.suspects = []
 
 
@@ -128,8 +128,6 @@ def send_open_groups(coordinator: Coordinator, scope: Scope) -> None:
             children = coordinator.settle([outcome], lambda block: coordinator.log.add_entry(block.entry()))
             todo += children[::-1]
             _runs_alone(coordinator, None)
-    if coordinator.log.is_dirty:
-        coordinator.committer.commit()
 
 
 def _send_again(coordinator: Coordinator, call: GroupCall) -> Outcome | None:

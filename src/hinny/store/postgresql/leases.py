@@ -1,4 +1,4 @@
-"""Leases as rows. Each belongs to a holder, which is a process that shows every few seconds that it is in touch.
+"""Leases as rows. Each belongs to a holder: a process that shows every few seconds that it is in touch.
 
 A lease can be taken over once its holder's connection has ended, or the holder has been silent for `SILENCE`.
 Every write checks its lease, so a holder that wakes afterwards changes nothing.

@@ -1,7 +1,7 @@
 """An instance's log as rows of shared tables.
 
-Each write is one statement, which checks the lease and can be repeated after a lost connection. No transaction
-stays open between two of them: an entry counts once a commit has raised the log's `entries` to its id.
+Each write is one statement, which checks the lease and can be repeated after a lost connection. No
+transaction stays open between two: an entry counts once a commit has raised the log's `entries` to its id.
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ TABLES = ("log", "note", "block", "entry", "open_group")
 _OWNER = "owner AS (SELECT FROM lease WHERE name = %(lease)s AND token = %(token)s FOR SHARE)"
 _WRITE = f"""WITH {_OWNER},
     turn AS (UPDATE log SET writes = %(writes)s, entries = coalesce(%(entries)s, entries)
-        WHERE instance = %(instance)s AND writes = %(writes)s - 1 AND EXISTS (TABLE owner) RETURNING instance),
+        WHERE instance = %(instance)s AND writes = %(writes)s - 1 AND EXISTS (TABLE owner)
+        RETURNING instance),
     blocks AS (INSERT INTO block SELECT * FROM turn,
         unnest(%(b0)b::int[], %(b1)b::bigint[], %(b2)b::int[], %(b3)b::bytea[])),
     entries AS (INSERT INTO entry SELECT * FROM turn,
@@ -35,7 +36,8 @@ _WRITE = f"""WITH {_OWNER},
         EXISTS (TABLE turn) OR (SELECT writes FROM log WHERE instance = %(instance)s) = %(writes)s,
         set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)"""
 _TRIM = f"""WITH {_OWNER},
-    blocks AS (DELETE FROM block WHERE instance = %(instance)s AND number >= %(blocks)s AND EXISTS (TABLE owner))
+    blocks AS (DELETE FROM block
+        WHERE instance = %(instance)s AND number >= %(blocks)s AND EXISTS (TABLE owner))
     DELETE FROM entry WHERE instance = %(instance)s AND id > %(entries)s AND EXISTS (TABLE owner)"""
 _COUNTS = "id <= coalesce(%(entries)s, (SELECT entries FROM log WHERE instance = %(instance)s))"
 
@@ -119,8 +121,9 @@ class TableLog(InstanceLog):
         return first, size
 
     def _read_progress(self, start: int, stop: int) -> list[Any]:
-        query = f"""SELECT DISTINCT ON (block) block, position, failed FROM entry WHERE instance = %(instance)s
-            AND block >= %(start)s AND block < %(stop)s AND {_COUNTS} ORDER BY block, id DESC"""
+        query = f"""SELECT DISTINCT ON (block) block, position, failed FROM entry
+            WHERE instance = %(instance)s AND block >= %(start)s AND block < %(stop)s AND {_COUNTS}
+            ORDER BY block, id DESC"""
         return self._query(query, start=start, stop=stop)
 
     def _read_groups(self) -> list[Any]:

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hinny.folders import sync_folder
 from hinny.model.errors import StoreError
 from hinny.store import compression, inert
 from hinny.store.home import Home, IdTaken, Instance, Statement
@@ -188,7 +189,10 @@ class FolderHome(Home):
 
 
 def _make(path: Path) -> None:
+    new = [each for each in (path / "instances", path, *path.parents) if not each.exists()]
     path.mkdir(parents=True, exist_ok=True)
     if not any(path.iterdir()):
         path.chmod(0o700)
     (path / "instances").mkdir(0o700, exist_ok=True)
+    for each in new:
+        sync_folder(str(each.parent))

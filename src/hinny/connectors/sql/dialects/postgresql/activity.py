@@ -38,7 +38,7 @@ UNION ALL SELECT NULL, NULL WHERE txid_snapshot_xmin(txid_current_snapshot()) < 
 
 
 def mark_writer(instance: str) -> str:
-    """A statement whose shared lock holds up nobody, and shows which instance, as SQL, a transaction is for."""
+    """A shared lock, which holds up nobody and shows a transaction's instance. That is given as SQL."""
     return f"SELECT pg_advisory_xact_lock_shared({_WRITERS}, abs(hashtext({instance}) / 2))"
 
 

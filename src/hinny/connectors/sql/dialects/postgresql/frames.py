@@ -1,4 +1,4 @@
-"""Spells a frame for COPY a column at a time, with no Python object for a value whose type fits its column."""
+"""Spells a frame for COPY, with no Python object for a value whose type fits its column."""
 
 from __future__ import annotations
 
