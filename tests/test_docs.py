@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -36,18 +37,29 @@ def test_the_links_of_a_page_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
+def with_hinny():
+    return {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
 def test_the_readmes_job_runs_with_the_readmes_commands(tmp_path):
     readme = (ROOT / "README.md").read_text()
     (tmp_path / "job.py").write_text(_BLOCK.search(readme)[1])
-    (tmp_path / "tx.csv").write_text(
-        "id,amount\n" + "".join(f"{n},{'x' if n == 347 else n}\n" for n in range(1, 400))
-    )
-    create = "import sqlite3; sqlite3.connect('warehouse.db').execute('CREATE TABLE tx (id, amount)')"
-    subprocess.run([sys.executable, "-c", create], cwd=tmp_path, check=True)
-    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     commands = re.search(r"```sh\n(.*?)```", readme, re.S)[1]
-    output = subprocess.check_output(commands, shell=True, cwd=tmp_path, env=environment, text=True)
+    output = subprocess.check_output(commands, shell=True, cwd=tmp_path, env=with_hinny(), text=True)
     assert "1 failed" in output and "tx.csv line 348" in output
+
+
+@pytest.mark.skipif(not shutil.which("timeout"), reason="the tutorial kills with timeout")
+def test_the_tutorial_prints_what_it_says(tmp_path):
+    page = (ROOT / "docs/tutorial.md").read_text()
+    (tmp_path / "job.py").write_text(_BLOCK.search(page)[1])
+    (tmp_path / "orders.csv").write_text(re.search(r"```csv\n(.*?)```", page, re.S)[1])
+    session = "".join(re.findall(r"```console\n(.*?)```", page, re.S))
+    for command, *shown in (each.splitlines() for each in session.split("$ ")[1:] if "export" not in each):
+        printed = subprocess.run(
+            f"{command} 2>&1", shell=True, cwd=tmp_path, env=with_hinny(), capture_output=True, text=True
+        )
+        assert all(line in printed.stdout for line in shown), printed.stdout
 
 
 def test_importing_hinny_loads_no_connector_command_or_web_library():

@@ -108,7 +108,9 @@ class Place:
 
     def result(self):
         results = self.results()
-        assert len(results) == 1, [(it.status, it.loaded_records, it.pending_records, it.reason) for it in results]
+        assert len(results) == 1, [
+            (it.status, it.loaded_records, it.pending_records, it.reason) for it in results
+        ]
         return results[0]
 
     def stories(self):
