@@ -275,3 +275,40 @@ def test_a_cluster_is_reached_over_tls(tmp_path, certificates, monkeypatch):
         for setting, file in files.items():
             monkeypatch.setenv(f"DASK_DISTRIBUTED__COMM__TLS__{setting}", str(getattr(certificates, file)))
         assert place.run("--dask", cluster.address) == 0, place.output
+
+
+SPREAD = """
+job = Job("j", max_failed_records=-1)
+job.input(lambda: ({"n": n} for n in range(2000)))
+job.on_start(lambda result: note("coordinator", os.getpid()))
+
+from hinny.connectors.sql.sinks import TableSink
+write = getattr(TableSink.write, "real", TableSink.write)
+
+def write_and_die(self, payloads, records):
+    answers = write(self, payloads, records)
+    if {"n": 1050} in payloads and not exists("killed"):
+        note("killed", os.getpid())  # Between the target's commit and the home's.
+        os.kill(int(open(VICTIM).read().split()[-1]) if VICTIM else os.getpid(), signal.SIGKILL)
+    return answers
+
+write_and_die.real, TableSink.write = write, write_and_die
+job.aggregator(sql.insert(URL, "tx"), size=100, concurrency=2)
+"""
+
+
+@ELSEWHERE
+@pytest.mark.parametrize("victim", ["worker", "coordinator"])
+def test_a_sink_with_concurrency_writes_from_the_workers_exactly_once(
+    where, victim, tmp_path, postgres, postgres_url
+):
+    postgres.run(postgres_url, "CREATE TABLE tx (n INTEGER CHECK (n % 500 <> 7))")
+    pid_file = str(tmp_path / "coordinator") if victim == "coordinator" else None
+    place = Place(tmp_path, f"URL, VICTIM = {postgres_url!r}, {pid_file!r}" + SPREAD)
+    if victim == "coordinator":
+        assert place.run(*where) == KILLED, place.output
+    assert place.run(*where) == 3, place.output
+    assert [] != place.notes("killed") != place.notes("coordinator")
+    stored = postgres.run(postgres_url, "SELECT n FROM tx ORDER BY n")
+    assert stored == [(n,) for n in range(2000) if n % 500 != 7]
+    assert [record.number for record in place.result().failures()] == [8, 508, 1008, 1508]

@@ -16,6 +16,7 @@ from hinny.store.postgresql.home import DatabaseHome
 from tests.crashes.place import Place
 from tests.engine.helpers import Target, counts
 from tests.servers import wait_until
+from tests.servers.pgbouncer import PgBouncer
 
 GATED = """
 from hinny.store.postgresql import leases
@@ -80,6 +81,21 @@ def test_an_owner_that_wakes_after_a_takeover_stores_and_publishes_nothing(place
         assert frozen.wait(30) == 4 and "taken over" in frozen.stdout.read()
     assert place.rows("SELECT n FROM tx") == EVERY_ROW and place.notes("out.csv") == ["tomorrow's"]
     assert (place.result().status, place.stories()) == ("completed", stories)
+
+
+def test_behind_a_transaction_pooler_a_killed_owner_is_followed_once_it_is_silent(
+    place, postgres, monkeypatch
+):
+    monkeypatch.setenv("SILENCE", "1.5")
+    with PgBouncer.running(postgres, default_pool_size=2) as pooler:
+        place.home = pooler.in_front_of(place.home)
+        with place.start("run", "job.py") as killed:
+            wait_until(lambda: place.notes("at the gate"))
+            killed.kill()
+        place.touch("open")
+        assert place.run() == 0, place.output
+        assert place.rows("SELECT n FROM tx") == EVERY_ROW and place.result().ok
+        assert place.hinny("show", "last", "--record", "51") == 0
 
 
 def test_no_timer_takes_work_from_an_owner_that_is_in_touch(place, monkeypatch):

@@ -84,6 +84,10 @@ class Grouper:
     def has_work(self) -> bool:
         return bool(self.formed or self._held)
 
+    @property
+    def _is_for_workers(self) -> bool:
+        return self._step in self._coordinator.remote_sinks - self._coordinator.local_steps
+
     def waiting(self, block: Block) -> Selection:
         return block.having(self._step, WAITING) & self._scope.of(block)
 
@@ -160,6 +164,9 @@ class Grouper:
                 self._submit(new if turn is Turn.A_NEW_ONE else chosen, is_trying=True)
                 return
         self._is_in_doubt.clear()
+        if self._is_for_workers and not self._has_written:
+            # The first is sent from here, since a sink then takes the notes that a worker could not store.
+            calls = [] if self.out else calls[:1]
         size = self._together if self.width == 1 else 1
         for start in range(0, len(calls), size):
             self._submit(calls[start : start + size])
@@ -172,8 +179,7 @@ class Grouper:
             call.is_blamed |= call.stored.number in self._doubts.blamed
         self.out += len(calls)
         coordinator, [first, *_] = self._coordinator, calls
-        # The first is sent from here, since a sink then takes the notes that a worker could not store.
-        is_remote = self._step in coordinator.remote_sinks - coordinator.local_steps and self._has_written
+        is_remote = self._is_for_workers and self._has_written
         if coordinator.workers and is_remote and not (first.stored.marked or first.error or first.is_tried):
             blocks = self._log.blocks([number for number, _ in first.stored.members])
             coordinator.workers.submit_group(first, blocks, partial(self._after_worker, first))
