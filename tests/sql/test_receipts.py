@@ -5,7 +5,8 @@ from uuid import uuid4
 
 import pytest
 
-from hinny.connectors import sql
+from hinny import Job
+from hinny.connectors import files, sql
 from hinny.model.errors import Misconfigured, Unavailable
 from hinny.model.result import Result, Status
 from tests.sql.proxy import losing_replies
@@ -135,7 +136,7 @@ def test_receipts_are_pruned_only_for_an_instance_that_cannot_repeat_a_group(tar
     assert target.rows("hinny_receipts", "id") == []
 
 
-def test_a_user_who_may_not_create_the_table_is_given_its_ddl_and_the_way_out(served):
+def test_a_user_who_may_not_create_the_table_is_given_its_ddl_and_the_way_out(served, tmp_path):
     served.create("tx", TX)
     name = "u" + uuid4().hex[:8]
     if served.kind == "postgres":
@@ -155,3 +156,10 @@ def test_a_user_who_may_not_create_the_table_is_given_its_ddl_and_the_way_out(se
     served.run(f"GRANT SELECT, INSERT, UPDATE ON hinny_receipts TO {user}")
     write(sql.insert(url, "tx"), GROUP, GROUP, group_id="g")
     assert served.column("tx", "id") == [0, 1, 4]
+    job = Job("j")
+    ids = iter((7, 8))
+    job.step(lambda row: {"id": next(ids)})
+    job.aggregator(sql.insert(url, "tx"))
+    (tmp_path / "tx.csv").write_text("id,name\n1,Ada\n")
+    assert all(job.run(files.read(tmp_path / "tx.csv"), fresh=fresh).ok for fresh in (False, True))
+    assert served.column("tx", "id") == [0, 1, 4, 7, 8]

@@ -77,10 +77,14 @@ class DatabaseLedger:
         self._with_receipts = connection
 
         def take() -> None:
-            if instead_of:
-                held = f"id = {connection.placeholder(0)} AND instance_id = {connection.placeholder(1)}"
-                connection.run(f"DELETE FROM {RECEIPTS} WHERE {held}", (key, instead_of.holder))
-            connection.insert_receipt(Receipt(key, self._context.job[:200], claim.holder).row())
+            receipt = Receipt(key, self._context.job[:200], claim.holder)
+            first, second, third = map(connection.placeholder, range(3))
+            # Not by deleting the old row, for which the user need have no right.
+            update = (
+                f"UPDATE {RECEIPTS} SET instance_id = {first} WHERE id = {second} AND instance_id = {third}"
+            )
+            if not (instead_of and connection.run(update, (claim.holder, key, instead_of.holder)).rowcount):
+                connection.insert_receipt(receipt.row())
             note_outcome(connection, key, json.dumps(claim.instance_id))
 
         try:
