@@ -1,4 +1,4 @@
-"""Log lines on standard error, as text or JSON, with job, instance and record, and without secrets."""
+"""Log lines on standard error, as text or JSON, with job, instance and record, and masked."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any
 
 from hinny.cli import output
-from hinny.masking.secrets import scrub
+from hinny.masking.logs import masked
 from hinny.model.call import current_call
 
 _PLACE = ("job", "instance", "step", "record")
@@ -31,6 +31,14 @@ def _place(line: logging.LogRecord) -> dict[str, Any]:
     return {name: value for name, value in place.items() if value}
 
 
+def _message_of(line: logging.LogRecord) -> str:
+    """Python's own report of a wrong format would print the arguments past the masker."""
+    try:
+        return line.getMessage()
+    except Exception as error:
+        return f"{line.msg} cannot be filled with {line.args!r}: {error}"
+
+
 class _Handler(logging.Handler):
     as_json = False
     #: Whether one process may run many instances, and no summary closes them.
@@ -40,7 +48,8 @@ class _Handler(logging.Handler):
         if getattr(record, "tally", False) and not (self.as_json or self.serving):
             return
         try:
-            message, place = logging.Formatter().format(record), _place(record)
+            record.msg, record.args = _message_of(record), None
+            message, place = masked(record, logging.Formatter().format(record)), _place(record)
             # Looked up each time, since the progress bar replaces it.
             sys.stderr.write((self._json if self.as_json else self._text)(record, message, place) + "\n")
             sys.stderr.flush()
@@ -50,9 +59,7 @@ class _Handler(logging.Handler):
     def _json(self, record: logging.LogRecord, message: str, place: dict[str, Any]) -> str:
         at = datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="milliseconds")
         level = record.levelname.lower()
-        return json.dumps(
-            {"time": at, "level": level, "logger": record.name, "message": scrub(message), **place}
-        )
+        return json.dumps({"time": at, "level": level, "logger": record.name, "message": message, **place})
 
     def _text(self, record: logging.LogRecord, message: str, place: dict[str, Any]) -> str:
         at = datetime.fromtimestamp(record.created).strftime(
@@ -94,13 +101,10 @@ def fatal(message: str) -> None:
         output.warn(f"Error: {message}")
 
 
-def _scrub_line(line: logging.LogRecord) -> bool:
-    try:
-        line.msg, line.args = output.text(line.getMessage(), lines=True), None
-    except Exception:
-        return True  # The handler reports a wrong format in its usual way.
+def _mask_line(line: logging.LogRecord) -> bool:
+    line.msg, line.args = output.text(masked(line, _message_of(line)), lines=True), None
     if line.exc_info:
-        line.exc_text = scrub(logging.Formatter().formatException(line.exc_info))
+        line.exc_text = masked(line, logging.Formatter().formatException(line.exc_info))
     return True
 
 
@@ -116,6 +120,6 @@ def yielding_to_user() -> Iterator[None]:
     finally:
         for handler in root.handlers:
             if handler is not _handler:
-                handler.addFilter(_scrub_line)
+                handler.addFilter(_mask_line)
         if was_ours and not root.handlers:
             root.addHandler(_handler)

@@ -12,7 +12,8 @@ from typing import Any, TextIO
 
 import click
 
-from hinny.masking.secrets import scrub
+from hinny.masking.masker import Masker
+from hinny.masking.secrets import hide
 
 # Control characters, those that reorder or break a line, and halves of characters.
 _UNPRINTABLE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
@@ -32,7 +33,7 @@ _reserved: TextIO | None = None
 def text(value: object, *, lines: bool = False) -> str:
     """Without secrets, and with whatever a terminal would act on spelled out."""
     pattern = _IN_LINES if lines else _IN_A_LINE
-    return pattern.sub(lambda match: ascii(match[0])[1:-1], scrub(str(value)))
+    return pattern.sub(lambda match: ascii(match[0])[1:-1], hide(str(value)))
 
 
 def reserve_stdout() -> None:
@@ -47,9 +48,12 @@ def reserve_stdout() -> None:
 
 
 def emit(fields: dict[str, Any]) -> None:
-    """One line of JSON."""
-    stream = _reserved or sys.stdout
-    stream.write(json.dumps(fields, default=str) + "\n")
+    """One line of JSON, without secrets."""
+    stream, line = _reserved or sys.stdout, json.dumps(fields, default=str)
+    if hide(line) != line:
+        # Value by value, so that it stays JSON.
+        line = json.dumps(Masker().input(json.loads(line)))
+    stream.write(line + "\n")
     stream.flush()
 
 

@@ -100,7 +100,7 @@ def show(name: str, number: int | None, html: Path | None, as_json: bool) -> Non
         if html:
             from hinny.console import write_page
 
-            write_page(now, html)
+            write_page(instances.for_sending(now), html)
             output.say(f"Wrote {html}.", err=as_json)
         if as_json:
             output.emit(now.as_dict())

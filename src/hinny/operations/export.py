@@ -18,7 +18,8 @@ from typing import IO, Any
 
 from hinny import formats
 from hinny.formats.json_cursor import loads
-from hinny.masking.secrets import MASK
+from hinny.masking import secrets
+from hinny.masking.text import MASK
 from hinny.model.errors import BadRecord, HinnyError, UsageError
 from hinny.operations.examples import Examples, members
 from hinny.operations.records import Query, for_display, is_unparsed, scan
@@ -51,9 +52,18 @@ def mark_of(summary: Summary) -> str:
 
 
 def version_of(shown: RecordHistory) -> str:
-    """Tells a record's mended inputs apart. It is empty for the one that was loaded."""
-    text = ascii(shown.latest_input)
-    return "" if text == ascii(shown.input) else hashlib.sha256(text.encode()).hexdigest()[:8]
+    """Tells a record's inputs apart, as they were shown."""
+    return hashlib.sha256(ascii(shown.latest_input).encode()).hexdigest()[:8]
+
+
+def _needs_version(history: RecordHistory, shown: RecordHistory) -> bool:
+    """It was mended; or a secret is masked that the process which reads the file back may not know.
+
+    That one would take the mask for a new value. With the version, it refuses the file.
+    """
+    if (text := ascii(shown.latest_input)) != ascii(shown.input):
+        return True
+    return MASK in text and secrets.holds_known(repr(history.latest_input))
 
 
 def split_mark(cell: Any) -> tuple[str, str]:
@@ -136,7 +146,7 @@ def _rows(file: InstanceLog, query: Query) -> Iterator[tuple[dict[str, Any], dic
             if is_unparsed(history):
                 ours[RAW] = shown.latest_input
             own = {column_of(name): cell for name, cell in cells_of(history, shown, examples).items()}
-            version = version_of(shown)
+            version = version_of(shown) if _needs_version(history, shown) else ""
             yield own, writable({**ours, INSTANCE: mark_of(summary) + (version and _MENDED + version)})
 
 

@@ -6,7 +6,8 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hinny.masking.redaction import redact, redact_result, redact_text
+from hinny.masking import results
+from hinny.masking.results import shown as shown
 from hinny.model.errors import StoreError, UsageError
 from hinny.model.result import Result, Status
 from hinny.store.home import Home, Instance
@@ -42,18 +43,6 @@ def name_of(home: Home, job: str, instance_id: str) -> str:
     """The shortest name that `find` takes."""
     is_clear = len(home.with_id(instance_id)) <= 1 and not instance_id.startswith("-")
     return instance_id if is_clear else f"{job}/{instance_id}"
-
-
-def shown(result: Result) -> Result:
-    """With the job's `redact` applied. It reads no records, since errors' examples are stored redacted."""
-    if not result.redact:
-        return result
-    hidden = redact_result(replace(result, errors=[]))
-    errors = [
-        replace(kind, message=redact_text(kind.message, result.redact, result.params))
-        for kind in result.errors
-    ]
-    return replace(hidden, errors=errors, params=redact(result.params, result.redact))
 
 
 @dataclass(frozen=True)
@@ -92,6 +81,11 @@ class Standing:
 
     def as_dict(self) -> dict[str, Any]:
         return {**self.result.as_dict(), "status": self.status, "purged": self.instance.purged}
+
+
+def for_sending(now: Standing) -> Standing:
+    """For a page that is mailed, or a notice. If the job hides fields, its result has no messages."""
+    return replace(now, result=results.for_sending(now.result))
 
 
 def checked(home: Home, instance: Instance) -> Standing:

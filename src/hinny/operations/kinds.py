@@ -25,7 +25,8 @@ def with_present_examples(home: Home, now: Standing) -> Standing:
     with suppress(StoreError), home.open_log(now.instance) as file:
         for key, (count, step, name, _, number) in sorted(kinds.items(), key=lambda pair: -pair[1][0]):
             found = _first(file, key, number, deadline) or _first(file, key, 1, deadline)
-            if found and (found.number != number or found.latest_input != found.input):
+            # The job may have come to hide fields only after the example was stored.
+            if found and (found.number != number or found.latest_input != found.input or summary.redact):
                 errors = records.for_display(found, summary).errors
                 message = next(each.message for each in errors if each.kind == key)
                 kinds[key] = [count, step, name, message, found.number]

@@ -5,22 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from typing import Any
 
-from hinny.masking.redaction import redact_record, redact_text
-from hinny.masking.secrets import MASK
-from hinny.model.record import Record, StepError
-from hinny.model.step import LOAD
+from hinny.masking import secrets
+from hinny.masking.fields import Unnamed
+from hinny.masking.masker import Masker
+from hinny.masking.text import MASK
+from hinny.model.record import StepError
+from hinny.operations import raw_lines
 from hinny.operations.instances import NotFound
 from hinny.store import inert, selections
 from hinny.store.block import Block
-from hinny.store.history import RecordHistory, block_histories
+from hinny.store.history import RecordHistory, Visit, block_histories
 from hinny.store.log import InstanceLog
 from hinny.store.summary import Summary
 
 #: Records.
 _AT_ONCE = 2000
+_NOT_SEARCHED = "Hidden fields are not searched, nor the cells of an unparsed row that may be one."
 
 
 def was_unparsed(history: RecordHistory) -> bool:
@@ -34,87 +38,92 @@ def is_unparsed(history: RecordHistory) -> bool:
 
 
 def for_display(history: RecordHistory, summary: Summary) -> RecordHistory:
-    """A copy whose values are as JSON holds them, without the fields that the job hides."""
-    nameless: list[Any] = []
+    """A copy whose values are as JSON holds them, without secrets and without what the job hides."""
+    if summary.redact:
+        return _as_it_is(_masked(history, summary))
+    shown = _as_it_is(history)
+    # Nearly every record holds no secret, which one look at its text shows.
+    text = repr((shown.latest_input, shown.input, shown.payload, shown.mends, shown.errors, shown.visits))
+    is_clean = secrets.hide(text) == text and "://" not in f"{text}{shown.source}" and not shown.vars
+    return shown if is_clean else _masked(shown, summary)
 
-    def plain(value: Any) -> Any:
-        return inert.plain(_without_nameless(value, nameless) if summary.redact else value)
 
-    history = replace(
+def _masked(history: RecordHistory, summary: Summary) -> RecordHistory:
+    named = partial(_with_names, nameless=(nameless := Unnamed()))
+    known = named([history.input, history.latest_input, history.payload, history.vars, *history.versions])
+    masker = Masker(summary.redact, [known, nameless, summary.params])
+    # A raw line has no names to go by. Until it is mended, neither has what a failure step makes of it.
+    is_raw = bool(summary.redact) and is_unparsed(history)
+    was_raw = is_raw or (bool(summary.redact) and was_unparsed(history))
+
+    def as_input(value: Any) -> Any:
+        return MASK if was_raw and value == history.input else masker.input(named(value))
+
+    def as_payload(value: Any, is_raw: bool) -> Any:
+        return MASK if is_raw else masker.payload(named(value), *known[:2])
+
+    def error(each: StepError) -> StepError:
+        if was_raw and each.is_of_loading:
+            return each._replace(message=masker.unparsed(each.message, history.input))
+        line = [Unnamed.of_line(str(history.input))] if is_raw else []
+        return each._replace(message=masker.text(each.message, line))
+
+    def visit(each: Visit) -> Visit:
+        payload = [as_payload(it, was_raw and each.pass_number == 1) for it in each.payload]
+        note = each.note and masker.text(each.note)
+        return replace(each, error=each.error and error(each.error), note=note, payload=payload)
+
+    variables = history.vars and as_payload(history.vars, is_raw)
+    return replace(
         history,
-        input=plain(history.input),
-        latest_input=plain(history.latest_input),
-        payload=plain(history.payload),
-        vars=plain(history.vars),
-        mends=[(at, plain(mended)) for at, mended in history.mends],
-        visits=[replace(visit, payload=plain(visit.payload)) for visit in history.visits],
+        source=history.source and history.source._replace(file=masker.text(history.source.file, short=False)),
+        input=as_input(history.input),
+        latest_input=as_input(history.latest_input),
+        mends=[(at, as_input(mended)) for at, mended in history.mends],
+        payload=as_payload(history.payload, is_raw),
+        # They are the job's own state, where a name such as `token` means what it says.
+        vars=secrets.scrub_value(inert.plain(variables)),
+        errors=list(map(error, history.errors)),
+        visits=list(map(visit, history.visits)),
+        versions=[],
     )
-    return _redacted(history, summary, inert.plain(nameless)) if summary.redact else history
 
 
-def _without_nameless(value: Any, found: list[Any], inside: tuple[int, ...] = ()) -> Any:
-    """A named tuple is stored without its names, so any part of it may be a field to hide."""
+def _as_it_is(history: RecordHistory) -> RecordHistory:
+    return replace(
+        history,
+        input=inert.plain(history.input),
+        latest_input=inert.plain(history.latest_input),
+        payload=inert.plain(history.payload),
+        vars=inert.plain(history.vars),
+        mends=[(at, inert.plain(mended)) for at, mended in history.mends],
+        visits=[replace(visit, payload=inert.plain(visit.payload)) for visit in history.visits],
+    )
+
+
+def _with_names(value: Any, nameless: Unnamed, inside: tuple[int, ...] = ()) -> Any:
+    """As dicts and lists. A named tuple is stored without its names, so any part may be a field to hide."""
     if isinstance(value, str | int | float):
         return value
     if id(value) in inside or len(inside) > 100:
         return "..."
     inside = (*inside, id(value))
     if isinstance(value, inert.Foreign):
-        if len(value.arguments) > 1 and value.state is None and not value.class_name.endswith("Path"):
-            found.append(value)
+        contents = _with_names(value.contents(), nameless, inside)
+        if (
+            isinstance(contents, list)
+            and len(contents) > 1
+            and not (value.elements or "Path" in value.class_name)
+        ):
+            nameless.append(contents)
             return MASK
-        return _without_nameless(value.contents(), found, inside)
+        return contents
     if isinstance(value, dict):
-        return {key: _without_nameless(item, found, inside) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_without_nameless(item, found, inside) for item in value]
-    return value
-
-
-def _redacted(history: RecordHistory, summary: Summary, nameless: list[Any]) -> RecordHistory:
-    fields = summary.redact
-    raw = history.input if is_unparsed(history) or was_unparsed(history) else None
-    after = [visit.payload for visit in history.visits]
-    known = [
-        history.input,
-        history.latest_input,
-        history.payload,
-        history.vars,
-        summary.params,
-        *after,
-        history.mends,
-    ]
-    # What is hidden whole must not show in a message either.
-    known.append({fields[0]: [raw, nameless]})
-
-    def value(shown: Any) -> Any:
-        if raw is not None and shown == raw:
-            return MASK
-        return redact_record(Record(payload=shown, input=known), fields).payload
-
-    def error(shown: StepError) -> StepError:
-        if raw is not None and (shown.is_of_loading or is_unparsed(history)):
-            unparsed = Record(payload=str(raw), errors=[shown._replace(step=LOAD, kind="")])
-            return shown._replace(message=redact_record(unparsed, fields).errors[0].message)
-        return shown._replace(message=redact_text(shown.message, fields, *known))
-
-    return replace(
-        history,
-        input=value(history.input),
-        latest_input=value(history.latest_input),
-        payload=value(history.payload),
-        vars=value(history.vars),
-        mends=[(at, value(mended)) for at, mended in history.mends],
-        errors=list(map(error, history.errors)),
-        visits=[
-            replace(
-                visit,
-                error=visit.error and error(visit.error),
-                note=visit.note and redact_text(visit.note, fields, *known),
-                payload=list(map(value, visit.payload)),
-            )
-            for visit in history.visits
-        ],
+        return {key: _with_names(item, nameless, inside) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=lambda item: repr(inert.plain(item)))
+    return (
+        [_with_names(item, nameless, inside) for item in value] if isinstance(value, list | tuple) else value
     )
 
 
@@ -185,13 +194,14 @@ def scan(
     numbers = _failing_blocks(file, first) if only_failed else iter(range(first, summary.blocks))
     while some := list(islice(numbers, min(32, 1 + _AT_ONCE // summary.block_size))):
         for block in file.blocks(some, inert.load):
-            chosen = _choose(block, query)
+            lines = raw_lines.matching(file, block, query.where)
+            chosen = _choose(block, query, lines)
             for start in range(0, max(len(chosen), 1), _AT_ONCE):
                 end = start + _AT_ONCE
                 found = block_histories(file, block, chosen[start:end], visits=visits or bool(summary.redact))
-                if query.where and summary.redact:
+                if query.where:
                     # Or a search would confirm a guess at a hidden value.
-                    found = [each for each in found if _matches_shown(for_display(each, summary), query)]
+                    found = [it for it in found if it.number in lines or _matches_shown(it, summary, query)]
                 yield block.first + (chosen[end] if end < len(chosen) else block.size) - 1, found
 
 
@@ -205,7 +215,7 @@ def search(file: InstanceLog, query: Query) -> Iterator[RecordHistory]:
     return (for_display(each, file.summary) for _, found in scan(file, query) for each in found)
 
 
-def _choose(block: Block, query: Query) -> Sequence[int]:
+def _choose(block: Block, query: Query, lines: set[int]) -> Sequence[int]:
     skipped = max(0, query.start - block.first)
     indices: Sequence[int] = range(skipped, block.size)
     if query.status == "failed" or query.kind is not None:
@@ -215,33 +225,35 @@ def _choose(block: Block, query: Query) -> Sequence[int]:
             if index >= skipped and (query.kind is None or any(each[4] == query.kind for each in failures))
         ]
     if query.where:
-        indices = _with_values(block, indices, query)
+        indices = _with_values(block, indices, query, lines)
     if query.status:
         wanted = ("successful", "filtered") if query.status == "successful" else (query.status,)
         indices = [index for index in indices if block.status(index) in wanted]
     return indices
 
 
-def _with_values(block: Block, indices: Sequence[int], query: Query) -> list[int]:
+def _with_values(block: Block, indices: Sequence[int], query: Query, lines: set[int]) -> list[int]:
     chunk = block.chunk()
     mended = {
         index for patch in block.patches if patch.step <= 1 for index in selections.positions(patch.selection)
     }
     if chunk.separator:
         # Lines of text: most are ruled out without being cut into cells.
-        lines = chunk.values
         for _, value in query.where:
-            indices = [index for index in indices if value in lines[index] or index in mended]
+            indices = [index for index in indices if value in chunk.values[index] or index in mended]
     latest = block.values(selections.of(mended.intersection(indices)), entering=1).by_position()
     return [
         index
         for index in indices
-        if _matches(chunk.payload(index), query) or (index in latest and _matches(latest[index], query))
+        if _matches(chunk.payload(index), query)
+        or (index in latest and _matches(latest[index], query))
+        or block.first + index in lines
     ]
 
 
-def _matches_shown(history: RecordHistory, query: Query) -> bool:
-    return _matches(history.input, query) or _matches(history.latest_input, query)
+def _matches_shown(history: RecordHistory, summary: Summary, query: Query) -> bool:
+    shown = for_display(history, summary)
+    return _matches(shown.input, query) or _matches(shown.latest_input, query)
 
 
 def _matches(payload: Any, query: Query) -> bool:
@@ -288,5 +300,5 @@ def why_none(file: InstanceLog, query: Query) -> str:
         if names and field and field not in names and field.partition(".")[0] not in names:
             return f"No record matches. The first has no field {field}, but: {', '.join(names)}."
     if query.where:
-        return "No record matches." + (" Hidden fields are not searched." if summary.redact else "")
+        return "No record matches." + (f" {_NOT_SEARCHED}" if summary.redact else "")
     return f"No record {'has failed' if query.status == 'failed' else 'matches'}."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from hinny import pickling
@@ -192,6 +193,17 @@ class Block:
         if selection:
             pieces.append(self._loaded_values().only(selection))
         return pieces[0] if len(pieces) == 1 else Values.merged(pieces)
+
+    def versions(self, selection: Selection) -> dict[int, list[Any]]:
+        """By position: the input, and then every payload and all vars that were stored, in any pass."""
+        found = {at: [loaded] for at, loaded in self._loaded_values().only(selection).by_position().items()}
+        for patch in (each for each in self.patches if each.selection & selection):
+            # The steps of an earlier pass may be gone, and their classes with them.
+            with suppress(pickling.ClassChanged):
+                values = self.decode_patch(patch).only(selection)
+                for position, value in (*values.by_position().items(), *values.vars.items()):
+                    found[position].append(value)
+        return found
 
     def take_values(self, selection: Selection) -> Values:
         """As `values`, without decoding what was only just encoded."""

@@ -62,6 +62,8 @@ class RecordHistory:
     #: These two are filled only on request. `mends` has (time, input) for each time that it was mended.
     visits: list[Visit] = field(default_factory=list)
     mends: list[tuple[float, Any]] = field(default_factory=list)
+    #: With `visits`, for a job that hides fields: all that was ever stored of it, to learn their values from.
+    versions: list[Any] = field(default_factory=list)
 
 
 def step_errors(block: Block, position: int, names: Sequence[str]) -> list[StepError]:
@@ -112,6 +114,8 @@ def block_histories(
     }
     if visits:
         _add_visits(block, found, names, audited=log.summary.audit_payloads)
+        for position, versions in block.versions(selection).items() if log.summary.redact else ():
+            found[position].versions = versions
     return list(found.values())
 
 

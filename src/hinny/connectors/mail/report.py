@@ -8,8 +8,9 @@ import json
 from datetime import timedelta
 
 from hinny.connectors.mail.message import Attachment
-from hinny.masking.redaction import redact_result
-from hinny.masking.secrets import MASK, is_secret_name, scrub
+from hinny.masking.masker import Masker
+from hinny.masking.results import for_sending
+from hinny.masking.secrets import MASK, hide
 from hinny.model.record import Record
 from hinny.model.result import Result, Status
 
@@ -21,12 +22,12 @@ _MAX_KINDS = 10
 
 
 def compose(result: Result, *, attach_failures: bool = True) -> tuple[str, str, list[Attachment]]:
-    """The subject, the text and the attachments, with the job's redacted fields hidden."""
-    result = redact_result(result)
+    """The subject, the text and the attachments. If the job hides fields, they hold no error's message."""
+    masker, result = Masker(result.redact, [result.params]), for_sending(result)
     paragraphs = [_facts(result), _counts(result), _steps(result), _errors(result)]
     attachments = []
     if result.failed_records and attach_failures:
-        content, count = _failures(result)
+        content, count = _failures(result, masker)
         attachments.append(Attachment("failures.csv", content, "text/csv"))
         which = "all" if count == result.failed_records else f"the first {count:,}"
         paragraphs.append(
@@ -34,7 +35,7 @@ def compose(result: Result, *, attach_failures: bool = True) -> tuple[str, str, 
         )
     paragraphs.append(_next_steps(result))
     text = "\n\n".join("\n".join(lines) for lines in paragraphs if lines) + "\n"
-    return _subject(result), scrub(text), attachments
+    return _subject(result), hide(text), attachments
 
 
 def _records(count: int) -> str:
@@ -63,19 +64,18 @@ def _subject(result: Result) -> str:
 
 
 def _line(text: object, limit: int = 500) -> str:
-    line = " ".join(scrub(str(text)).split())
+    line = " ".join(str(text).split())
     return line if len(line) <= limit else f"{line[:limit]}..."
 
 
 def _facts(result: Result) -> list[str]:
     more = f" and {len(result.sources) - 10:,} more" if len(result.sources) > 10 else ""
-    params = {name: MASK if is_secret_name(name) else value for name, value in result.params.items()}
     facts = {
         "Job": result.job,
         "Instance": result.instance_id,
         "Status": result.status.replace("_", " "),
         "Reason": result.load_error or result.reason,
-        "Parameters": ", ".join(f"{name}={value}" for name, value in params.items()),
+        "Parameters": ", ".join(f"{name}={value}" for name, value in result.params.items()),
         "Input": ", ".join(result.sources[:10]) + more,
         "Took": str(timedelta(seconds=round(result.elapsed_seconds))),
     }
@@ -104,7 +104,8 @@ def _steps(result: Result) -> list[str]:
 def _errors(result: Result) -> list[str]:
     kinds = sorted(result.errors, key=lambda kind: -kind.count)
     lines = [
-        f"  {kind.count:,} x {kind.type} in {kind.step}, such as record {kind.record}: {_line(kind.message)}"
+        f"  {kind.count:,} x {kind.type} in {kind.step}, such as record {kind.record}"
+        + ("" if result.redact else f": {_line(kind.message)}")
         for kind in kinds[:_MAX_KINDS]
     ]
     if len(kinds) > _MAX_KINDS:
@@ -122,13 +123,13 @@ def _next_steps(result: Result) -> list[str]:
     return lines
 
 
-def _failures(result: Result) -> tuple[bytes, int]:
+def _failures(result: Result, masker: Masker) -> tuple[bytes, int]:
     # The byte-order mark is what makes Excel read UTF-8.
     content, count = bytearray("\ufeffrecord,source,step,error,message,payload\r\n".encode()), 0
     for record in result.failures():
         line = io.StringIO()
         csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(
-            [record.number, *map(_cell, _columns(record))]
+            [record.number, *map(_cell, _columns(record, masker))]
         )
         row = line.getvalue().encode(errors="replace")
         if count == MAX_ATTACHED_RECORDS or len(content) + len(row) > MAX_ATTACHED_BYTES:
@@ -138,16 +139,19 @@ def _failures(result: Result) -> tuple[bytes, int]:
     return bytes(content), count
 
 
-def _columns(record: Record) -> list[str]:
+def _columns(record: Record, masker: Masker) -> list[str]:
     step, kind, message = record.errors[0][:3] if record.errors else ("", "", "")
-    payload = record.payload
+    source, payload = masker.text(str(record.source or ""), short=False), record.payload
+    if masker.names:
+        # A record does not tell under which names its values have stood, so none can be made safe.
+        return [source, step, kind, "", MASK]
     try:
         shown = payload if isinstance(payload, str) else json.dumps(payload, default=str, ensure_ascii=False)
     except (TypeError, ValueError):
         shown = repr(payload)
-    return [str(record.source or ""), step, kind, message, shown]
+    return [source, step, kind, message, shown]
 
 
 def _cell(text: str) -> str:
-    text = scrub(text)[:_MAX_CELL]
+    text = hide(text)[:_MAX_CELL]
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -11,6 +11,7 @@ from typing import Any
 from hinny.connectors.encoding import encode_json
 from hinny.connectors.queue.broker import Broker, as_broker
 from hinny.connectors.queue.message import Message, check_header_names, compose
+from hinny.masking.secrets import scrub
 from hinny.model.errors import BadRecord
 from hinny.model.record import Record
 from hinny.model.sink import Sink, SinkContext
@@ -97,7 +98,7 @@ class _DeadLetters(_Publisher):
             "job": self._context.job,
             "instance_id": self._context.instance_id,
             "record_number": record.number,
-            "source": record.source and str(record.source),
+            "source": record.source and scrub(str(record.source)),
             "step": step,
             "error_type": kind,
             "error": said.encode(errors="replace").decode(),

@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from hinny.engine.execution.context import WorkerContext
+from hinny.engine.execution.holders import Holders, frames_that_log, variables
 from hinny.engine.execution.resources import Opener, after_an_error, has_transactions
-from hinny.masking.errors import as_sentence
-from hinny.masking.redaction import redact_text
+from hinny.masking.masker import Masker
 from hinny.model.call import Group, current_call
 from hinny.model.record import Record
 
@@ -26,6 +26,8 @@ class PhaseCall:
     is_plain = True
     #: On the event loop: the lock that it holds on such resources, since all async calls share them.
     _turn: Any = None
+    #: For a hook: gives all that is stored of the record with a number.
+    look_up: Callable[[int], Any] | None = None
 
     def __init__(self, context: WorkerContext, step: str) -> None:
         self.context, self.step = context, step
@@ -58,6 +60,19 @@ class PhaseCall:
 
     def took_effect(self) -> None:
         pass
+
+    def masked(self, line: str, *, short: bool) -> str:
+        """For a line that is logged during the call."""
+        if not self.context.describer.masker.names:
+            return self.context.describer.masker.text(line)
+        held: list[Any] = variables(frames := frames_that_log())
+        if self.look_up:
+            records = (it for frame in frames for it in frame.f_locals.values() if type(it) is Record)
+            held += [self.look_up(record.number) for record in records]
+        return self._masker().text(line, held, short=short)
+
+    def _masker(self) -> Masker:
+        return self.context.describer.masker
 
     # Resources
 
@@ -123,6 +138,7 @@ class StepCall(PhaseCall):
     cut_off: BaseException | None = None
     #: A lock, for a call with a timeout: it becomes overdue before or after it notes a send, never during.
     sending: AbstractContextManager[Any] = nullcontext()
+    _for_logs: tuple[object, Masker] | None = None
 
     def __init__(self, context: WorkerContext, number: int) -> None:
         self.context, self.number, self.step = context, number, context.steps[number].name
@@ -134,16 +150,26 @@ class StepCall(PhaseCall):
     def restore(self) -> None:
         """Undoes what an attempt changed in the payload and vars."""
 
-    def holders(self) -> list[Any]:
+    def holders(self) -> Iterable[Any]:
         """The values that an error's message may quote."""
         return []
+
+    def in_hand(self) -> tuple[object, Holders]:
+        """Those that a log line may quote, after something that changes when they do."""
+        return None, self.holders
+
+    def _masker(self) -> Masker:
+        """It is kept, since a call may log a line for each of its many records."""
+        which, holders = self.in_hand()
+        if not self._for_logs or self._for_logs[0] != which:
+            self._for_logs = which, self.context.describer.masker.knowing(holders())
+        return self._for_logs[1]
 
     def store_mark(self, marked: bool) -> None:
         pass
 
     def shown(self, error: BaseException) -> str:
-        redact = self.context.plan.redact
-        return redact_text(as_sentence(error), redact, *self.holders()) if redact else as_sentence(error)
+        return self.context.describer.sentence(error, self.holders)
 
     def mark(self, marked: bool) -> None:
         if marked != self.is_marked:

@@ -16,6 +16,7 @@ from hinny.engine.execution.failures import Describer
 from hinny.engine.execution.pools import Loop, LoopPool, Pool
 from hinny.engine.execution.port import Port
 from hinny.engine.execution.resources import Resources
+from hinny.masking.masker import Masker
 from hinny.model.result import Wait
 from hinny.model.sink import Sink, SinkContext
 from hinny.model.source import current_loading
@@ -55,12 +56,13 @@ class WorkerContext:
         #: By their numbers in the instance.
         self.steps: dict[int, Step] = dict(zip(port.summary.present_steps, plan.steps, strict=False))
         self.resources = Resources()
-        self.describer = Describer(plan.redact, on_new_kind)
         #: By step, what it is waiting for.
         self.waits: dict[int, Wait] = {}
         self.errors_on_closing: list[Exception] = []
         self._vars: dict[str, Any] = pickling.load(identity.encoded_vars)
         self._kept_vars = pickling.keep(self._vars)
+        params = {name: identity.params[name] for name in identity.params if name in identity.params}
+        self.describer = Describer(Masker(port.summary.redact, [params, self._vars]), on_new_kind)
         self._variables = contextvars.copy_context()
         self._variables.run(current_loading.set, None)
         self._shared: dict[object, Any] = {}

@@ -6,31 +6,59 @@ import os
 import re
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Any
 
-from hinny.masking.errors import text_of
-from hinny.masking.redaction import redact_record, redact_text
-from hinny.masking.secrets import scrub, scrub_source
+from hinny.engine.execution.holders import OURS, Holders, frames_of, variables
+from hinny.masking import secrets
+from hinny.masking.errors import text_of, with_type
+from hinny.masking.fields import Unnamed
+from hinny.masking.masker import Masker
+from hinny.masking.text import MASK
 from hinny.model.errors import HinnyError
-from hinny.model.record import Record, StepError
 from hinny.store.entries import Failure
 
-_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _LONGEST_MESSAGE = 10_000
 # Quoted text, and words with a digit or a slash; but a status such as "404 Not Found" tells causes apart.
 _PARTICULARS = re.compile(
     r"""((?:HTTP|status|code) \d{3}\b|\b[45]\d\d (?=[A-Z]))|'[^']*'|"[^"]*"|\([^)]*\)|\S*[\d/@]\S*"""
 )
+# Words of three characters or more with a digit, but for those that say where or what went wrong.
+_FIGURES = re.compile(r"((?:line|row|record|page|HTTP|status) \d{1,7}\b)|\b(?=\w{3})[^\W\d]*+\d\w*", re.I)
 
 
-def message_of(error: BaseException) -> str:
-    try:
-        message = text_of(error)
-    except Exception:
-        return "(its message cannot be shown)"
-    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}... (cut)"
+def _masked(error: BaseException, masker: Masker, holders: Holders) -> str:
+    text = text_of(error)
+    if len(text) <= _LONGEST_MESSAGE:
+        return masker.text(text, holders() if masker.names else ())
+    text = masker.text(secrets.hide(text)[:_LONGEST_MESSAGE], holders() if masker.names else ())
+    # The cut may have left the start of a hidden value, too short to be known.
+    return f"{text[:-30]}... (cut)"
+
+
+class Shared:
+    """The holders of a call for many records, which may all fail. They are gone through twice at most.
+
+    It belongs to the thread that judges the call.
+    """
+
+    def __init__(self, holders: Holders) -> None:
+        self._holders = holders
+        self._last: tuple[BaseException, str] | None = None
+        self._masker: Masker | None = None
+
+    def __call__(self) -> Iterable[Any]:
+        return self._holders()
+
+    def message(self, error: BaseException, masker: Masker) -> str:
+        if self._last is None:
+            # Usually there is one error, for which the values need not be kept.
+            self._last = error, _masked(error, masker, self._holders)
+        elif self._last[0] is not error:
+            self._masker = self._masker or masker.knowing(self._holders() if masker.names else ())
+            self._last = error, _masked(error, self._masker, tuple)
+        return self._last[1]
 
 
 def shape(message: str) -> str:
@@ -42,53 +70,81 @@ def _place(trace: TracebackType | None) -> str:
     """The innermost line that is not hinny's."""
     place = None
     while trace:
-        if not trace.tb_frame.f_code.co_filename.startswith(_OURS):
+        if not trace.tb_frame.f_code.co_filename.startswith(OURS):
             place = trace
         trace = trace.tb_next
     # Without its folder, which differs from worker to worker.
     return f"{os.path.basename(place.tb_frame.f_code.co_filename)}:{place.tb_lineno}" if place else ""
 
 
-def user_traceback(error: BaseException) -> str:
+def user_traceback(error: BaseException, mask: Callable[[str], str]) -> str:
     """The user's own frames; nothing for an error whose message says it all."""
     frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_OURS)
+        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(OURS)
     ]
     if not frames or isinstance(error, HinnyError):
         return ""
     shown = [
-        (frame.filename, frame.lineno or 0, frame.name, scrub_source(frame.line or "")) for frame in frames
+        (it.filename, it.lineno or 0, it.name, mask(secrets.scrub_source(it.line or ""))) for it in frames
     ]
-    return scrub("Traceback (most recent call last):\n" + "".join(traceback.format_list(shown)))
+    return "Traceback (most recent call last):\n" + "".join(traceback.format_list(shown))
 
 
 class Describer:
-    """Reports each kind of error once, to `on_new_kind(kind, text)`. All threads share it."""
+    """Masks errors while the values that they may quote are at hand, which later they are not.
 
-    def __init__(self, redact: tuple[str, ...], on_new_kind: Callable[[str, str], None]) -> None:
-        self._redact = redact
+    It reports each kind of error once, to `on_new_kind(kind, text)`. All threads share it.
+    """
+
+    def __init__(self, masker: Masker, on_new_kind: Callable[[str, str], None]) -> None:
+        self.masker = masker
         self._on_new_kind = on_new_kind
         self._seen: dict[str, str] = {}
+        self._places: set[str] = set()
+
+    def message(self, error: BaseException, holders: Holders) -> str:
+        if isinstance(holders, Shared):
+            return holders.message(error, self.masker)
+        return _masked(error, self.masker, holders)
+
+    def sentence(self, error: BaseException, holders: Holders) -> str:
+        secrets.note_environment()
+        return with_type(error, self.message(error, holders))
+
+    def of_input(self, error: BaseException) -> str:
+        """It may quote a row that never became a record, so whatever looks like data is masked."""
+        masker = self.masker
+        # The system's own message names a file, and nothing that was in it.
+        if not masker.names or (isinstance(error, OSError) and error.errno):
+            return self.sentence(error, tuple)
+        frames = variables(frames_of(error))
+        text = self.message(error, frames.copy)
+        innermost = traceback.extract_tb(error.__traceback__)[-1:]
+        if all(frame.filename.startswith(OURS) for frame in innermost):
+            return with_type(error, masker.unquoted(text, sparing=r"[^\d,;\t|@\\]*"))
+        values = [value for frame in frames for value in frame.values()]
+        lines = [cell for it in values for cell in (it if type(it) is list else [it]) if type(cell) is str]
+        cells = [Unnamed.of_line(line) for line in lines if len(line) < _LONGEST_MESSAGE]
+        text = masker.unquoted(text, cells, sparing="[a-z_]*")
+        return with_type(error, _FIGURES.sub(lambda found: found[1] or MASK, text))
 
     def describe(
-        self, error: BaseException, step: int, name: str, record: int, holders: Callable[[], list[Any]]
+        self, error: BaseException, step: int, name: str, record: int, holders: Holders
     ) -> tuple[Failure, str]:
-        """The failure, and its message as summaries may show it. `holders` gives the record's values."""
-        message = example = message_of(error)
-        error_type = type(error).__name__
-        if self._redact and step:
-            # Stored so too, since the step may have added a hidden field that the stored payload lacks.
-            message = example = redact_text(message, self._redact, *holders())
-        elif self._redact:
-            unparsed = Record(payload=holders()[0], errors=[StepError(name, error_type, message)])
-            example = redact_record(unparsed, self._redact).errors[0].message
-        place = _place(error.__traceback__)
+        """The failure, and its message as summaries may show it. At step 0, the holder is the raw line."""
+        error_type, place = type(error).__name__, _place(error.__traceback__)
+        if place not in self._places:
+            self._places.add(place)
+            secrets.note_environment()
+        message = example = self.message(error, holders if step else tuple)
+        if not step and self.masker.names:
+            example = self.masker.unparsed(message, *holders())
         kind = f"{step} {error_type} {place}"
         if not place or isinstance(error, HinnyError):
             kind = f"{kind} {shape(example)}"
         if kind not in self._seen and len(self._seen) < 100:
             self._seen[kind] = kind
-            trace = user_traceback(error)
+            trace = user_traceback(error, self.masker.text)
             detail = f"\n{trace}" if trace else " "
             self._on_new_kind(kind, f"Record {record} failed at {name}:{detail}{error_type}: {example}")
         return (step, error_type, message, time.time(), self._seen.get(kind, kind)), example

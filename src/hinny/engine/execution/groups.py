@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from itertools import chain, islice
 from operator import is_not
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from hinny.engine.execution import faults, members
 from hinny.engine.execution.call import StepCall
 from hinny.engine.execution.context import WorkerContext
+from hinny.engine.execution.failures import Shared
 from hinny.engine.execution.members import LATER, Part, Records
 from hinny.engine.execution.retries import ABANDONED, Caller, Deferred, Doubt, Failed
 from hinny.engine.execution.stage import ENDED_DURING_THE_CALL
@@ -116,7 +117,7 @@ class GroupCall(StepCall):
         self.restore()
         self._parts, self._given = None, []
 
-    def holders(self) -> list[Any]:
+    def holders(self) -> Iterable[Any]:
         return members.holders(self.context, self.parts)
 
     def store_mark(self, marked: bool) -> None:
@@ -222,7 +223,7 @@ def _accept(caller: Caller, call: GroupCall, result: Any, started: float) -> Out
 
 def _close(call: GroupCall, entries: list[Any] | None, started: float | None) -> Outcome:
     context, verdicts, each, failures = call.context, [], iter(entries or ()), 0
-    known = cache(call.holders) if entries or context.steps[call.number].function else list
+    known = Shared(call.holders)
     for part in call.parts:
         own = entries and list(islice(each, len(part.positions)))
         verdicts.append(verdict := members.judge(context, call.number, part, own, known))

@@ -6,13 +6,14 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, overload
 
 from hinny.engine.execution import copies
 from hinny.engine.execution.context import WorkerContext
+from hinny.engine.execution.holders import Holders, of_records
 from hinny.engine.execution.records import RecordFacts
-from hinny.engine.execution.verdicts import Holders, Verdict
+from hinny.engine.execution.verdicts import Verdict
 from hinny.model.errors import Misconfigured, Skip
 from hinny.model.record import Record
 from hinny.store import selections
@@ -87,14 +88,12 @@ class Records(Sequence[Record]):
         return part.records[own]
 
 
-def holders(context: WorkerContext, parts: Sequence[Part]) -> list[Any]:
-    """An aggregator's message about one record may quote any member, as it is now or as it was loaded."""
-    found: list[Any] = []
+def holders(context: WorkerContext, parts: Sequence[Part]) -> Iterator[Any]:
+    """An aggregator's message about one record may quote any member, as it is now or as it ever was."""
     for part in parts:
-        loaded = context.port.block(part.block).values(part.values.selection, entering=1)
-        found += [part.payloads, list(part.values.vars.values()), list(loaded.payloads)]
-        found += [record.vars for record in part.records.values()]
-    return found
+        stored = of_records(context.port.block(part.block), part.values.selection)
+        changed = [(record.payload, record.vars) for record in part.records.values()]
+        yield [*part.payloads, *changed, *chain.from_iterable(stored.values())]
 
 
 def check_entries(result: Any, count: int) -> list[Any] | None:
@@ -129,7 +128,7 @@ def judge(
             payload = record.payload if record else part.payloads[place]
             variables = record.vars if record else part.values.vars.get(position)
             if isinstance(entry, Skip):
-                verdict.end(position, entry)
+                verdict.end(position, context.describer.message(entry, known))
                 if step.sink:
                     continue
             elif step.sink:

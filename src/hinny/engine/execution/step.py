@@ -5,13 +5,14 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from hinny import pickling
 from hinny.engine.execution import copies
 from hinny.engine.execution.call import StepCall
 from hinny.engine.execution.context import WorkerContext
+from hinny.engine.execution.holders import Holders, of_records
 from hinny.engine.execution.pools import drive
 from hinny.engine.execution.records import LazyRecord, RecordFacts
 from hinny.engine.execution.retries import ABANDONED, Caller, Deferred, Doubt, Failed
@@ -57,8 +58,11 @@ class RecordCall(StepCall):
         self.payload, self.built = self.run.entering(self.position), None
 
     def holders(self) -> list[Any]:
-        run, changed = self.run, [self.payload, self.built and self.built.vars]
-        return [*changed, run.entering(self.position), run.facts.own_vars(self.position), self.record.input]
+        changed = [self.built.payload, self.built.__dict__.get("vars")] if self.built else []
+        return [[self.payload, *changed, *self.run.stored[self.position]]]
+
+    def in_hand(self) -> tuple[object, Holders]:
+        return self.position, self.holders
 
     def store_mark(self, marked: bool) -> None:
         self.run.mark(self.position, marked)
@@ -105,6 +109,11 @@ class StepRun:
         with self._lock:
             return self.block.values(record, entering=self.number).payloads[0]
 
+    @cached_property
+    def stored(self) -> dict[int, list[Any]]:
+        with self._lock:
+            return of_records(self.block, self._values.selection)
+
     def run(self, earlier: Doubt | None, *, blames: bool) -> tuple[Doubt | None, bool]:
         """Returns what is still in doubt, and whether another call has succeeded since its last error."""
         step, values = self.step, self._values
@@ -120,7 +129,8 @@ class StepRun:
             self._run_side_by_side(todo)
         elif has_rules or function.is_async or function.resources or not self._run_plainly(todo, function):
             self._caller.finish(self._run_in_turn(todo))
-        self.checkpoint(saves=self.context.plan.audit_payloads)
+        # A hidden field that this step adds and the next one renames is known only from what is saved.
+        self.checkpoint(saves=self.context.plan.audit_payloads or bool(self.context.plan.redact))
         return self._doubt, self._caller.succeeded_at > self._doubted_at
 
     # Three ways to make the calls
@@ -277,7 +287,7 @@ class StepRun:
         if type(result) is Failed and not isinstance(result.error, Skip):
             self._fail(call, result.error)
         elif type(result) is Failed:
-            verdict.end(position, result.error)
+            verdict.end(position, self.context.describer.message(result.error, call.holders))
             self._keep(call, payload)
         elif self.step.kind == "filter":
             self._filter(call, payload, result)

@@ -7,7 +7,7 @@ import pickle
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from itertools import islice, repeat
 from typing import Any
 
@@ -15,6 +15,8 @@ from hinny.engine.execution import members
 from hinny.engine.execution.call import StepCall
 from hinny.engine.execution.context import WorkerContext
 from hinny.engine.execution.control import Halted
+from hinny.engine.execution.failures import Shared
+from hinny.engine.execution.holders import Holders
 from hinny.engine.execution.members import Part, Records
 from hinny.engine.execution.retries import ABANDONED, Caller, Failed
 from hinny.engine.execution.stage import ENDED_DURING_THE_CALL
@@ -63,6 +65,15 @@ class Stream(StepCall):
     @property
     def group(self) -> Group:
         return self._group
+
+    def holders(self) -> Iterator[Any]:
+        yield from self.in_hand()[1]()
+        for block in self.context.port.each_block():
+            yield from members.holders(self.context, [self._part(block, selections.between(0, block.size))])
+
+    def in_hand(self) -> tuple[object, Holders]:
+        parts = list(self._parts.values())
+        return [part.block for part in parts], partial(members.holders, self.context, parts)
 
     def store_mark(self, marked: bool) -> None:
         self.context.port.change(self.number, stream_id=self._group.id, stream_marked=marked)
@@ -118,7 +129,7 @@ class Stream(StepCall):
     def _leave(self, kind: str) -> None:
         part = self._parts.pop(kind)
         if not any(part is other for other in self._parts.values()):
-            self._put(self._judge(part, None))
+            self._put(self._judge(part, None, tuple))
 
     def _part(self, block: Block, records: Selection) -> Part:
         """With the changes that the function has made so far."""
@@ -128,8 +139,7 @@ class Stream(StepCall):
             values = Values.merged([values.only(~changed.selection), changed])
         return Part.of(block, values)
 
-    def _judge(self, part: Part, entries: list[Any] | None) -> Verdict:
-        known = cache(partial(members.holders, self.context, [part]))
+    def _judge(self, part: Part, entries: list[Any] | None, known: Holders) -> Verdict:
         return members.judge(self.context, self.number, part, entries, known)
 
     def _feed_sink(self) -> None:
@@ -146,9 +156,9 @@ class Stream(StepCall):
                 ]
                 written = written + len(payloads) - len(errors)
                 refused = refused + len(errors)
-                each = iter(entries or ())
+                each, known = iter(entries or ()), Shared(partial(members.holders, context, parts))
                 for part in parts if entries else ():
-                    self._put(self._judge(part, list(islice(each, len(part.positions)))))
+                    self._put(self._judge(part, list(islice(each, len(part.positions))), known))
         # Yesterday's output is worth more than none, or than one that the limit cuts short.
         has_failures = refused or context.port.summary.failed
         is_guarded = self._state.replaces and self._definition.accept_policy == "no_failures"
@@ -185,14 +195,16 @@ class Stream(StepCall):
 
     def verdicts(self) -> Iterator[tuple[Block, Verdict]] | None:
         """None if the run was halted first. Raises `Misconfigured` if no record is at fault."""
-        result, entries = self._result, None
+        result, entries, known = self._result, None, Shared(self.holders)
         if result is ABANDONED:
             return None
         if type(result) is Failed:
             if self._definition.sink and not isinstance(result.error, OutcomeUnknown):
                 raise Misconfigured(f"At {self.step}: {self.shown(result.error)}")
+            # It is masked now, while the function's changes to its records are still known.
+            self.context.describer.message(result.error, known)
             self.restore()
-            return self._verdicts(repeat(result.error))
+            return self._verdicts(repeat(result.error), known)
         if self._definition.function:
             for kind in list(self._parts):
                 self._leave(kind)
@@ -209,16 +221,16 @@ class Stream(StepCall):
                     f"At {self.step}: It returned after {given:,} of its {total:,} records, so the others "
                     "would pass as done unseen. Read them all, or choose some with accept=."
                 )
-        return self._verdicts(None if entries is None else iter(entries))
+        return self._verdicts(None if entries is None else iter(entries), known)
 
-    def _verdicts(self, entries: Iterator[Any] | None) -> Iterator[tuple[Block, Verdict]]:
+    def _verdicts(self, entries: Iterator[Any] | None, known: Holders) -> Iterator[tuple[Block, Verdict]]:
         """Records that an earlier pass took through the step keep their outcome and their later values."""
         number, seconds = self.number, self._seconds
         for block, records in self._blocks():
             waiting, verdict = block.having(number, WAITING), self._get(block.number)
             if entries:
                 own = [next(entries) for _ in range(records.bit_count())]
-                earlier, verdict = verdict, self._judge(self._part(block, records), own)
+                earlier, verdict = verdict, self._judge(self._part(block, records), own, known)
                 verdict.failed |= earlier.failed if earlier else {}
             if not waiting:
                 continue

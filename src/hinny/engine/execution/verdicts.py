@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from hinny.engine.execution import copies
 from hinny.engine.execution.context import WorkerContext
-from hinny.engine.execution.failures import message_of
+from hinny.engine.execution.holders import Holders
 from hinny.model.errors import Misconfigured
 from hinny.store import selections
 from hinny.store.block import Block
 from hinny.store.entries import SUCCESSFUL, TURNED_AWAY, Failure, Patch
 from hinny.store.selections import Selection
 from hinny.store.values import Values
-
-Holders = Callable[[], list[Any]]
 
 
 class Verdict:
@@ -48,8 +45,8 @@ class Verdict:
         except Misconfigured as error:
             context.control.interrupt(Misconfigured(f"At {context.steps[self.step].name}: {error}"))
 
-    def end(self, position: int, skip: BaseException | None = None) -> None:
-        self.ended[position] = message_of(skip) if skip else ""
+    def end(self, position: int, reason: str = "") -> None:
+        self.ended[position] = reason
 
     def fail(self, context: WorkerContext, position: int, error: BaseException, holders: Holders) -> None:
         name, number = context.state(self.step).name, self.first + position

@@ -9,21 +9,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from hinny.engine.execution import holders
 from hinny.engine.execution.control import Halt
 from hinny.engine.execution.failures import user_traceback
 from hinny.engine.execution.pools import drive
 from hinny.engine.lifecycle import statuses
 from hinny.engine.lifecycle.run import Run
-from hinny.masking.errors import as_sentence
 from hinny.model.errors import Misconfigured, Stop, StoreError, Unavailable
 from hinny.model.result import Result, Status
 
 log = logging.getLogger("hinny")
 
 
-def _call(run: Run, name: str, function: Callable[[Result], Any], result: Result) -> Exception | None:
-    """Returns what it raised, or what its resources did on closing."""
+def _call(
+    run: Run, name: str, function: Callable[[Result], Any], result: Result
+) -> tuple[Exception, str] | None:
+    """Returns what it raised, or what its resources did on closing, and that as a sentence."""
     with run.phase(name) as call:
+        call.look_up = holders.by_number(run.log)
 
         async def finish(answer: Any) -> None:
             went_well = False
@@ -42,19 +45,23 @@ def _call(run: Run, name: str, function: Callable[[Result], Any], result: Result
             raise
         except Exception as error:
             drive(call.end_transactions(commit=False))
-            if trace := user_traceback(error):
-                log.error("%s failed:\n%s%s", name, trace, as_sentence(error))
             errors.append(error)
         finally:
             errors += run.context.close()
-    return errors[0] if errors else None
+    if not errors:
+        return None
+    sentence = run.shown(errors[0])
+    if trace := user_traceback(errors[0], run.context.describer.masker.text):
+        log.error("%s failed:\n%s%s", name, trace, sentence)
+    return errors[0], sentence
 
 
 def on_start(run: Run) -> Halt | None:
     summary = run.summary
     # An instance that has begun without them, as before the job had any, must not be started over by them.
     for function in run.plan.on_start[summary.starts_done :] if not summary.has_begun else ():
-        if error := _call(run, "on_start", function, run.result(is_open=True)):
+        if failure := _call(run, "on_start", function, run.result(is_open=True)):
+            error, sentence = failure
             is_passing = isinstance(error, Unavailable | Misconfigured)
             status = (
                 Status.STOPPED
@@ -63,7 +70,7 @@ def on_start(run: Run) -> Halt | None:
                 if is_passing
                 else Status.FAILED
             )
-            return Halt(status, f"on_start failed, so no step ran. {as_sentence(error)}")
+            return Halt(status, f"on_start failed, so no step ran. {sentence}")
         summary.starts_done += 1
         run.committer.commit()
     return None
@@ -84,8 +91,8 @@ def end(run: Run, halt: Halt | None) -> Result:
     for function in run.plan.on_complete[summary.completions_done :]:
         # On disk the instance stays live meanwhile, so that a crash has this run again.
         run.committer.commit()
-        if error := _call(run, "on_complete", function, result):
-            summary.on_complete_error = as_sentence(error)
+        if failure := _call(run, "on_complete", function, result):
+            summary.on_complete_error = failure[1]
             reason = f"{halt.reason} on_complete failed. {summary.on_complete_error}".strip()
             return run.end(Halt(Status.FAILED, reason), is_open=summary.is_loaded)
         summary.completions_done += 1

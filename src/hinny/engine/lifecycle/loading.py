@@ -15,7 +15,6 @@ from hinny.engine.lifecycle.request import Opener, Request
 from hinny.engine.lifecycle.run import Run
 from hinny.engine.lifecycle.state import JobState
 from hinny.engine.lifecycle.tracing import Tracer
-from hinny.masking.errors import as_sentence
 from hinny.masking.secrets import scrub
 from hinny.model.errors import BadRecord, StoreError, UsageError
 from hinny.model.result import Status
@@ -145,7 +144,7 @@ def load(
 
 def explain(run: Run, error: Exception) -> str:
     """Notes why loading failed, and returns the instance's reason."""
-    run.summary.load_error = as_sentence(error)
-    if trace := user_traceback(error):
+    run.summary.load_error = run.context.describer.of_input(error)
+    if trace := user_traceback(error, run.context.describer.masker.text):
         log.error("Loading failed:\n%s%s", trace, run.summary.load_error)
     return f"Loading failed, so no step ran. {run.summary.load_error}"

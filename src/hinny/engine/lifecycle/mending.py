@@ -14,8 +14,7 @@ from hinny.engine.lifecycle import blocks, comparing, loading, retry
 from hinny.engine.lifecycle.comparing import Row
 from hinny.engine.lifecycle.request import REMOVED, Opener
 from hinny.engine.lifecycle.run import Run
-from hinny.masking.errors import as_sentence
-from hinny.model.errors import HinnyError, RunRefused, UsageError
+from hinny.model.errors import RunRefused, UsageError
 from hinny.model.source import Chunk, Loading
 from hinny.store.entries import WRITTEN
 
@@ -46,19 +45,20 @@ class MendedSource:
         self._run, self._reader = run, loading.Reader(run, Loading(params=run.params))
         self._old, self._new = _Spool(run, stack), _Spool(run, stack)
         self._unparsed: dict[int, str] = {}
-        done, example = 0, 0
+        done, example, describer = 0, 0, run.context.describer
         try:
             for is_new, row in comparing.unmatched(comparing.rows_of(run.log), self._rows(opener)):
                 if is_new and row.number in self._unparsed:
-                    raise UsageError(
-                        f"The mended file has a row that cannot be parsed. {self._unparsed[row.number]}"
-                    )
+                    why = describer.masker.unparsed(self._unparsed[row.number], row.input)
+                    raise UsageError(f"The mended file has a row that cannot be parsed. {why}")
                 if is_new or row.is_open:
                     (self._new if is_new else self._old).add(row)
                 else:
                     done, example = done + 1, example or row.number
-        except (HinnyError, OSError) as error:
-            raise error if isinstance(error, UsageError) else UsageError(as_sentence(error)) from None
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(describer.of_input(error)) from None
         if done:
             self._refuse(
                 f"it has changed or lost {done:,} of the records that are done, such as record {example}"

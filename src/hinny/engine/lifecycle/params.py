@@ -11,6 +11,7 @@ from typing import Any
 
 from hinny import pickling
 from hinny.masking import secrets
+from hinny.masking.masker import Masker
 from hinny.model.errors import Misconfigured, UsageError
 from hinny.store.summary import Summary
 
@@ -113,17 +114,25 @@ def difference(
 ) -> str:
     """Names a param that the instance has otherwise, or is empty. Only params that someone gave count."""
     theirs, ours = summary.params, shown(params)
+
+    def told(name: str, side: dict[str, Any]) -> Any:
+        return Masker(summary.redact, [theirs, ours]).params({name: side[name]})[name]
+
     for name in {**theirs, **ours}:
         if name in ignoring or (name in defaults and (name in summary.default_params or name not in theirs)):
             continue
         if name not in ours or name not in theirs:
             if name not in summary.default_params:
-                return f"{name}={theirs[name]}" if name in theirs else f"no param {name}"
+                return f"{name}={told(name, theirs)}" if name in theirs else f"no param {name}"
         elif name in summary.secret_hashes:
             if summary.secret_hashes[name] != _hash(summary, params[name]):
                 return f"another value of the secret param {name}"
-        elif str(theirs[name]) != str(ours[name]):
+        # Version 0.1 took fewer names for a secret's, and some others, and kept no hash.
+        elif str(theirs[name]) not in (str(ours[name]), str(params[name]), secrets.MASK):
             there, here = _resolved(theirs[name], summary.folder), _resolved(ours[name], os.getcwd())
             if there is None or there != here:
-                return f"{name}={theirs[name]}, not {ours[name]}"
+                was, now = told(name, theirs), told(name, ours)
+                return (
+                    f"another value of the hidden param {name}" if was == now else f"{name}={was}, not {now}"
+                )
     return ""

@@ -8,9 +8,11 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from hinny import pickling
+from hinny.engine.execution import holders
 from hinny.engine.execution.call import PhaseCall
 from hinny.engine.execution.context import Identity, WorkerContext
 from hinny.engine.execution.control import Control, Halt, Halted
@@ -101,6 +103,13 @@ class Run:
             self._logged_kinds.add(kind)
             # A record may hold half an emoji, which a handler cannot write.
             logger.warning("%s", text.encode(errors="backslashreplace").decode())
+
+    def shown(self, error: BaseException) -> str:
+        """For code that may have seen any record, such as a hook."""
+        return self.context.describer.sentence(
+            error,
+            lambda: chain(holders.variables(holders.frames_of(error)), holders.of_instance(self.committer)),
+        )
 
     @contextmanager
     def phase(self, name: str) -> Iterator[PhaseCall]:

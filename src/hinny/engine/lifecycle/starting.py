@@ -34,7 +34,6 @@ from hinny.engine.lifecycle.owning import Busy
 from hinny.engine.lifecycle.request import Request, Resumption, Settings, check_count
 from hinny.engine.lifecycle.run import Run
 from hinny.engine.lifecycle.state import JobState
-from hinny.masking.errors import as_sentence
 from hinny.model.errors import RunRefused, StoreError, UsageError
 from hinny.model.result import AlreadyDone, InputNotProcessed, JobFailed, Result, StartedBy, Status
 from hinny.model.step import Plan
@@ -413,7 +412,8 @@ class _Start:
         assert other
         is_the_answer = decision.action is Action.CONTINUE
         if decision.message:
-            log.warning("%s %s", decision.message, as_sentence(self.load_error) if self.load_error else "")
+            why = self._run and self.load_error and self._run.context.describer.of_input(self.load_error)
+            log.warning("%s %s", decision.message, why or "")
         elif is_the_answer and request.instance_id not in (None, instance.id):
             log.warning(
                 "%s is not started, since %s is open. Continuing that.", request.instance_id, instance.id

@@ -15,7 +15,6 @@ from hinny.engine.lifecycle.request import Resumption
 from hinny.engine.lifecycle.run import Run
 from hinny.engine.scheduling import recovery
 from hinny.engine.scheduling.processing import process
-from hinny.masking.errors import as_sentence
 from hinny.model.errors import StoreError, UsageError
 from hinny.model.result import Result, Status
 from hinny.model.step import FailureLimit
@@ -65,7 +64,7 @@ def _close_context(run: Run, error: BaseException | None) -> None:
         # Or its threads would go on, and wait for a coordinator that has left.
         run.control.interrupt(error)
     for each in run.context.close():
-        run.control.halt(Halt(Status.INTERRUPTED, f"Closing a sink or resource failed. {as_sentence(each)}"))
+        run.control.halt(Halt(Status.INTERRUPTED, f"Closing a sink or resource failed. {run.shown(each)}"))
 
 
 def _take_turn(run: Run) -> None:

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from hinny.engine.runners.worker import Worker
 from hinny.masking.errors import as_sentence
-from hinny.masking.secrets import scrub
+from hinny.masking.logs import masked
 from hinny.model.call import current_call
 
 
@@ -61,7 +61,7 @@ class _Logged(logging.Handler):
         fields = {"name": record.name, "levelno": record.levelno, "levelname": record.levelname}
         if call := current_call.get():
             fields |= {"step": call.step, "record": call.record and call.record.number}
-        self._answers.send("log", {**fields, "msg": scrub(self.format(record))})
+        self._answers.send("log", {**fields, "msg": masked(record, self.format(record))})
 
 
 def _listen(stream: IO[bytes], messages: SimpleQueue[Any]) -> None:

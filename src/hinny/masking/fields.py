@@ -1,0 +1,109 @@
+"""The names in `Job(redact=...)`, and the values that they stand for.
+
+A name matches at any depth, also inside lists, whatever its case, spaces, hyphens and underscores. A dotted
+name such as "card.number" matches only under that parent.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import sys
+from collections.abc import Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import lru_cache
+from itertools import repeat
+from typing import Any
+
+from hinny.masking.text import pairs
+
+#: The last names on the way to a value; None inside a hidden field.
+Path = tuple[str, ...] | None
+LISTS = (list, tuple, set, frozenset)
+_PLAIN = frozenset({str, int, float, bool, type(None), bytes, Decimal, date, timedelta})
+_SINGLE = (str, int, float, date, time, Enum, type, BaseException)
+#: The objects of these modules, such as a UUID or a path, are one value.
+_OPAQUE = sys.stdlib_module_names - {"types"}
+
+
+class Unnamed(list[Any]):
+    """Values whose names cannot be told, and which therefore all count as hidden."""
+
+    @staticmethod
+    def of_line(line: str) -> Unnamed:
+        """A raw line and its cells, but for those so short that a message has them by chance."""
+        cells = re.split(r'"[^"]*"\s*:|<[^<>]*>|[,;\t|"{}\[\]\n]|  ', line)
+        return Unnamed([line, *(cell for cell in cells if len(cell.strip()) > 2)])
+
+
+def members(value: Any) -> Mapping[Any, Any] | None:
+    """The fields of a dict or an object."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, LISTS):
+        return value._asdict() if hasattr(value, "_asdict") else None
+    if isinstance(value, _SINGLE) or type(value).__module__.partition(".")[0] in _OPAQUE:
+        return None
+    if dataclasses.is_dataclass(value):
+        return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+    slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
+    return getattr(value, "__dict__", None) or slots or None
+
+
+def text_of(value: Any) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes | bytearray) else str(value)
+
+
+def _parts(name: object) -> tuple[str, ...]:
+    return tuple(re.sub(r"[\s_-]+", "", str(name)).lstrip("@").casefold().split("."))
+
+
+class Fields:
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self._names = set(map(_parts, names))
+        self._depth = max(map(len, self._names), default=1) - 1
+        self.enter = lru_cache(4096)(self._enter)
+        self._hidden_keys = lru_cache(256)(
+            lambda path, keys: [key for key in keys if self.enter(path, key) is None]
+        )
+
+    def _enter(self, path: Path, key: object) -> Path:
+        here = (*(path or ()), *_parts(key))
+        if path is None or any(here[-len(name) :] == name for name in self._names):
+            return None
+        return here[-self._depth :] if self._depth else ()
+
+    def has(self, name: str) -> bool:
+        return self.enter((), name) is None
+
+    def values_in(self, holder: Any) -> set[str]:
+        """What the hidden fields hold, as text."""
+        found: list[Any] = []
+        todo: list[tuple[Any, Path]] = [(holder, ())]
+        seen: set[tuple[int, Path]] = set()
+        for value, path in todo:
+            kind = type(value)
+            if kind is dict and path is not None and _PLAIN.issuperset(map(type, value.values())):
+                found += map(value.get, self._hidden_keys(path, tuple(value)))
+            elif kind not in _PLAIN and (id(value), path) in seen:
+                continue
+            elif kind is not list and kind not in _PLAIN and (fields := members(value)) is not None:
+                seen.add((id(value), path))
+                todo += [(item, self.enter(path, key)) for key, item in list(fields.items())]
+            elif isinstance(value, LISTS):
+                seen.add((id(value), path))
+                todo += zip(value, repeat(None if kind is Unnamed else path))
+            elif path is None:
+                found.append(value)
+            elif not path and kind in (str, bytes) and value[:1] in ("{", b"{", "<", b"<"):
+                # A document that no step has parsed yet.
+                text = text_of(value)
+                found += [text[start:end] for start, end in pairs(text, self.has)]
+        return {text_of(each) for each in found if each is not None and type(each) is not bool}
+
+
+@lru_cache(64)
+def fields_named(names: tuple[str, ...]) -> Fields:
+    return Fields(names)
