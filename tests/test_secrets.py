@@ -5,9 +5,11 @@ import re
 import secrets
 import socket
 import subprocess
+import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
@@ -15,11 +17,12 @@ import urllib3
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hinny import console
+from hinny import Job, console
 from hinny.masking import secrets as masking
 from hinny.store.homes import open_home, result_of
 from tests.cli.command import HINNY
 from tests.files.test_sftp import PasswordServer
+from tests.hiding import outputs
 from tests.servers import free_port
 
 #: Every planted password starts and ends with this, which no escaping changes, so any half of one is found.
@@ -101,6 +104,13 @@ class Planting:
     def as_option(self, call):
         self.calls.append(call.format(self.variable(self.password())))
         self.calls.append(call.format(self.param(self.password(), f"p{len(self.params)}Password")))
+
+
+@pytest.fixture
+def no_secrets(monkeypatch):
+    """What a test registers is forgotten afterwards."""
+    for name in ("_given", "_known"):
+        monkeypatch.setattr(masking, name, ())
 
 
 @pytest.fixture
@@ -317,8 +327,7 @@ def test_text_without_a_password_is_left_alone(text):
     assert masking.scrub(text) == text
 
 
-def test_a_password_that_is_a_word_is_not_given_away_by_its_mask(monkeypatch):
-    monkeypatch.setattr(masking, "_known", ())
+def test_a_password_that_is_a_word_is_not_given_away_by_its_mask(no_secrets):
     masking.register("postgres")
     assert masking.scrub("postgresql://db refused 'postgres'") == "postgresql://db refused '***'"
 
@@ -326,3 +335,135 @@ def test_a_password_that_is_a_word_is_not_given_away_by_its_mask(monkeypatch):
 @pytest.mark.parametrize("text", ['<a href="https://web/?token=abc">', 'say "host=db password=abc"'])
 def test_masked_json_is_still_json(text):
     assert json.loads(masking.scrub(json.dumps({"note": text}))) == {"note": text.replace("abc", "***")}
+
+
+def refusing(text):
+    """A job whose records fail with this text."""
+    job = Job("j", max_failed_records=-1)
+
+    @job.step
+    def note(number, record):
+        record.vars["access_token"] = "t0k3n"
+
+    @job.step
+    def call(number):
+        raise ValueError(f"refused {text}")
+
+    return job
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"db": {"logins": [{"user": "ann", "password": MARK}]}},
+        {"db": json.dumps({"user": "ann", "Password": MARK})},
+        {"db": SimpleNamespace(user="ann", password=MARK)},
+        {"headers": {"Authorization": f"Bearer {MARK}"}},
+        {"headers": [("Authorization", f"Bearer {MARK}")]},
+        {"header": f"Authorization: Basic {MARK}"},
+        {"storage": f"AccountName=a;AccountKey={MARK};EndpointSuffix=core.test"},
+        {"bus": f"Endpoint=sb://bus/;SharedAccessKey={MARK}"},
+        {"odbc": f"Data Source=db;User Id=ann;Password={MARK}"},
+        {"url": f"postgresql://ann:{MARK}@db/x"},
+        {"url": f"https://maps.test/?key={MARK}"},
+        *[{name: MARK} for name in ("password_prod", "PASSWORD2", "dbPassword_eu", "token_v2", "db_pass")],
+    ],
+    ids=repr,
+)
+def test_a_secret_among_the_params_is_neither_shown_nor_stored(params, plant, no_secrets, home, monkeypatch):
+    refusing(MARK).run([1], params=params)
+    # Whoever looks at it later was given no secret.
+    monkeypatch.setattr(masking, "_known", ())
+    places = outputs.everything([1])
+    assert "refused ***" in places["show last"] and "t0k3n" not in "".join(places.values())
+    assert_clean({name: text.encode() for name, text in places.items()})
+    assert_clean({path.name: path.read_bytes() for path in home.glob("*") if path.is_file()})
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *[(name, MARK) for name in ("SHOP_TOKEN", "AWS_SECRET_ACCESS_KEY", "DB_PASSWORD_EU", "PGPASSWORD")],
+        ("STRIPE_KEY", f"sk_live_{MARK}_0123"),
+        ("WAREHOUSE_URL", f"mysql://ann:{MARK}@db/x"),
+    ],
+)
+def test_a_secret_of_the_environment_is_in_no_error(name, value, no_secrets, monkeypatch):
+    job = Job("j", max_failed_records=-1)
+    # As a step that reads a .env file does.
+    job.step(lambda number: monkeypatch.setenv(name, value))
+    job.step(lambda number: int(MARK if "://" in value else value))
+    assert job.run([1]).errors[0].message.endswith("base 10: '***'")
+
+
+def test_a_secret_in_a_record_is_in_no_json_or_file(plant):
+    refusing("no").run([{"link": f"https://ann:{MARK}@shop.test/", "id": "7"}])
+    places = outputs.everything([1])
+    assert "https://ann:***@shop.test/" in places["failures.csv"]
+    assert_clean({name: text.encode() for name, text in places.items()})
+
+
+def test_names_and_values_that_only_look_secret_are_left_alone(plant, no_secrets, monkeypatch):
+    params = {
+        "first_pass": "customer",
+        "second_pass": "supplier",
+        "bypass": "approvals",
+        "sort_key": "country",
+        "token_url": "https://login.test/oauth2",
+        "password_policy": "strict",
+        "max_tokens": "100000",
+        "link": "https://shop.test/?key=blue&sort_key=name",
+        "object_key": "exports/2026/01/orders-7.csv",
+    }
+    variables = {
+        "PWD": "/srv/jobs",
+        "GOOGLE_APPLICATION_CREDENTIALS": "/etc/gcp.json",
+        "PASSENGER": "Lovelace",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    text = " ".join([*params.values(), *variables.values()])
+    refusing(text).run([1], params=params)
+    shown = json.loads(outputs.printed("show", "last", "--json"))
+    assert (shown["params"], shown["errors"][0]["message"]) == (params, f"refused {text}")
+    assert "first_pass=customer" in outputs.printed("show", "last")
+
+
+def test_the_environment_does_not_change_what_is_stored_and_compared(no_secrets, monkeypatch):
+    monkeypatch.setenv("OTHER_PASSWORD", "warehouse")
+    assert Job("j").run([1], params={"db": "warehouse"}).params == {"db": "warehouse"}
+    assert masking.scrub("postgresql://db/warehouse") == "postgresql://db/warehouse"
+
+
+def test_threads_that_register_at_once_lose_no_secret(no_secrets):
+    planted = [[f"{MARK}-{thread}-{number}-end" for number in range(100)] for thread in range(8)]
+    threads = [threading.Thread(target=lambda own=own: list(map(masking.register, own))) for own in planted]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        for action in (threading.Thread.start, threading.Thread.join):
+            list(map(action, threads))
+    finally:
+        sys.setswitchinterval(interval)
+    assert {masking.scrub(each) for own in planted for each in own} == {"***"}
+
+
+def test_a_home_in_postgresql_never_shows_its_password(plant, postgres, postgres_url, monkeypatch):
+    role, password = f"r{secrets.token_hex(4)}", plant.password("@ /")
+    postgres.run(postgres.url(), f"CREATE ROLE {role} SUPERUSER LOGIN PASSWORD '{password}'")
+    place = postgres_url.rpartition("@")[2]
+    url = f"postgresql://{role}:{quote(password, safe='')}@{place}"
+    monkeypatch.setenv("HINNY_HOME", url)
+    Path("job.py").write_text(
+        "import os\nfrom hinny import Job\njob = Job('j', max_failed_records=-1)\n"
+        "job.input(lambda: [1])\njob.step(lambda _: int(os.environ['HINNY_HOME']))"
+    )
+    places = {"list": command("list"), "run": command("run", "job.py", "--processes", "2")}
+    assert f"{role}:***@".encode() in places["list"]
+    places |= {name: text.encode() for name, text in outputs.everything([1]).items()}
+    for wrong in (url.replace(role, "nobody"), url.replace("postgresql", "mysql"), url.replace("%40", "@")):
+        for arguments, home in ((["list"], wrong), (["copy-home", wrong], url), (["show", "absent"], url)):
+            done = subprocess.run([*HINNY, *arguments], capture_output=True, env={"HINNY_HOME": home})
+            assert done.returncode
+            places[f"{arguments} {home}"] = done.stdout + done.stderr
+    assert_clean(places)

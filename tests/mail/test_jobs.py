@@ -62,7 +62,7 @@ def test_the_report_hides_redacted_fields(smtp):
     job.on_complete(lambda result: mailer.report(result, to="ops@example.test"))
     job.run([{"card": "4111-1111-1111"}])
     parts = b"".join(part.get_payload(decode=True) or b"" for part in smtp.messages[0].walk())
-    assert b"invalid literal" in parts
+    assert b"1 x ValueError" in parts and b"invalid literal" not in parts
     assert b"4111" not in parts
 
 

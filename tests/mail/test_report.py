@@ -82,4 +82,4 @@ def test_redacted_fields_and_secret_params_appear_nowhere():
     subject, text, (attachment,) = report.compose(result)
     everything = subject + text + attachment.content.decode()
     assert "1120" not in everything and "k3y" not in everything
-    assert "record 1: no match for ***" in text
+    assert "1 x ValueError in check, such as record 1" in text and "no match" not in everything

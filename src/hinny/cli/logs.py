@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -43,6 +44,12 @@ class _Handler(logging.Handler):
     as_json = False
     #: Whether one process may run many instances, and no summary closes them.
     serving = False
+    _writing = threading.RLock()
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        """Without the handler's lock, since masking may wait for the store, whose holder may be logging."""
+        self.emit(record)
+        return True
 
     def emit(self, record: logging.LogRecord) -> None:
         if getattr(record, "tally", False) and not (self.as_json or self.serving):
@@ -50,9 +57,11 @@ class _Handler(logging.Handler):
         try:
             record.msg, record.args = _message_of(record), None
             message, place = masked(record, logging.Formatter().format(record)), _place(record)
-            # Looked up each time, since the progress bar replaces it.
-            sys.stderr.write((self._json if self.as_json else self._text)(record, message, place) + "\n")
-            sys.stderr.flush()
+            line = (self._json if self.as_json else self._text)(record, message, place)
+            with self._writing:
+                # Looked up each time, since the progress bar replaces it.
+                sys.stderr.write(line + "\n")
+                sys.stderr.flush()
         except Exception:
             self.handleError(record)
 

@@ -10,19 +10,22 @@ import dataclasses
 import re
 import sys
 from collections.abc import Mapping
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
+from hinny.masking.secrets import is_secret_name
 from hinny.masking.text import pairs
+from hinny.model.tables import FlatTable
 
 #: The last names on the way to a value; None inside a hidden field.
 Path = tuple[str, ...] | None
 LISTS = (list, tuple, set, frozenset)
-_PLAIN = frozenset({str, int, float, bool, type(None), bytes, Decimal, date, timedelta})
+_PLAIN = frozenset({str, int, float, bool, type(None), bytes, Decimal, date, datetime, time, timedelta})
+_are_plain = _PLAIN.issuperset
 _SINGLE = (str, int, float, date, time, Enum, type, BaseException)
 #: The objects of these modules, such as a UUID or a path, are one value.
 _OPAQUE = sys.stdlib_module_names - {"types"}
@@ -44,10 +47,10 @@ def members(value: Any) -> Mapping[Any, Any] | None:
         return value
     if isinstance(value, LISTS):
         return value._asdict() if hasattr(value, "_asdict") else None
+    if dataclasses.is_dataclass(type(value)):
+        return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
     if isinstance(value, _SINGLE) or type(value).__module__.partition(".")[0] in _OPAQUE:
         return None
-    if dataclasses.is_dataclass(value):
-        return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
     slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
     return getattr(value, "__dict__", None) or slots or None
 
@@ -65,6 +68,8 @@ class Fields:
         self._names = set(map(_parts, names))
         self._depth = max(map(len, self._names), default=1) - 1
         self.enter = lru_cache(4096)(self._enter)
+        self.has = lru_cache(1024)(lambda name: self.enter((), name) is None)
+        self.has_or_is_secret = lru_cache(1024)(lambda name: self.has(name) or is_secret_name(name))
         self._hidden_keys = lru_cache(256)(
             lambda path, keys: [key for key in keys if self.enter(path, key) is None]
         )
@@ -75,18 +80,17 @@ class Fields:
             return None
         return here[-self._depth :] if self._depth else ()
 
-    def has(self, name: str) -> bool:
-        return self.enter((), name) is None
-
     def values_in(self, holder: Any) -> set[str]:
         """What the hidden fields hold, as text."""
         found: list[Any] = []
         todo: list[tuple[Any, Path]] = [(holder, ())]
         seen: set[tuple[int, Path]] = set()
         for value, path in todo:
-            kind = type(value)
-            if kind is dict and path is not None and _PLAIN.issuperset(map(type, value.values())):
+            if (kind := type(value)) is dict and path is not None and _are_plain(map(type, value.values())):
                 found += map(value.get, self._hidden_keys(path, tuple(value)))
+            elif kind is FlatTable and path is not None:
+                for name in self._hidden_keys(path, value.columns):
+                    found += value.cells()[value.columns.index(name) :: len(value.columns)]
             elif kind not in _PLAIN and (id(value), path) in seen:
                 continue
             elif kind is not list and kind not in _PLAIN and (fields := members(value)) is not None:
@@ -101,7 +105,11 @@ class Fields:
                 # A document that no step has parsed yet.
                 text = text_of(value)
                 found += [text[start:end] for start, end in pairs(text, self.has)]
-        return {text_of(each) for each in found if each is not None and type(each) is not bool}
+        return {
+            each if type(each) is str else text_of(each)
+            for each in found
+            if each is not None and type(each) is not bool
+        }
 
 
 @lru_cache(64)

@@ -10,7 +10,18 @@ from typing import Any
 
 from hinny.masking import secrets
 from hinny.masking.fields import LISTS, Path, Unnamed, fields_named, members, text_of
-from hinny.masking.text import MASK, SHORT, Index, flat, mask_pairs, mask_places, pieces, places, spellings
+from hinny.masking.text import (
+    MASK,
+    PIECE,
+    SHORT,
+    Index,
+    flat,
+    mask_pairs,
+    mask_places,
+    pieces,
+    places,
+    spellings,
+)
 
 # After "=" it is an option that the message advises.
 _QUOTED = re.compile(r"""(?<![\w=])b?(?:'((?:\\.|[^'\\\n])*)'|"((?:\\.|[^"\\\n])*)")""")
@@ -52,21 +63,22 @@ class Masker:
 
         Without `short`, values that may be there by chance are left, for a text that is mostly hinny's own.
         """
-        text = mask_pairs(secrets.hide(text), self._is_hidden_name)
+        text = mask_pairs(secrets.hide(text), self._fields.has_or_is_secret)
         if not self.names:
             return text
         plain = flat(text)
         found = set(self._all.places(plain)) if self._values else set()
+        runs = None
         for holder in holders:
             values = self._fields.values_in(holder)
-            found.update(
-                places(plain, [it for each in values for one in spellings(each) for it in pieces(one)])
-            )
+            sought = [piece for value in values for each in spellings(value) for piece in pieces(each)]
+            if len(sought) > 50:
+                # Or each of a great many values would go through all of the text.
+                runs = runs or {plain[at : at + n + 1] for at in range(len(plain)) for n in range(PIECE)}
+                sought = list(runs.intersection(sought))
+            found.update(places(plain, sought))
         wanted = [place for place in found if short or place[1] - place[0] >= SHORT]
         return mask_places(text, wanted) if wanted else text
-
-    def _is_hidden_name(self, name: str) -> bool:
-        return secrets.is_secret_name(name) or self._fields.has(name)
 
     def unquoted(self, text: str, holders: Iterable[Any] = (), *, sparing: str = "") -> str:
         """For a message about input that has no fields yet, where whatever is quoted may be a hidden value.

@@ -25,7 +25,10 @@ _SECRET_NAME = re.compile(
 # Such a name says too little, as in `token_url`, `sort_key` and `password_eu`, so its value decides.
 _DOUBTFUL_NAME = re.compile(rf"{_NAMES}|pass|cookie|(?:auth|key|sig|signature)$", re.I)
 _PATH = r"[~.]*/[\w./-]*|[A-Z]:\\.*"
-_ORDINARY = re.compile(rf"(?:[A-Z]?[a-z]{{1,12}}+\d?[ _./-]?)+|[\d .:-]*|.*://.*|.*\.\w{{2,7}}|{_PATH}")
+_ORDINARY = re.compile(rf"[\d .:-]*|.*://.*|.*\.\w{{2,7}}|{_PATH}")
+_WORDS = re.compile(r"[A-Z]?[a-z]{1,12}(?:[ _./-][a-z]{1,12})*\d?")
+# Words may well be a password, unless the name says that they are something about one.
+_OF_A_PASSWORD = re.compile(r"pass(?:word|wd|phrase)(?!.*(?:policy|field|column|name|file|mode|type)$)", re.I)
 # In each of these, what follows the first group is the secret.
 _IN_A_URL = [
     # Where the text is nothing but a URL, as a param is, the password ends at the last @.
@@ -49,7 +52,7 @@ _IN_OPTIONS = [
     # Those of a URL, and those of a connection string such as "AccountName=a;AccountKey=b".
     re.compile(
         rf"((?:^|[?&;] ?)[\w-]{{,32}}(?:{_NAMES}|signature)=|\bAccountKey="
-        r"|[?&](?:key|sig)=(?![a-z_]{,12}(?![\w%-])|\d{,5}\b))"
+        r"|[?&](?:key|sig)=(?![a-z_]{,12}(?![\w%-])|\d{1,5}\b))"
         r"""(?:\{[^{}]*\}|(?:(?!;[\w ]{1,32}=)[^\s&"])*[^\s&;"'\\])""",
         re.I,
     ),
@@ -102,8 +105,11 @@ def is_secret_name(name: str) -> bool:
 def _is_secret(name: str, value: Any) -> bool:
     if is_secret_name(name):
         return True
-    is_long = isinstance(value, str) and len(value) >= (20 if name.lower().endswith("key") else 8)
-    return bool(is_long and _DOUBTFUL_NAME.search(name) and not _ORDINARY.fullmatch(value))
+    if not isinstance(value, str) or len(value) < (20 if name.lower().endswith("key") else SHORT):
+        return False
+    if not _DOUBTFUL_NAME.search(name) or _ORDINARY.fullmatch(value):
+        return False
+    return bool(_OF_A_PASSWORD.search(name) or not _WORDS.fullmatch(value))
 
 
 def _patterns(text: str) -> list[re.Pattern[str]]:

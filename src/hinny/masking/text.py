@@ -7,7 +7,7 @@ escape that a step or a library puts in hides a value from the search.
 import json
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from itertools import accumulate, permutations
 from urllib.parse import quote
 
@@ -18,14 +18,20 @@ SHORT = 6
 PIECE = 8
 
 _PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum())
+# These three are compiled when first used, since most programs hide no field and import this all the same.
 # Chinese, Japanese and Korean put no spaces between words.
-_WORD = re.compile(r"(\d+|[^\W\d_\u2e80-\ud7ff]+|[^\W_])")
-_NUMBER = re.compile(r"\D{,4}?([\d ,.']*?)(?:[.,](\d{1,9}))?\D{,4}")
-_DATE = re.compile(r"(\d{4}|\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d?)(?:[T ].*)?")
-_NAME = re.compile(r"""["']([^"'\\\n]{1,64})\\?["']\s?:\s?|(?<![\w-])([\w-]{1,64})=|<([\w-]{1,64})>""")
+_WORD = r"(\d+|[^\W\d_\u2e80-\ud7ff]+|[^\W_])"
+_NUMBER = r"\D{,4}?([\d ,.']*?)(?:[.,](\d{1,9}))?\D{,4}"
+_DATE = r"(\d{4}|\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d?)(?:[T ].*)?"
+#: Each after the sign without which it cannot match.
+_NAMES = [
+    (":", re.compile(r"""["']([^"'\\\n]{1,64}+)\\?["'] ?: ?""")),
+    ("=", re.compile(r"(?<![\w-])([\w-]{1,64}+)=")),
+    ("</", re.compile(r"<([\w-]{1,64}+)>")),
+]
 _VALUE = re.compile(
     r"""(?<=>)([^<]+)|b?'((?:\\.|[^'\\])+)|"((?:\\.|[^"\\])+)|\\"([^"\\]+)|(?!None\b|null\b|True\b|False\b)"""
-    r"""(\{[^{}]*\}|\[[^\[\]]*\]|[\w.]+\([^()]*\)|[+-]?\w[^\s,;&"')\]}]*)"""
+    r"""(\{[^{}]*\}|\[[^\[\]]*\]|[\w.]+\([^()]*\)|[+-]?\w[^\s,;&"')\]}]{,4096})"""
 )
 
 
@@ -34,7 +40,7 @@ def flat(text: str) -> str:
         return (
             text.lower() if text.isalnum() else text.encode().translate(None, _PUNCTUATION).decode().lower()
         )
-    return "".join(_WORD.findall(text)).casefold()
+    return "".join(re.findall(_WORD, text)).casefold()
 
 
 def spellings(text: str) -> set[str]:
@@ -44,10 +50,10 @@ def spellings(text: str) -> set[str]:
         found.add(own.lstrip("0") or "0")
     if text.isascii() and text.isalnum():
         return found
-    if len(text) < 40 and (date := _DATE.fullmatch(text)):
+    if len(text) < 40 and (date := re.fullmatch(_DATE, text)):
         for parts in permutations(map(int, date.groups())):
             found |= {"{}{}{}".format(*parts), "{:02}{:02}{:02}".format(*parts)}
-    elif len(text) < 40 and (number := _NUMBER.fullmatch(text)) and (number[1] or number[2]):
+    elif len(text) < 40 and (number := re.fullmatch(_NUMBER, text)) and (number[1] or number[2]):
         whole, fraction = flat(number[1]).lstrip("0") or "0", (number[2] or "").rstrip("0")
         found |= {whole + fraction, whole + fraction.ljust(2, "0") if fraction else whole}
     if not (text.isascii() and text.isprintable()):
@@ -59,6 +65,8 @@ def spellings(text: str) -> set[str]:
 
 
 def pieces(spelling: str) -> list[str]:
+    if len(spelling) <= 2 * PIECE:
+        return [spelling] if len(spelling) <= PIECE else [spelling[:PIECE], spelling[-PIECE:]]
     return [spelling[-PIECE:], *[spelling[at : at + PIECE] for at in range(0, len(spelling) - PIECE, PIECE)]]
 
 
@@ -88,7 +96,7 @@ def places(text: str, spellings: Collection[str]) -> list[tuple[int, int]]:
 
 def mask_places(text: str, found: list[tuple[int, int]]) -> str:
     """Masks the words that lie at these places of the flat text, unless a place is only a coincidence."""
-    parts = _WORD.split(text)
+    parts = re.split(_WORD, text)
     words = parts[1::2] if text.isascii() else [word.casefold() for word in parts[1::2]]
     ends = list(accumulate(map(len, words)))
     previous = -2
@@ -97,7 +105,8 @@ def mask_places(text: str, found: list[tuple[int, int]]) -> str:
         before = words[first][: len(words[first]) - ends[first] + start]
         is_whole = ends[last] == end and not before.strip("0")
         if is_whole or end - start >= (SHORT if first == last else PIECE):
-            if first > previous:
+            # The pieces of one value share a mask.
+            if first > previous and not (first == previous + 1 and parts[2 * first] in ("", " ", "-")):
                 parts[2 * first + 1], previous = MASK, first
             for at in range(2 * previous + 2, 2 * last + 2):
                 parts[at] = ""
@@ -105,19 +114,20 @@ def mask_places(text: str, found: list[tuple[int, int]]) -> str:
     return "".join(parts)
 
 
-def pairs(text: str, is_wanted: Callable[[str], bool]) -> Iterator[tuple[int, int]]:
+def pairs(text: str, is_wanted: Callable[[str], bool]) -> list[tuple[int, int]]:
     """Where the values lie that have a wanted name: `'name': value`, `name=value` or `<name>value`."""
-    end = 0
-    for name in _NAME.finditer(text) if "=" in text or "':" in text or '":' in text or "</" in text else ():
-        is_due = name.end() > end and is_wanted(name[name.lastindex or 0])
-        if is_due and (value := _VALUE.match(text, name.end())):
-            start, end = value.span(value.lastindex or 0)
-            yield start, end
+    found = []
+    for sign, pattern in _NAMES:
+        for name in pattern.finditer(text) if sign in text else ():
+            if is_wanted(name[1]) and (value := _VALUE.match(text, name.end())):
+                found.append(value.span(value.lastindex or 0))
+    return found
 
 
 def mask_pairs(text: str, is_wanted: Callable[[str], bool]) -> str:
     kept, done = [], 0
-    for start, end in pairs(text, is_wanted):
-        kept.append(text[done:start])
-        done = end
+    for start, end in sorted(pairs(text, is_wanted)):
+        if start >= done:
+            kept.append(text[done:start])
+        done = max(done, end)
     return MASK.join([*kept, text[done:]]) if kept else text

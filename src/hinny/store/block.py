@@ -194,15 +194,13 @@ class Block:
             pieces.append(self._loaded_values().only(selection))
         return pieces[0] if len(pieces) == 1 else Values.merged(pieces)
 
-    def versions(self, selection: Selection) -> dict[int, list[Any]]:
-        """By position: the input, and then every payload and all vars that were stored, in any pass."""
-        found = {at: [loaded] for at, loaded in self._loaded_values().only(selection).by_position().items()}
+    def versions(self, selection: Selection) -> list[Values]:
+        """The input as it was loaded, and then all payloads and vars that were stored, in any pass."""
+        found = [self._loaded_values().only(selection)]
         for patch in (each for each in self.patches if each.selection & selection):
             # The steps of an earlier pass may be gone, and their classes with them.
             with suppress(pickling.ClassChanged):
-                values = self.decode_patch(patch).only(selection)
-                for position, value in (*values.by_position().items(), *values.vars.items()):
-                    found[position].append(value)
+                found.append(self.decode_patch(patch).only(selection))
         return found
 
     def take_values(self, selection: Selection) -> Values:

@@ -114,8 +114,9 @@ def block_histories(
     }
     if visits:
         _add_visits(block, found, names, audited=log.summary.audit_payloads)
-        for position, versions in block.versions(selection).items() if log.summary.redact else ():
-            found[position].versions = versions
+        for values in block.versions(selection) if log.summary.redact else ():
+            for position, value in (*values.by_position().items(), *values.vars.items()):
+                found[position].versions.append(value)
     return list(found.values())
 
 

@@ -162,7 +162,9 @@ class StepCall(PhaseCall):
         """It is kept, since a call may log a line for each of its many records."""
         which, holders = self.in_hand()
         if not self._for_logs or self._for_logs[0] != which:
-            self._for_logs = which, self.context.describer.masker.knowing(holders())
+            # Reading them may itself log a line, which must not come back here.
+            self._for_logs = which, (masker := self.context.describer.masker)
+            self._for_logs = which, masker.knowing(holders())
         return self._for_logs[1]
 
     def store_mark(self, marked: bool) -> None:

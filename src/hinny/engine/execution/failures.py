@@ -34,17 +34,17 @@ def _masked(error: BaseException, masker: Masker, holders: Holders) -> str:
         return masker.text(text, holders() if masker.names else ())
     text = masker.text(secrets.hide(text)[:_LONGEST_MESSAGE], holders() if masker.names else ())
     # The cut may have left the start of a hidden value, too short to be known.
-    return f"{text[:-30]}... (cut)"
+    return f"{text[: max(len(text) - 30, text.rfind(MASK) + len(MASK))]}... (cut)"
 
 
 class Shared:
-    """The holders of a call for many records, which may all fail. They are gone through twice at most.
+    """The holders of a call for many records, which may all fail. They are gone through only once.
 
-    It belongs to the thread that judges the call.
+    It belongs to the thread that judges the call. For one error alone they need not be held in memory.
     """
 
-    def __init__(self, holders: Holders) -> None:
-        self._holders = holders
+    def __init__(self, holders: Holders, *, for_one_error: bool = False) -> None:
+        self._holders, self._for_one_error = holders, for_one_error
         self._last: tuple[BaseException, str] | None = None
         self._masker: Masker | None = None
 
@@ -52,12 +52,10 @@ class Shared:
         return self._holders()
 
     def message(self, error: BaseException, masker: Masker) -> str:
-        if self._last is None:
-            # Usually there is one error, for which the values need not be kept.
-            self._last = error, _masked(error, masker, self._holders)
-        elif self._last[0] is not error:
-            self._masker = self._masker or masker.knowing(self._holders() if masker.names else ())
-            self._last = error, _masked(error, self._masker, tuple)
+        if self._last is None or self._last[0] is not error:
+            if masker.names and not (self._masker or self._for_one_error):
+                self._masker = masker.knowing(self._holders())
+            self._last = error, _masked(error, self._masker or masker, tuple if self._masker else self)
         return self._last[1]
 
 
@@ -101,6 +99,7 @@ class Describer:
         self._on_new_kind = on_new_kind
         self._seen: dict[str, str] = {}
         self._places: set[str] = set()
+        self._examples: dict[str, str] = {}
 
     def message(self, error: BaseException, holders: Holders) -> str:
         if isinstance(holders, Shared):
@@ -128,6 +127,14 @@ class Describer:
         text = masker.unquoted(text, cells, sparing="[a-z_]*")
         return with_type(error, _FIGURES.sub(lambda found: found[1] or MASK, text))
 
+    def _example_of_unparsed(self, message: str, holders: Holders) -> str:
+        """A load keeps only the first example of a kind, so the first of a shape stands for the rest."""
+        if (example := self._examples.get(key := shape(message))) is None:
+            example = self.masker.unparsed(message, *holders())
+            if len(self._examples) < 1000:
+                self._examples[key] = example
+        return example
+
     def describe(
         self, error: BaseException, step: int, name: str, record: int, holders: Holders
     ) -> tuple[Failure, str]:
@@ -138,7 +145,7 @@ class Describer:
             secrets.note_environment()
         message = example = self.message(error, holders if step else tuple)
         if not step and self.masker.names:
-            example = self.masker.unparsed(message, *holders())
+            example = self._example_of_unparsed(message, holders)
         kind = f"{step} {error_type} {place}"
         if not place or isinstance(error, HinnyError):
             kind = f"{kind} {shape(example)}"

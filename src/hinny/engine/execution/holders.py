@@ -7,6 +7,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from types import FrameType
 from typing import Any
@@ -27,18 +28,31 @@ _CALLERS = tuple(os.path.join(OURS, "engine", name) for name in ("execution", "l
 _MOST_IN_A_VARIABLE = 300
 
 
+def of_group(block: Block, records: Selection) -> list[Any]:
+    """All that is stored of these records."""
+    found: list[Any] = [(values.payloads, values.vars) for values in block.versions(records)]
+    return found + list(_raw_lines(block, records).values())
+
+
 def of_records(block: Block, records: Selection) -> dict[int, list[Any]]:
-    """By position, all that is stored of each."""
-    found = block.versions(records)
-    for position in selections.positions(records & block.having(0, FAILED)):
-        found[position].append(Unnamed.of_line(text_of(found[position][0])))
+    """The same, by position."""
+    found: dict[int, list[Any]] = {position: [] for position in selections.positions(records)}
+    stored = (each for values in block.versions(records) for each in (values.by_position(), values.vars))
+    for some in (*stored, _raw_lines(block, records)):
+        for position, value in some.items():
+            found[position].append(value)
     return found
+
+
+def _raw_lines(block: Block, records: Selection) -> dict[int, Any]:
+    unparsed = records & block.having(0, FAILED)
+    lines = block.values(unparsed, entering=0).by_position() if unparsed else {}
+    return {position: Unnamed.of_line(text_of(line)) for position, line in lines.items()}
 
 
 def of_instance(port: Port) -> Iterator[Any]:
     """Block by block, for code that may have seen any record."""
-    for block in port.each_block():
-        yield list(of_records(block, selections.between(0, block.size)).values())
+    return (of_group(block, selections.between(0, block.size)) for block in port.each_block())
 
 
 def by_number(log: InstanceLog) -> Callable[[int], Any]:
@@ -71,10 +85,12 @@ def frames_that_log() -> list[FrameType]:
 
 
 def variables(frames: list[FrameType]) -> list[dict[str, Any]]:
-    return [
-        {name: _start_of(value, iter(range(_MOST_IN_A_VARIABLE))) for name, value in frame.f_locals.items()}
-        for frame in frames
-    ]
+    found = []
+    for name, value in [each for frame in frames for each in frame.f_locals.items()]:
+        # Such as a proxy that raises when it is looked at.
+        with suppress(Exception):
+            found.append({name: _start_of(value, iter(range(_MOST_IN_A_VARIABLE)))})
+    return found
 
 
 def _start_of(value: Any, budget: Iterator[int], depth: int = 6) -> Any:

@@ -6,12 +6,12 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain
+from itertools import accumulate
 from typing import Any, overload
 
 from hinny.engine.execution import copies
 from hinny.engine.execution.context import WorkerContext
-from hinny.engine.execution.holders import Holders, of_records
+from hinny.engine.execution.holders import Holders, of_group
 from hinny.engine.execution.records import RecordFacts
 from hinny.engine.execution.verdicts import Verdict
 from hinny.model.errors import Misconfigured, Skip
@@ -91,9 +91,9 @@ class Records(Sequence[Record]):
 def holders(context: WorkerContext, parts: Sequence[Part]) -> Iterator[Any]:
     """An aggregator's message about one record may quote any member, as it is now or as it ever was."""
     for part in parts:
-        stored = of_records(context.port.block(part.block), part.values.selection)
+        stored = of_group(context.port.block(part.block), part.values.selection)
         changed = [(record.payload, record.vars) for record in part.records.values()]
-        yield [*part.payloads, *changed, *chain.from_iterable(stored.values())]
+        yield [*part.payloads, *changed, *stored]
 
 
 def check_entries(result: Any, count: int) -> list[Any] | None:

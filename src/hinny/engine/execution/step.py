@@ -111,8 +111,8 @@ class StepRun:
 
     @cached_property
     def stored(self) -> dict[int, list[Any]]:
-        with self._lock:
-            return of_records(self.block, self._values.selection)
+        """It takes no lock, since a log handler asks for it, and a block's patches are only added to."""
+        return of_records(self.block, self._values.selection)
 
     def run(self, earlier: Doubt | None, *, blames: bool) -> tuple[Doubt | None, bool]:
         """Returns what is still in doubt, and whether another call has succeeded since its last error."""

@@ -195,14 +195,14 @@ class Stream(StepCall):
 
     def verdicts(self) -> Iterator[tuple[Block, Verdict]] | None:
         """None if the run was halted first. Raises `Misconfigured` if no record is at fault."""
-        result, entries, known = self._result, None, Shared(self.holders)
+        result, entries = self._result, None
         if result is ABANDONED:
             return None
         if type(result) is Failed:
             if self._definition.sink and not isinstance(result.error, OutcomeUnknown):
                 raise Misconfigured(f"At {self.step}: {self.shown(result.error)}")
             # It is masked now, while the function's changes to its records are still known.
-            self.context.describer.message(result.error, known)
+            self.context.describer.message(result.error, known := Shared(self.holders, for_one_error=True))
             self.restore()
             return self._verdicts(repeat(result.error), known)
         if self._definition.function:
@@ -221,7 +221,7 @@ class Stream(StepCall):
                     f"At {self.step}: It returned after {given:,} of its {total:,} records, so the others "
                     "would pass as done unseen. Read them all, or choose some with accept=."
                 )
-        return self._verdicts(None if entries is None else iter(entries), known)
+        return self._verdicts(None if entries is None else iter(entries), Shared(self.holders))
 
     def _verdicts(self, entries: Iterator[Any] | None, known: Holders) -> Iterator[tuple[Block, Verdict]]:
         """Records that an earlier pass took through the step keep their outcome and their later values."""
