@@ -73,6 +73,12 @@ def test_a_value_is_known_by_the_name_before_it():
     )
 
 
+def test_a_value_of_several_words_is_masked_whole_after_its_name_and_in_a_url():
+    masker = Masker(["name", "card"], [{"name": "Ada Byron", "card": "4111 2222 3333"}])
+    assert masker.text("name=Ada Byron; GET /4111%202222%203333") == "name=***; GET /***"
+    assert masker.payload(["name=Ada Byron"]) == ["name=***"]
+
+
 def test_a_document_that_is_still_text_tells_its_hidden_values():
     assert Masker(["cvv"], ['{"id": 1, "cvv": "737"}']).text("1 has 737") == "1 has ***"
 

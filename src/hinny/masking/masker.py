@@ -63,22 +63,30 @@ class Masker:
 
         Without `short`, values that may be there by chance are left, for a text that is mostly hinny's own.
         """
-        text = mask_pairs(secrets.hide(text), self._fields.has_or_is_secret)
+        text, is_hidden = secrets.hide(text), self._fields.has_or_is_secret
         if not self.names:
-            return text
+            return mask_pairs(text, is_hidden)
+        # Of `name=Ada Byron` the name gives away only the first word, and the rest would then not be found.
+        if "=" in text:
+            return mask_pairs(self._without_values(text, holders, short), is_hidden)
+        return self._without_values(mask_pairs(text, is_hidden), holders, short)
+
+    def _without_values(self, text: str, holders: Iterable[Any], short: bool) -> str:
         plain = flat(text)
-        found = set(self._all.places(plain)) if self._values else set()
-        runs = None
+        found, runs = self._all.places(plain) if self._values else [], None
         for holder in holders:
-            values = self._fields.values_in(holder)
-            sought = [piece for value in values for each in spellings(value) for piece in pieces(each)]
+            sought: list[str] = []
+            for value in self._fields.values_in(holder):
+                for spelling in spellings(value):
+                    sought += pieces(spelling)
             if len(sought) > 50:
                 # Or each of a great many values would go through all of the text.
                 runs = runs or {plain[at : at + n + 1] for at in range(len(plain)) for n in range(PIECE)}
-                sought = list(runs.intersection(sought))
-            found.update(places(plain, sought))
-        wanted = [place for place in found if short or place[1] - place[0] >= SHORT]
-        return mask_places(text, wanted) if wanted else text
+                runs.difference_update(sought := list(runs.intersection(sought)))
+            found += places(plain, sought)
+        if not short:
+            found = [(start, end) for start, end in found if end - start >= SHORT]
+        return mask_places(text, found) if found else text
 
     def unquoted(self, text: str, holders: Iterable[Any] = (), *, sparing: str = "") -> str:
         """For a message about input that has no fields yet, where whatever is quoted may be a hidden value.
@@ -145,7 +153,7 @@ class Masker:
         if isinstance(value, LISTS):
             return [self._masked(item, path, key, spared, depth + 1) for item in value]
         text = text_of(value)
-        shown = mask_pairs(secrets.hide(text), self._fields.has)
+        shown = secrets.hide(text)
         if self._values:
             index = self._unmistakable if spared is None or (key, text) in spared else self._all
             found = index.places(flat(shown))
@@ -153,6 +161,7 @@ class Masker:
             # A PIN of 12 is not what makes an amount of 12.50.
             if isinstance(value, float | Decimal) and re.search("[1-9]", shown) and shown != text:
                 return MASK if any(end - start >= SHORT for start, end in found) else value
+        shown = mask_pairs(shown, self._fields.has)
         return value if shown == text else shown if isinstance(value, str) else MASK
 
     def _is_hidden_key(self, key: str) -> bool:

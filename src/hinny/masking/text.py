@@ -18,6 +18,7 @@ SHORT = 6
 PIECE = 8
 
 _PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum())
+_ASCII_WORD = re.compile("([0-9]+|[A-Za-z]+)")
 # These three are compiled when first used, since most programs hide no field and import this all the same.
 # Chinese, Japanese and Korean put no spaces between words.
 _WORD = r"(\d+|[^\W\d_\u2e80-\ud7ff]+|[^\W_])"
@@ -59,8 +60,7 @@ def spellings(text: str) -> set[str]:
     if not (text.isascii() and text.isprintable()):
         raw = text.encode(errors="replace")
         found |= {flat(repr(text)), flat(ascii(text)), flat(json.dumps(text)), flat(repr(raw)[1:])}
-    if not own.isdigit():
-        found.add(flat(quote(text, safe="", errors="replace")))
+    found.add(flat(quote(text, safe="", errors="replace")))
     return found - {""}
 
 
@@ -80,8 +80,12 @@ class Index:
         """In a flat text."""
         if len(known := self._all) <= 300:
             return places(text, known)
-        spans = ((at, at + size) for size in self._sizes for at in range(len(text) - size + 1))
-        return [(start, end) for start, end in spans if text[start:end] in known]
+        return [
+            (at, at + size)
+            for size in self._sizes
+            for at in range(len(text) - size + 1)
+            if text[at : at + size] in known
+        ]
 
 
 def places(text: str, spellings: Collection[str]) -> list[tuple[int, int]]:
@@ -96,15 +100,15 @@ def places(text: str, spellings: Collection[str]) -> list[tuple[int, int]]:
 
 def mask_places(text: str, found: list[tuple[int, int]]) -> str:
     """Masks the words that lie at these places of the flat text, unless a place is only a coincidence."""
-    parts = re.split(_WORD, text)
+    parts = _ASCII_WORD.split(text) if text.isascii() else re.split(_WORD, text)
     words = parts[1::2] if text.isascii() else [word.casefold() for word in parts[1::2]]
     ends = list(accumulate(map(len, words)))
     previous = -2
     for start, end in sorted(found):
         first, last = bisect_right(ends, start), bisect_left(ends, end)
-        before = words[first][: len(words[first]) - ends[first] + start]
-        is_whole = ends[last] == end and not before.strip("0")
-        if is_whole or end - start >= (SHORT if first == last else PIECE):
+        is_long = end - start >= (SHORT if first == last else PIECE)
+        # A short one must be whole words, though zeros may stand before it.
+        if is_long or (ends[last] == end and not words[first][: start - ends[first]].strip("0")):
             # The pieces of one value share a mask.
             if first > previous and not (first == previous + 1 and parts[2 * first] in ("", " ", "-")):
                 parts[2 * first + 1], previous = MASK, first

@@ -43,8 +43,10 @@ def for_display(history: RecordHistory, summary: Summary) -> RecordHistory:
         return _as_it_is(_masked(history, summary))
     shown = _as_it_is(history)
     # Nearly every record holds no secret, which one look at its text shows.
-    text = repr((shown.latest_input, shown.input, shown.payload, shown.mends, shown.errors, shown.visits))
-    is_clean = secrets.hide(text) == text and "://" not in f"{text}{shown.source}" and not shown.vars
+    said = [(it.error and it.error.message, it.note, it.payload) for it in shown.visits]
+    said += [(it.message, None, []) for it in shown.errors]
+    text = repr((shown.latest_input, shown.input, shown.payload, shown.mends, said, str(shown.source)))
+    is_clean = "://" not in text and secrets.hide(text) == text and not shown.vars
     return shown if is_clean else _masked(shown, summary)
 
 
@@ -252,7 +254,7 @@ def _with_values(block: Block, indices: Sequence[int], query: Query, lines: set[
 
 
 def _matches_shown(history: RecordHistory, summary: Summary, query: Query) -> bool:
-    shown = for_display(history, summary)
+    shown = _masked(history, summary)
     return _matches(shown.input, query) or _matches(shown.latest_input, query)
 
 

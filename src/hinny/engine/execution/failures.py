@@ -7,6 +7,7 @@ import re
 import time
 import traceback
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from types import TracebackType
 from typing import Any
 
@@ -20,6 +21,7 @@ from hinny.model.errors import HinnyError
 from hinny.store.entries import Failure
 
 _LONGEST_MESSAGE = 10_000
+_basename: Callable[[str], str] = lru_cache(256)(os.path.basename)
 # Quoted text, and words with a digit or a slash; but a status such as "404 Not Found" tells causes apart.
 _PARTICULARS = re.compile(
     r"""((?:HTTP|status|code) \d{3}\b|\b[45]\d\d (?=[A-Z]))|'[^']*'|"[^"]*"|\([^)]*\)|\S*[\d/@]\S*"""
@@ -59,6 +61,7 @@ class Shared:
         return self._last[1]
 
 
+@lru_cache(64)
 def shape(message: str) -> str:
     """The message without what differs from record to record."""
     return _PARTICULARS.sub(lambda found: found[1] or "_", message[:200].partition("\n")[0])[:100]
@@ -72,7 +75,7 @@ def _place(trace: TracebackType | None) -> str:
             place = trace
         trace = trace.tb_next
     # Without its folder, which differs from worker to worker.
-    return f"{os.path.basename(place.tb_frame.f_code.co_filename)}:{place.tb_lineno}" if place else ""
+    return f"{_basename(place.tb_frame.f_code.co_filename)}:{place.tb_lineno}" if place else ""
 
 
 def user_traceback(error: BaseException, mask: Callable[[str], str]) -> str:
