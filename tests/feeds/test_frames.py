@@ -284,3 +284,12 @@ def test_a_frame_job_is_shown_hidden_and_mended_on_workers(workers, tmp_path, re
     (tmp_path / "bad.csv").write_text((tmp_path / "bad.csv").read_text().replace("\nx,", "\n5,"))
     assert place.hinny("retry", "last", "--with", "bad.csv", *options) == 3
     assert place.rows("SELECT count(*), max(n = 5 AND card = 41112222335) FROM tx") == [(39, 1)]
+
+
+def test_a_frames_error_hides_a_value_of_another_row_under_another_name():
+    job = Job("j", max_failed_records=-1, redact=["card"])
+    job.step(lambda rows: rows.with_columns(card=pl.format("41112222333344{}", "n")), frame=True, name="add")
+    job.step(lambda rows: rows.rename({"card": "pan"}), frame=True, name="rename")
+    job.step(lambda rows: rows.with_columns(_error=pl.format("as {}", pl.col("pan").shift(1))), frame=True)
+    result = job.run({"n": n} for n in range(10, 20))
+    assert [record.errors[0].message for record in result.failures()] == ["as ***"] * 9

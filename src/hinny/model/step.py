@@ -134,3 +134,8 @@ class Plan:
     #: Whether a file whose rows were added before is refused.
     same_input: SameInput = "refuse"
     reference: JobReference | None = None
+
+    @property
+    def saves_each_step(self) -> bool:
+        """A hidden field that one step adds and the next renames is known only from what is saved."""
+        return self.audit_payloads or bool(self.redact)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from hinny import pickling
@@ -192,6 +193,15 @@ class Block:
         if selection:
             pieces.append(self._loaded_values().only(selection))
         return Values.merged(pieces)
+
+    def versions(self, selection: Selection) -> list[Values]:
+        """The input as it was loaded, and then all payloads and vars that were stored, in any pass."""
+        found = [self._loaded_values().only(selection)]
+        for patch in (each for each in self.patches if each.selection & selection):
+            # The steps of an earlier pass may be gone, and their classes with them.
+            with suppress(pickling.ClassChanged):
+                found.append(self.decode_patch(patch).only(selection))
+        return found
 
     def take_values(self, selection: Selection) -> Values:
         """As `values`, without decoding what was only just encoded."""

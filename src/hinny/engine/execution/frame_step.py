@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from hinny import pickling
 from hinny.engine.execution.call import StepCall
 from hinny.engine.execution.context import WorkerContext
+from hinny.engine.execution.failures import Shared
+from hinny.engine.execution.holders import Holders, of_group
 from hinny.engine.execution.retries import ABANDONED, Caller, Deferred, Doubt, Failed
 from hinny.engine.execution.verdicts import Verdict
 from hinny.frames import FrameTable, frame_of, mask_of, pl
@@ -38,15 +40,8 @@ class FrameCall(StepCall):
         result = function.fn(given, **resources)
         return result.collect() if isinstance(result, pl.LazyFrame) else result
 
-    @cached_property
-    def _holders(self) -> list[Any]:
-        return [
-            list(self._values.payloads),
-            list(self._block.values(self._values.selection, entering=1).payloads),
-        ]
-
     def holders(self) -> list[Any]:
-        return self._holders
+        return [[list(self._values.payloads), *of_group(self._block, self._values.selection)]]
 
 
 class FrameRun:
@@ -82,7 +77,7 @@ class FrameRun:
             kept.selection, kept.payloads, {at: own for at, own in self._vars.items() if kept.has(at)}
         )
         verdict.seconds = time.perf_counter() - started
-        self._checkpoint(verdict, self._context.plan.audit_payloads)
+        self._checkpoint(verdict, self._context.plan.saves_each_step)
         return self._doubt, False
 
     def _take(self, values: Values, *, is_blamed: bool, may_retry: bool = True) -> None:
@@ -101,15 +96,15 @@ class FrameRun:
             for some in (half, ~half):
                 self._take(values.only(some), is_blamed=is_blamed, may_retry=False)
         elif type(result) is Failed:
-            self._fail(selections.lowest(values.selection), result.error, call)
+            self._fail(selections.lowest(values.selection), result.error, call.holders)
         elif result is not ABANDONED:
             try:
                 self._accept(self._checked(result), values.selection, call)
             except Misconfigured as error:
                 control.interrupt(Misconfigured(f"At {call.step}: {error}"))
 
-    def _fail(self, position: int, error: BaseException, call: FrameCall) -> None:
-        self._verdict.fail(self._context, position, error, call.holders)
+    def _fail(self, position: int, error: BaseException, holders: Holders) -> None:
+        self._verdict.fail(self._context, position, error, holders)
         if position not in self._block.failures:
             self._context.control.count_failures(1)
 
@@ -147,8 +142,9 @@ class FrameRun:
         if ERROR in frame.columns:
             is_bad = frame[ERROR].cast(pl.String).fill_null("") != ""
             bad, frame = frame.filter(is_bad), frame.filter(~is_bad).drop(ERROR)
+            holders = Shared(call.holders)
             for number, message in zip(bad[RECORD], bad[ERROR], strict=True):
-                self._fail(number - self._block.first, BadRecord(message), call)
+                self._fail(number - self._block.first, BadRecord(message), holders)
             good &= ~selections.of(self._verdict.failed)
         if good:
             self._results.append(Values(good, FrameTable(frame.drop(RECORD))))
