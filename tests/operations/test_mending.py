@@ -336,6 +336,15 @@ def test_a_file_that_does_not_fit_is_refused_with_its_line(changes, message):
         read_back()
 
 
+@pytest.mark.parametrize("changes", [{"sum": "1,234"}, {"day": "01/02/2034"}, {"n": "1.234E+15"}])
+def test_a_refusal_does_not_repeat_what_was_typed_for_a_hidden_field(changes):
+    export_failures([{"n": 1, "sum": Decimal(1), "day": date(2026, 3, 4)}] * 2, redact=list(changes))
+    edit(changes, {})
+    with pytest.raises(UsageError, match=f"line 2: {min(changes)}") as refusal:
+        read_back()
+    assert "34" not in str(refusal.value).partition("line 2")[2]
+
+
 def test_an_added_column_is_a_note_and_a_renamed_one_is_refused(caplog):
     export_failures([{"id": "1", "unit price": "x"}])
     edit({"unit price": "5", "Remarks": "asked Sales"})

@@ -150,5 +150,6 @@ class Failed:
                 None if cell is None and is_json else retyped(cell, stored, written, self.seen.get(name, ()))
             )
         except Unfit as error:
-            value = "" if self.summary.redact else f" {reprlib.repr(text_of(cell))}"
-            raise Unfit(f"{name}{value} {error}") from None
+            if self.summary.redact:
+                raise Unfit(f"{name} {getattr(error, 'without_values', error)}") from None
+            raise Unfit(f"{name} {reprlib.repr(text_of(cell))} {error}") from None

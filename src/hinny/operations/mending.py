@@ -256,12 +256,11 @@ class _MendedFile:
         if not (is_same_day or respelling.is_respelled(before, now)):
             if respelling.SCIENTIFIC.fullmatch(now) and not isinstance(written, float):
                 advice = "Write the number out, or pass --exact."
-                raise Unfit(f"{name} is {now}, so a spreadsheet may have dropped digits. {advice}")
+                raise Unfit(f"{name} has an exponent, so a spreadsheet may have dropped digits. {advice}")
             return True
         good = {_shape(each) for each in record.seen.get(name, ()) if isinstance(each, str)}
         is_mend = "?" not in now and _shape(now) in good and _shape(before) not in good
         if isinstance(written, str) or isinstance(cell, str):
-            self._note(
-                _TAKEN if is_mend else _RESTORED, "cell", f"{place}: {name} was {before}, and is {now}"
-            )
+            values = "" if record.summary.redact else f" was {before}, and is {now}"
+            self._note(_TAKEN if is_mend else _RESTORED, "cell", f"{place}: {name}{values}")
         return is_mend

@@ -30,6 +30,12 @@ class Unfit(ValueError):
     """The end of a sentence that says why a cell cannot be taken."""
 
 
+class Ambiguous(Unfit):
+    def __init__(self, one: object, other: object, advice: str) -> None:
+        super().__init__(f"could be {one} or {other}. {advice}")
+        self.without_values = f"can be read in two ways. {advice}"
+
+
 def text_of(cell: Any) -> str:
     # A sheet has one type for both a date and its midnight.
     is_day = type(cell) is datetime and cell.time() == time() and not cell.tzinfo
@@ -113,7 +119,7 @@ def _number(cell: Any, kind: Any) -> Any:
     text = as_text(cell).strip()
     point, comma = spellings.number(text)
     if point is not None and comma is not None and point != comma and ("," in text or kind is int):
-        raise Unfit(f"could be {point} or {comma}. Write it with a decimal point and no thousands mark.")
+        raise Ambiguous(point, comma, "Write it with a decimal point and no thousands mark.")
     number = comma if point is None else point
     if number is None or (kind is int and number != int(number)):
         raise ValueError(cell)
@@ -124,7 +130,7 @@ def _moment(cell: Any, model: date) -> date:
     readings = sorted(set(filter(None, spellings.moment(as_text(cell).strip()))))
     if len(readings) > 1:
         first, second = (each.date() for each in readings)
-        raise Unfit(f"could be {first} or {second}. Write it in that form, or save the file as .xlsx.")
+        raise Ambiguous(first, second, "Write it as YYYY-MM-DD, or save the file as .xlsx.")
     [moment] = readings
     if isinstance(model, datetime):
         return moment if moment.tzinfo else moment.replace(tzinfo=model.tzinfo)
