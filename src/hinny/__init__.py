@@ -15,6 +15,7 @@ from hinny.model.errors import (
     Unavailable,
     UsageError,
 )
+from hinny.model.notice import Notice
 from hinny.model.record import Record
 from hinny.model.result import AlreadyDone, JobFailed, Result
 from hinny.model.retry import Retry
@@ -48,6 +49,7 @@ __all__ = [
     "JobFailed",
     "Loading",
     "Misconfigured",
+    "Notice",
     "OutcomeUnknown",
     "Record",
     "Result",

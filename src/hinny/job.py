@@ -32,13 +32,15 @@ class Job(JobDefinition):
         An open instance that the same call left behind is continued, unless `fresh` gives it up. `trial`
         leaves nothing behind, and `limit` is a trial on the first records.
         """
-        request, settings = _request(records, options)
-        return engine.checked(engine.run(self.plan(), request, settings))
+        from hinny.operations import running
+
+        return engine.checked(running.run(self, *_request(records, options)))
 
     def submit(self, records: Iterable[Any] | None = None, **options: Unpack[RunOptions]) -> engine.Handle:
         """Starts an instance of its own, and returns once it is loaded. Raises `JobFailed` if that fails."""
-        request, settings = _request(records, options)
-        handle = engine.submit(self.plan(), request, settings)
+        from hinny.operations import running
+
+        handle = running.submit(self, *_request(records, options))
         if not handle.is_loaded:
             handle.wait()
         return handle

@@ -47,7 +47,7 @@ def test_an_operator_watches_a_job_finds_a_record_and_retries_the_failures(page,
     # What was typed has outlasted the updates.
     page.keyboard.press("Enter")
     expect(page.locator("h1")).to_contain_text("Record 347 failed")
-    expect(page.locator(".data dd").nth(1)).to_have_text(MARKUP)
+    expect(page.locator(".data dd").nth(1)).to_have_text(f'"{MARKUP}"')
     expect(page.locator("pre.error")).to_have_text(f"LookupError: No customer for {MARKUP}")
     assert page.locator("main img, main script").count() == 0
 

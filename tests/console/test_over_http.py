@@ -5,16 +5,19 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from hinny import Job, JobFailed, Stop, UsageError, console
-from hinny.console import searching
-from hinny.store.homes import open_home
-from tests.cli.command import GATED, hinny, one, posted, write_job, write_ledger
-from tests.servers import wait_until
+from hinny.console import app, guard, searching
+from hinny.console.site import Site
+from hinny.front.reports import Reports, TriggerReport
+from tests.cli.command import GATED, hinny, lines, one, posted, write_job, write_ledger
+from tests.servers import free_port, wait_until
+from tests.triggers.serving import state
 
 PAGES = ["", "instances", "instances/1", "instances/1/records", "instances/1/records/1"]
 FOR_MACHINES = ["api/jobs", *(f"api/{path}" for path in PAGES[1:]), "metrics", "instances/1/failures.csv"]
@@ -94,16 +97,15 @@ def test_what_needs_attention_comes_first(address):
     run("b-late", [1])
     run("c-failures", [0])
     run("d-stopped", ["stop"])
-    with open_home() as home:
-        home.change_state("a-good", {"next run": time.time() + 3600})
-        home.change_state("b-late", {"next run": time.time() - 3600})
-        home.change_state("never-run", {"next run": time.time() + 3600})
+    for job, due in {"a-good": 3600, "b-late": -3600, "never-run": 3600}.items():
+        report = TriggerReport(id="1", owner=job, key="1", what="every 1h", next_run=time.time() + due)
+        Reports(None, [job]).publish(report)
     assert [(job["job"], job["needs_attention"]) for job in ask(address, "api/jobs").json()] == [
         *[("d-stopped", True), ("b-late", True), ("c-failures", True)],
         *[("a-good", False), ("never-run", False)],
     ]
     page = ask(address).data.decode()
-    assert all(text in page for text in ("3 jobs need attention", "Next run at", "A run was due"))
+    assert all(text in page for text in ("3 jobs need attention", "Next run at", "(every 1h) was due"))
 
 
 def test_the_metrics_count_records_and_tell_the_last_success(address):
@@ -198,6 +200,108 @@ def test_an_action_that_cannot_start_says_why(address):
     assert b"gone_module" in ask(address, "instances/1").data
 
 
+def test_the_metrics_and_the_api_tell_what_hinny_status_does(address):
+    run("payroll", [0])
+    run("stock", [1])
+
+    def views():
+        metrics = text_string_to_metric_families(ask(address, "metrics").data.decode())
+        [family] = [each for each in metrics if each.name == "hinny_needs_attention"]
+        api = ask(address, "api/jobs").json()
+        status = lines("status", exits=int(any(each["needs_attention"] for each in api)))
+        assert [each["problems"] for each in api] == [each["problems"] for each in status]
+        return {each.labels["job_name"]: each.value for each in family.samples}
+
+    assert views() == {"payroll": 1, "stock": 0}
+    assert ask(address, "api/instances/1/dismiss", "POST").status == 202
+    assert views() == {"payroll": 0, "stock": 0}
+
+
+def test_a_cookie_stands_for_the_token_without_holding_it_and_does_not_last_for_ever(address, monkeypatch):
+    bare, _, token = address.partition("?token=")
+
+    def sign_in():
+        answer = ask(address, "instances", query="job=a+b", Accept="text/html")
+        assert (answer.status, answer.headers["Location"]) == (303, "/instances?job=a+b")
+        assert token not in answer.headers["Set-Cookie"] and "HttpOnly" in answer.headers["Set-Cookie"]
+        return answer.headers["Set-Cookie"].partition(";")[0]
+
+    def status(cookie):
+        return urllib3.request("GET", bare, headers={"Cookie": cookie}).status
+
+    cookie = sign_in()
+    assert [status(cookie), status(cookie.replace("=", "=9")), status(cookie[:-1])] == [200, 401, 401]
+    monkeypatch.setattr(guard, "SESSION", -1)
+    assert status(sign_in()) == 401
+
+
+@pytest.mark.parametrize(
+    "page", ["//other.example", "/\\other.example", "https://other.example", "/\t/other"]
+)
+def test_signing_in_leads_to_no_other_site(address, page):
+    bare, _, token = address.partition("?token=")
+    body = urlencode({"token": token, "page": page})
+    location = urllib3.request("POST", f"{bare}sign-in", body=body, redirect=False).headers["Location"]
+    assert re.fullmatch(r"/[^/\\\s][^\\\s]*", location)
+
+
+def test_behind_a_proxy_it_answers_by_the_names_given_and_under_their_path(folder, monkeypatch):
+    monkeypatch.setenv("HINNY_CONSOLE_TOKEN", token := "0123456789abcdef")
+    run("payroll", ["stop"])
+    with console.start(port := free_port(), urls=["https://Ops.example:443/hinny/", "http://jobs"]) as shown:
+        assert shown == "https://ops.example/hinny/"
+        address = f"http://127.0.0.1:{port}/?token={token}"
+        names = ("ops.example", "jobs:8347", "other.example", "192.0.2.7")
+        assert [ask(address, Host=each).status for each in names] == [200, 200, 403, 403]
+        assert ask(address, "readyz", Host="192.0.2.7").status == 200
+        for path in ("instances/1", "hinny/instances/1"):
+            links = re.findall(r'(?:href|action)="(/[^"]*)', ask(address, path).data.decode())
+            assert links and all(each.startswith("/hinny/") for each in links)
+        cookie = ask(address, "hinny", Accept="text/html").headers["Set-Cookie"]
+        assert "Secure" in cookie and "Path=/hinny" in cookie
+        origins = ("http://ops.example", "https://ops.example")
+        assert [ask(address, "instances/1/cancel", "POST", Origin=each).status for each in origins] == [
+            403,
+            303,
+        ]
+    with pytest.raises(UsageError, match="looks like"):
+        console.start(0, urls=["ops.example"])
+
+
+def test_asked_to_listen_beyond_loopback_it_answers_by_number_but_by_no_strange_name():
+    site = Site("0.0.0.0")
+    assert all(map(site.answers_as, ["192.0.2.7:8347", "[2001:db8::1]", "localhost"]))
+    assert not any(map(site.answers_as, ["other.example", "192.0.2.7.example", ""]))
+
+
+def test_the_log_of_a_job_that_hides_fields_keeps_only_hinnys_own_lines(address):
+    write_job("""
+        import logging
+        job = Job("cards", max_failed_records=-1, redact=["card"])
+        job.input(lambda: [{"card": "4111000011110000"}])
+        job.step(lambda row: print(row) or logging.warning("%s", row) or 1 / 0, name="charge")
+    """)
+    hinny("run", "job.py", exits=3)
+    ask(address, "instances/1/retry", "POST")
+    wait_until(lambda: not ask(address, "api/instances/1").json()["action"]["is_running"])
+    assert "ZeroDivisionError" in ask(address, "api/instances/1").json()["action"]["log"]
+    assert not any(b"4111000011110000" in ask(address, path).data for path in PAGES)
+    hinny("purge", "last", "--force")
+    assert state("cards") == {}
+
+
+def test_an_upload_that_is_missing_or_too_large_is_refused(address, monkeypatch):
+    write_ledger(["x"])
+    hinny("run", "job.py", exits=3)
+    monkeypatch.setattr(app, "MOST_UPLOADED", 1000)
+    where = address.replace("/?", "/api/instances/1/retry?")
+    answers = [
+        urllib3.request("POST", where, fields={"file": it}) for it in [("", b""), ("a.csv", b"x" * 2000)]
+    ]
+    assert [each.status for each in answers] == [409, 413] and "--with" in answers[1].json()["error"]
+    assert ask(address, "api/instances/1").json()["action"] is None
+
+
 def test_the_token_can_be_fixed_and_a_taken_port_is_named(monkeypatch):
     monkeypatch.setenv("HINNY_CONSOLE_TOKEN", "0123456789abcdef")
     with console.start(0) as address:
@@ -212,6 +316,6 @@ def test_the_token_can_be_fixed_and_a_taken_port_is_named(monkeypatch):
 
 def test_without_the_extra_the_install_line_is_given(monkeypatch):
     monkeypatch.delitem(sys.modules, "hinny.console.server", raising=False)
-    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    monkeypatch.setitem(sys.modules, "python_multipart", None)
     with pytest.raises(UsageError, match=r"hinny\[console\]"):
         console.start(0)

@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from tests.triggers.serving import miss_a_run, results, serving, state, statuses
+from tests.triggers.serving import health, miss_a_run, results, serving, statuses
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "transactions_to_salesforce"
 NAME = "transactions_to_salesforce"
@@ -27,7 +27,7 @@ def test_each_high_value_transaction_is_one_case_though_serve_is_killed(tmp_path
     settings = {**org.environment, "SMTP_URL": smtp.url}
 
     with serving(tmp_path, EXAMPLE / "job.py", **settings) as server:
-        next_run = server.until(lambda: state(NAME).get("next run"))
+        next_run = server.until(lambda: health(NAME).next_run)
         server.stop()
     # 03:00 on the night that has no 02:00.
     assert f"{datetime.fromtimestamp(next_run, ZoneInfo('Europe/Berlin')):%H:%M}" in ("02:00", "03:00")

@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 
 from hinny.engine import Settings
+from hinny.operations import health as model
 from hinny.store.homes import open_home, result_of
 from hinny.triggers.jobs import ServedJob
 from tests.servers import wait_until
@@ -85,6 +86,16 @@ def statuses(job=None):
 def state(job):
     with open_home() as home:
         return home.state(job)
+
+
+def health(job):
+    with open_home() as home:
+        return model.of_job(home, job)
+
+
+def problems(job):
+    """Each one's kind and words, oldest first."""
+    return [(each.kind, model.told(each)) for each in reversed(health(job).problems)]
 
 
 def miss_a_run(job, ago=3600):

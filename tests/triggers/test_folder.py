@@ -8,7 +8,7 @@ from hinny.connectors import files
 from hinny.engine import Request, Settings
 from hinny.model.errors import InputError
 from hinny.store.homes import open_home
-from hinny.triggers import FolderTrigger, Watch
+from hinny.triggers import FolderTrigger, Watch, folder
 from tests.triggers.serving import Clock, results, state, statuses, step, trigger_of
 
 
@@ -23,8 +23,8 @@ def put(path, *numbers):
     Path(path).write_text("".join(f"{each}\n" for each in ("n", *numbers)))
 
 
-def held(folder):
-    return sorted(str(each.relative_to(folder)) for each in Path(folder).rglob("*") if each.is_file())
+def held(path):
+    return sorted(str(each.relative_to(path)) for each in Path(path).rglob("*") if each.is_file())
 
 
 def watching(url="in", **options):
@@ -191,17 +191,17 @@ def test_a_missing_folder_is_an_error_that_forgets_nothing():
 def test_a_connection_that_drops_before_archiving_repeats_and_loses_nothing(
     change, own_sftp_server, tmp_path, monkeypatch, caplog
 ):
-    server, move = own_sftp_server, files.move
+    server, move = own_sftp_server, folder.relocate
     job, seen = watching(server.url(tmp_path / "in"), archive=server.url(tmp_path / "done"), errors=None)
 
     def move_once_the_server_is_gone(*arguments, **options):
         server.stop()
-        move(*arguments, **options)
+        return move(*arguments, **options)
 
     put("in/tx.csv", 1)
     os.utime("in/tx.csv", (1000, 1000))
     with monkeypatch.context() as patch:
-        patch.setattr(files, "move", move_once_the_server_is_gone)
+        patch.setattr(folder, "relocate", move_once_the_server_is_gone)
         settle(trigger_of(job, Clock()), 3)
     assert seen == [1] and held("in") == ["tx.csv"] and "is tried again" in caplog.text
     if change != "none":

@@ -1,7 +1,7 @@
 import socket
 import stat
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from urllib.parse import urlsplit
 
 import pytest
@@ -9,11 +9,12 @@ import urllib3
 
 from hinny import Job, Misconfigured, UsageError
 from hinny.engine import Settings
-from hinny.triggers import Endpoint, HttpTrigger, Reply, http
+from hinny.triggers import Endpoint, HttpTrigger, Reply, http, web_server
 from tests.servers import free_port
 from tests.triggers.serving import Clock, results, state, trigger_of
 
 TOKEN = "a-token-for-tests"
+HEAD = b"POST /orders HTTP/1.1\r\nHost: localhost\r\nContent-Type: text/csv\r\n"
 
 
 @pytest.fixture
@@ -100,10 +101,63 @@ def test_a_bad_request_is_told_why_and_stores_nothing(listen, request_, status, 
 
 def test_a_body_that_ends_early_stores_nothing(listen):
     with socket.create_connection(("127.0.0.1", urlsplit(listen(token=False).url).port)) as caller:
-        caller.sendall(b"POST /orders HTTP/1.1\r\nContent-Type: text/csv\r\nContent-Length: 90\r\n\r\nn\n1\n")
+        caller.sendall(HEAD + b"Content-Length: 90\r\n\r\nn\n1\n")
         caller.shutdown(socket.SHUT_WR)
-        assert caller.recv(12) == b"HTTP/1.1 400"
+        answer = caller.makefile("rb").read()
+    assert answer.startswith(b"HTTP/1.1 400") and b"ended early" in answer and not results()
+
+
+def test_a_caller_that_ends_its_side_after_a_whole_request_gets_its_answer(listen):
+    with socket.create_connection(("127.0.0.1", urlsplit(listen(token=False).url).port)) as caller:
+        caller.sendall(HEAD + b"Content-Length: 4\r\n\r\nn\n1\n")
+        caller.shutdown(socket.SHUT_WR)
+        assert caller.recv(12) == b"HTTP/1.1 202"
+
+
+@pytest.mark.parametrize("sent", [b"", b"POST /ord", HEAD + b"Content-Length: 90\r\n\r\nn\n1\n"])
+def test_a_caller_that_falls_silent_is_hung_up_on_and_stores_nothing(listen, monkeypatch, sent):
+    monkeypatch.setattr(web_server, "TIMEOUT", 0.2)
+    with socket.create_connection(("127.0.0.1", urlsplit(listen(token=False).url).port), 60) as caller:
+        caller.sendall(sent)
+        assert caller.makefile("rb").read()[:12] in (b"", b"HTTP/1.1 400")
     assert not results()
+
+
+@pytest.mark.parametrize(("length", "first"), [(4, b"HTTP/1.1 100"), (4000, b"HTTP/1.1 413")])
+def test_a_caller_that_asks_first_is_told_to_send_only_a_body_that_is_wanted(listen, length, first):
+    port = urlsplit(listen(token=False, max_bytes=1000).url).port
+    with socket.create_connection(("127.0.0.1", port)) as caller:
+        caller.sendall(HEAD + b"Expect: 100-continue\r\nContent-Length: %d\r\n\r\n" % length)
+        assert caller.recv(12) == first
+
+
+def test_a_path_whose_trigger_has_not_begun_is_answered_with_503_and_not_404(listen):
+    port, late = free_port(), Job("late")
+    late.listen(port=port, token=TOKEN)
+    late = trigger_of(late, Clock())
+    listen(port=port)
+    paths = [f"http://127.0.0.1:{port}/{path}" for path in ("orders", "late", "other")]
+    assert [post(None, url=each).status for each in paths] == [202, 503, 404]
+    listen(late)
+    assert [post(None, url=each).status for each in paths] == [202, 202, 404]
+
+
+def test_a_request_under_way_is_answered_before_its_trigger_has_closed(listen):
+    began, go_on = threading.Event(), threading.Event()
+
+    def fire(firing):
+        began.set()
+        go_on.wait(60)
+        return Reply(204, b"dropped")
+
+    trigger = listen(HttpTrigger("slow", Endpoint(path="/", port=0, token=False), fire, Settings()))
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(post, trigger, url=trigger.url)
+        began.wait(60)
+        closing = pool.submit(trigger.close)
+        assert not wait([closing], 0.5).done
+        go_on.set()
+        assert (answer.result().status, answer.result().data) == (204, b"")
 
 
 def test_a_request_that_is_sent_again_with_its_key_starts_nothing(listen):

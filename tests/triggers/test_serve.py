@@ -16,7 +16,7 @@ from hinny.operations import targets
 from hinny.operations.serve import Server
 from hinny.triggers import Schedule, ScheduleTrigger
 from tests.servers import free_port, wait_until
-from tests.triggers.serving import hinny, miss_a_run, results, serving, state, statuses, write_job
+from tests.triggers.serving import health, hinny, miss_a_run, results, serving, state, statuses, write_job
 
 HELD = """
     job = Job("held", block_size=1, max_concurrency=1)
@@ -35,9 +35,9 @@ HELD = """
 def test_sigterm_lets_the_call_under_way_finish_and_the_next_start_resumes_the_rest(tmp_path):
     write_job(tmp_path, HELD + '    job.schedule(every="1h")')
     with serving(tmp_path, "job.py") as server:
-        server.until(lambda: (tmp_path / "began-1").exists() and "next run" in state("held"))
+        server.until(lambda: (tmp_path / "began-1").exists() and health("held").next_run)
         server.process.terminate()
-        server.until(lambda: "next run" not in state("held"))
+        server.until("Finishing the calls under way")
         (tmp_path / "go-on").touch()
         assert server.process.wait(60) == 0
     assert statuses() == ["interrupted"] and (tmp_path / "done").read_text() == "01"
@@ -84,7 +84,7 @@ def test_two_processes_make_a_missed_run_once(tmp_path):
         one.until(lambda: "stands by" in one.log + other.log and "Ended as" in one.log + other.log)
         leader, standby = (other, one) if "stands by" in one.log else (one, other)
         leader.stop()
-        standby.until(lambda: "The next run is" in standby.log and "next run" in state("yearly"))
+        standby.until(lambda: "The next run is" in standby.log and health("yearly").is_served)
         standby.stop()
     assert statuses() == ["completed"]
 
@@ -215,7 +215,7 @@ def test_an_application_has_its_problems_logged_its_flows_fired_and_its_instance
     server.add("app.xml")
     (thread := threading.Thread(target=server.run, args=(stopping,))).start()
     try:
-        wait_until(lambda: statuses() == ["completed"] and "next run" in state("batch"))
+        wait_until(lambda: statuses() == ["completed"] and health("batch").next_run)
     finally:
         stopping.set()
         thread.join()

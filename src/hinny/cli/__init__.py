@@ -25,6 +25,7 @@ __all__ = ["main"]
 #: The module that defines each, and its line in the help.
 _COMMANDS = {
     "run": ("run", "Run a job, or one flow of a Mule application."),
+    "status": ("status", "Show each job's health."),
     "list": ("read", "List instances, newest first."),
     "show": ("read", "Show how an instance stands, or what happened to one record."),
     "records": ("read", "List, search or export an instance's records."),
@@ -33,6 +34,7 @@ _COMMANDS = {
     "resume": ("operate", "Continue an open instance."),
     "stop": ("operate", "Stop an instance, so that it can be resumed."),
     "cancel": ("operate", "Give an instance up."),
+    "dismiss": ("status", "Take an instance off the list of what needs attention."),
     "purge": ("operate", "Delete the records of old instances."),
     "serve": ("serve", "Run jobs on their schedules and other triggers."),
     "watermark": ("watermark", "Read or rewind a job's watermark."),

@@ -13,12 +13,12 @@ from hinny.console import start
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="8347 by default; 0 takes any.")
+@options.listening_options
 @options.log_options(serving=True)
-def console(port: int | None) -> None:
-    """Serve the web console on 127.0.0.1 until Ctrl-C, and print its address."""
+def console(port: int | None, host: str | None, urls: tuple[str, ...]) -> None:
+    """Serve the web console until Ctrl-C, and print its address."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with start(port) as address, suppress(KeyboardInterrupt):
+    with start(port, host=host or "127.0.0.1", urls=urls) as address, suppress(KeyboardInterrupt):
         # Not through `output`, which would mask the token.
         click.echo(f"The console is at {address}")
         while True:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
@@ -22,23 +22,36 @@ log = logging.getLogger("hinny")
 
 
 def run_and_exit(
-    work: Callable[[Settings], Sequence[Result]], *, processes: int | None, dask: str | None, as_json: bool
+    work: Callable[[Settings], Iterable[Result | AlreadyDone]],
+    *,
+    processes: int | None = None,
+    dask: str | None = None,
+    as_json: bool = False,
 ) -> NoReturn:
+    """Each result is reported as it comes. One that a backfill passes over counts, and gets no summary."""
     # Fixed now, since the work may change the folder that a relative $HINNY_HOME starts from.
     home = os.environ["HINNY_HOME"] = locate()
-    results: Sequence[Result] = ()
+    results: list[Result] = []
+
+    def report(*ended: Result) -> None:
+        for result in ended:
+            results.append(result)
+            _report(instances.shown(result), home, as_json)
+
     try:
-        with progress_bar() as on_progress:
-            results = work(Settings(home=home, processes=processes, dask=dask, on_progress=on_progress))
+        with progress_bar() as (on_progress, clear):
+            for each in work(Settings(home=home, processes=processes, dask=dask, on_progress=on_progress)):
+                clear()
+                if isinstance(each, AlreadyDone) and not as_json:
+                    results.append(each.result)
+                else:
+                    report(each.result if isinstance(each, AlreadyDone) else each)
     except AlreadyDone as done:
         log.info("%s", done)
-        results = [done.result]
+        report(done.result)
     except HinnyError as error:
-        results = [error.result] if isinstance(error, InputNotProcessed) else getattr(error, "results", ())
+        report(*[error.result] if isinstance(error, InputNotProcessed) else getattr(error, "results", ()))
         raise
-    finally:
-        for result in results:
-            _report(instances.shown(result), home, as_json)
     sys.exit(errors.exit_code(results))
 
 

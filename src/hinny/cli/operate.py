@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 from hinny import engine
 from hinny.cli import errors, logs, options, output, summary
 from hinny.cli.ending import run_and_exit
+from hinny.cli.status import send_notices
 from hinny.model.durations import seconds
-from hinny.model.errors import OutcomeUnknown, UsageError
+from hinny.model.errors import UsageError
 from hinny.model.result import Result
-from hinny.operations import Home, Instance, actions, instances, open_home
+from hinny.model.step import Plan
+from hinny.operations import Home, Instance, actions, health, instances, open_home, running, targets
 from hinny.operations.wording import counted
 
 log = logging.getLogger("hinny")
@@ -52,10 +55,7 @@ def resume(
     """Continue an open instance, on its stored input. Exits as `run` does."""
 
     def work(settings: engine.Settings) -> list[Result]:
-        with open_home(settings.home) as home, logs.yielding_to_user():
-            instance = instances.find(home, name)
-            plan = actions.plan_to_continue(home, instance, file)
-        return [engine.resume(plan, instance, settings, engine.Resumption(**how))]
+        return [go_on(settings, name, engine.Resumption(**how), file, Mend())]
 
     run_and_exit(work, processes=processes, dask=dask, as_json=as_json)
 
@@ -100,33 +100,55 @@ def retry(
     options.refuse({"--exact": exact, "--encoding": encoding} if not mended else {}, "goes with --with FILE")
 
     def work(settings: engine.Settings) -> list[Result]:
-        with ExitStack() as stack:
-            with open_home(settings.home) as home:
-                instance = instances.find(home, name)
-                with logs.yielding_to_user():
-                    plan = actions.plan_to_continue(home, instance, file)
-                before = instances.standing(home, instance)
-                if mended:
-                    from hinny.operations.mending import is_failures_file, read_mended
-
-                    if is_failures_file(mended):
-                        how["mended"] = stack.enter_context(
-                            read_mended(home, instance, mended, exact=exact, encoding=encoding)
-                        )
-                    else:
-                        how["source"] = actions.mended_source(plan, before.summary, str(mended), encoding)
-            result = engine.retry(plan, instance, settings, engine.Resumption(**how))
-        _tell_what_was_passed_over(before, engine.Resumption(**how))
-        return [result]
+        resumption = engine.Resumption(retry=True, **how)
+        return [go_on(settings, name, resumption, file, Mend(mended, exact, encoding))]
 
     run_and_exit(work, processes=processes, dask=dask, as_json=as_json)
+
+
+class Mend(NamedTuple):
+    """A mended file and how to read it, or one record and the text of its fields to change."""
+
+    path: Path | None = None
+    exact: bool = False
+    encoding: str | None = None
+    record: int | None = None
+    changes: Mapping[str, str] = {}
+
+
+def go_on(
+    settings: engine.Settings, name: str, how: engine.Resumption, file: str | None, mend: Mend
+) -> Result:
+    with open_home(settings.home) as home, ExitStack() as stack:
+        instance = instances.find(home, name)
+        with logs.yielding_to_user():
+            plan = actions.plan_to_continue(home, instance, file)
+        before = instances.standing(home, instance)
+        if mend.path or mend.record:
+            how = replace(how, **_mended(home, before, plan, mend, stack))
+        with running.notifying(targets.job_of(plan), home) as ended:
+            result = ended(engine.resume(plan, instance, settings, how))
+    if how.retry:
+        _tell_what_was_passed_over(before, how)
+    return result
+
+
+def _mended(home: Home, now: instances.Standing, plan: Plan, mend: Mend, stack: ExitStack) -> dict[str, Any]:
+    from hinny.operations.mending import is_failures_file, mend_record, read_mended
+
+    if mend.record:
+        return {"mended": [(mend.record, mend_record(home, now.instance, mend.record, mend.changes))]}
+    assert mend.path
+    if is_failures_file(mend.path):
+        reading = read_mended(home, now.instance, mend.path, exact=mend.exact, encoding=mend.encoding)
+        return {"mended": stack.enter_context(reading)}
+    return {"source": actions.mended_source(plan, now.summary, str(mend.path), mend.encoding)}
 
 
 def _tell_what_was_passed_over(before: instances.Standing, how: engine.Resumption) -> None:
     if not (before.result.failed_records or before.result.pending_records):
         log.info("No record had failed.")
-    unknown = sum(kind.count for kind in before.result.errors if kind.type == OutcomeUnknown.__name__)
-    if unknown and not how.unknown:
+    if (unknown := health.unknown_outcomes(before)) and not how.unknown:
         log.warning(
             "Passed over %s whose call may or may not have happened. Look at the target; "
             "to send them anyway, pass --include-unknown.",
@@ -154,6 +176,7 @@ def _end(
             output.warn("It has been asked, and ends once the calls under way have finished.")
         elif not as_json:
             summary.print_advice(now, instances.name_of(home, now.instance.job, now.instance.id), None)
+        send_notices(home, now.instance.job)
 
 
 @click.command()

@@ -104,6 +104,16 @@ def worker_options(command: Callback) -> Callback:
     return processes_option(click.option("--dask", metavar="ADDRESS", help=text)(command))
 
 
+def listening_options(command: Callback) -> Callback:
+    """`port`, `host` and `urls`, as `console.start` takes them. They are None or empty unless given."""
+    text = "The address by which a proxy is reached, such as https://ops.example/hinny. May be repeated."
+    command = click.option("--url", "urls", multiple=True, metavar="URL", help=text)(command)
+    text = "The address to listen at: 127.0.0.1 by default, and 0.0.0.0 for all."
+    command = click.option("--host", metavar="ADDRESS", help=text)(command)
+    text = "8347 by default; 0 takes any."
+    return click.option("--port", type=click.IntRange(0, 65535), metavar="N", help=text)(command)
+
+
 def mule_options(command: Callback) -> Callback:
     """`properties` and `path_map`, both dicts, as `targets.load_application` takes them."""
 

@@ -3,49 +3,38 @@
 from __future__ import annotations
 
 import sys
-import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from hinny.cli import logs
 from hinny.model.result import Result, Status
+from hinny.operations.pace import pace
 from hinny.operations.wording import duration, rate
 
-#: The rate is that of the last so many seconds.
-_WINDOW = 10
+_Samples = list[list[float]]
 
 
-class _Pace:
-    def __init__(self) -> None:
-        self._seen: deque[tuple[float, int]] = deque()
-
-    def per_second(self, done: int) -> float:
-        now, seen = time.monotonic(), self._seen
-        if seen and done < seen[-1][1]:
-            seen.clear()
-        seen.append((now, done))
-        while len(seen) > 2 and now - seen[0][0] > _WINDOW and seen[1][1] < done:
-            seen.popleft()
-        return (done - seen[0][1]) / (now - seen[0][0]) if now > seen[0][0] else 0.0
-
-
-def _caption(result: Result, pace: _Pace) -> str:
+def _caption(result: Result, samples: _Samples) -> str:
     if result.status == Status.LOADING:
         return f"loading: {result.loaded_records:,}"
     if result.status == Status.QUEUED and result.reason:
         return "waiting for its turn"
     parts = [f"{result.processed_records:,}/{result.loaded_records:,}", f"{result.failed_records:,} failed"]
-    if speed := pace.per_second(result.processed_records):
-        parts += [rate(speed), f"{duration(max(1, result.pending_records / speed))} left"]
+    now = [result.elapsed_seconds, result.processed_records]
+    if result.status == Status.RUNNING and (not samples or samples[-1][1] != now[1]):
+        samples[:] = [*samples[-1000:], now]
+    if result.wait:
+        parts.append(f"{result.wait.step} waits for its target")
+    elif found := pace([*samples, now], result.pending_records):
+        parts += [rate(found[0]), f"{duration(found[1])} left"]
     return "  ".join(parts)
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[Result], None] | None]:
-    """Gives what `Settings.on_progress` takes."""
+def progress_bar() -> Iterator[tuple[Callable[[Result], None] | None, Callable[[], None]]]:
+    """Gives what `Settings.on_progress` takes, and a function that takes the bars away until the next."""
     if not sys.stderr.isatty() or logs.are_json():
-        yield None
+        yield None, lambda: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskID, TextColumn
@@ -60,22 +49,27 @@ def progress_bar() -> Iterator[Callable[[Result], None] | None]:
         # What a step prints to a pipe or a file belongs there.
         redirect_stdout=sys.stdout.isatty(),
     )
-    tasks: dict[tuple[str, str], tuple[TaskID, _Pace]] = {}
+    tasks: dict[tuple[str, str], tuple[TaskID, _Samples]] = {}
 
     def update(result: Result) -> None:
         key = (result.job, result.instance_id)
         if key not in tasks:
-            tasks[key] = (bar.add_task(result.job, total=None, caption=""), _Pace())
+            tasks[key] = (bar.add_task(result.job, total=None, caption=""), [])
             # Only now, so that a prompt or a debugger in the job's file has the terminal to itself.
             bar.start()
             # A killed process could not show it again.
             bar.console.show_cursor(True)
-        task, pace = tasks[key]
+        task, samples = tasks[key]
         total = None if result.status == Status.LOADING else result.loaded_records
-        bar.update(task, total=total, completed=result.processed_records, caption=_caption(result, pace))
+        bar.update(task, total=total, completed=result.processed_records, caption=_caption(result, samples))
 
-    try:
-        yield update
-    finally:
+    def clear() -> None:
         if tasks:
             bar.stop()
+        while tasks:
+            bar.remove_task(tasks.popitem()[1][0])
+
+    try:
+        yield update, clear
+    finally:
+        clear()

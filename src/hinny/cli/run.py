@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -9,15 +10,23 @@ import click
 from hinny import engine
 from hinny.cli import logs, options
 from hinny.cli.ending import run_and_exit
+from hinny.front import dates
+from hinny.front.reports import Reports
 from hinny.model.errors import UsageError
-from hinny.model.result import Result
-from hinny.operations import targets
+from hinny.model.result import AlreadyDone, Result
+from hinny.operations import open_home, running, targets
+from hinny.operations.backfill import backfill
 
 
 @click.command()
 @click.argument("target", metavar="FILE[:JOB]|APP")
 @click.argument("others", nargs=-1, metavar="")
 @options.param_option
+@options.pair_option(
+    "--each",
+    metavar="NAME=A..B",
+    help="Run once for each day, month or number from A to B, and pass over those that are done.",
+)
 @click.option("--instance-id", metavar="ID", help="Name the instance. Repeating its id does nothing.")
 @click.option("--fresh", is_flag=True, help="Start anew, whatever came before.")
 @click.option("--trial", is_flag=True, help="Try the job, and leave nothing behind.")
@@ -37,6 +46,7 @@ def run(
     target: str,
     others: tuple[str, ...],
     params: dict[str, str],
+    each: dict[str, str],
     instance_id: str | None,
     fresh: bool,
     trial: bool,
@@ -61,12 +71,16 @@ def run(
 
     def run_flow(settings: engine.Settings) -> list[Result]:
         given = {"-p": params, "--instance-id": instance_id, "--fresh": fresh, "--limit": limit}
-        given |= {"--trial": trial, "--force": force, "--stop-after": stop_after}
+        given |= {"--trial": trial, "--force": force, "--stop-after": stop_after, "--each": each}
         options.refuse(given, f"is for Python jobs, and {target} is taken for a Mule application")
-        application = targets.load_application(target, properties, path_map)
-        return list(application.run_flow(flow, payload=payload, settings=settings))
+        with running.importing(target, settings):
+            application = targets.load_application(target, properties, path_map)
+        with open_home(settings.home) as home, running.noting_errors(home, application.name):
+            results = application.run_flow(flow, payload=payload, settings=settings)
+            Reports(home.location, [application.name]).clear("run")
+            return [running.note_ending(home, result) for result in results]
 
-    def run_job(settings: engine.Settings) -> list[Result]:
+    def run_job(settings: engine.Settings) -> Iterable[Result | AlreadyDone]:
         given = {"--flow": flow, "--payload": payload, "-D": properties, "--map-path": path_map}
         options.refuse(given, "is for Mule applications. A Python job takes its params as -p NAME=VALUE")
         request = engine.Request(
@@ -78,15 +92,20 @@ def run(
             limit=limit,
             stop_after=stop_after,
         )
+        values = {name: dates.values(text) for name, text in each.items()}
         with logs.yielding_to_user():
-            job = targets.load_named_job(target)
-        plan = job.plan()
-        if job.triggers and not job.has_input and not (plan.input and params):
+            job = targets.load_named_job(target) if request.is_trial else running.load(target, settings)
+        if job.triggers and not job.has_input and not (job.input_for_watching() and (params or each)):
             raise UsageError(
                 f"The job {job.name} gets its records from a trigger. Run it with: hinny serve {target}"
             )
-        return [engine.run(plan, request, settings)]
+        if values:
+            return backfill(job, request, *values.popitem(), settings)
+        return [running.run(job, request, settings)]
 
+    if len(each) > 1 or each.keys() & params.keys():
+        raise UsageError("--each takes one param, which -p must not give too.")
+    options.refuse({"--instance-id": each and instance_id}, "does not go with --each, which names its own")
     options.refuse({"run": others}, "takes one job. Give its params, such as an input file, as -p NAME=VALUE")
     work = run_flow if targets.is_application(target) else run_job
     run_and_exit(work, processes=processes, dask=dask, as_json=as_json)

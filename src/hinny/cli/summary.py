@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from hinny.cli import output
-from hinny.model.result import Result, Status
+from hinny.model.result import Result, Status, Wait
 from hinny.operations import RecordHistory
 from hinny.operations.instances import Standing
 from hinny.operations.wording import counted, duration, moment, rate
@@ -30,6 +31,10 @@ def counts(result: Result) -> str:
         f"{counted(result.loaded_records, 'record')}: {result.successful_records:,} successful{filtered}, "
         f"{result.failed_records:,} failed{pending}"
     )
+
+
+def waiting(wait: Wait) -> str:
+    return f"{wait.step} has been waiting for its target since {moment(wait.since)}: {wait.reason}"
 
 
 def print_result(result: Result, *, details: bool = False, err: bool = False) -> None:
@@ -57,11 +62,8 @@ def print_result(result: Result, *, details: bool = False, err: bool = False) ->
     for name, step in result.steps.items():
         if step.superseded:
             say(f"At {name}, {counted(step.superseded, 'record')} gave way to what was written later.")
-    if wait := result.wait:
-        say(
-            f"{wait.step} has been waiting for its target since {moment(wait.since)}: "
-            f"{output.text(wait.reason)}"
-        )
+    if result.wait:
+        say(output.text(waiting(result.wait)))
     if result.loaded_records and result.steps:
         say()
         header = ("step", "received", "successful", "failed", "filtered", "time")
@@ -129,15 +131,25 @@ def print_advice(now: Standing, name: str, reason: str | None, *, err: bool = Fa
             output.say(f"  hinny {command:<{width}}  # {purpose}", err=err)
 
 
+def _exactly(value: Any) -> str:
+    """Text is quoted wherever it could be taken for other text, or for a number."""
+    is_plain = isinstance(value, str) and re.fullmatch(r"(?!(true|false|null)$)[^\W\d](.*\S)?", value)
+    if is_plain and value.isprintable():
+        return str(value)
+    return "".join(
+        it if it.isprintable() else ascii(it)[1:-1] for it in json.dumps(value, ensure_ascii=False)
+    )
+
+
 def _print_value(title: str, value: Any) -> None:
     output.say(f"\n{title}")
     if isinstance(value, Mapping) and value:
         names = [output.text(name) for name in value]
         width = min(30, max(map(len, names)))
         for name, item in zip(names, value.values(), strict=True):
-            output.say(f"  {name:<{width}}  {output.text(one_line(item))}".rstrip())
+            output.say(f"  {name:<{width}}  {output.text(_exactly(item))}".rstrip())
     else:
-        output.say(f"  {output.text(one_line(value))}")
+        output.say(f"  {output.text(_exactly(value))}")
 
 
 def print_record(history: RecordHistory) -> None:

@@ -5,34 +5,30 @@ from __future__ import annotations
 import json
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack
 from itertools import islice
 from typing import Any
-from urllib.parse import urlencode
 
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response, StreamingResponse
+from starlette.responses import HTMLResponse, RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from hinny.console import rendering, searching, views
-from hinny.console.launching import Launcher
-from hinny.console.metrics import HomeMetrics
+from hinny.console import acting, rendering, searching, views
+from hinny.console.probes import OUT_OF_REACH, Probes
+from hinny.console.site import Site
 from hinny.console.views import InstanceView
-from hinny.model.errors import HinnyError, StoreError, UsageError
+from hinny.model.errors import HinnyError, UsageError
 from hinny.model.result import RECORD_STATUSES
-from hinny.operations import (
-    Home,
-    actions,
-    export,
-    instances,
-    records,
-)
+from hinny.operations import Home, Instance, dismissing, export, health, instances, launches, records
 from hinny.operations.instances import NotFound
 from hinny.operations.kinds import with_present_examples
 
+MOST_UPLOADED = 512 * 2**20
 _MEDIA_TYPES = {
     "csv": "text/csv",
     "jsonl": "application/x-ndjson",
@@ -56,48 +52,75 @@ def _whole_number(text: str, what: str) -> int:
 
 
 class Console:
-    def __init__(self, home: Home, token: str) -> None:
-        self._home, self._token = home, token
-        self._launcher = Launcher(home)
+    def __init__(self, home: Home, site: Site, probes: Probes) -> None:
+        self._home, self._link, self._probes = home, site.link, probes
 
     def application(self) -> Starlette:
         rendering.prepare()
-        twins = {
-            "/instances": self.history,
-            "/instances/{number}": self.instance,
-            "/instances/{number}/records": self.records,
-            "/instances/{number}/records/{record}": self.record,
-        }
-        routes = [
-            Route("/", self.overview),
-            Route("/api/jobs", self.overview),
-            Route("/healthz", self.health),
-            Route("/metrics", self.metrics),
-            Route("/instances/{number}/failures.{format}", self.download),
-        ]
+        pages = {"/": self.overview, "/api/jobs": self.overview}
+        pages["/instances/{number}/failures.{format}"] = self.download
+        forms: dict[str, Callable[..., Response]] = {}
         for prefix in ("", "/api"):
-            routes += [Route(prefix + path, page) for path, page in twins.items()]
-            routes.append(Route(prefix + "/instances/{number}/{action}", self.act, methods=["POST"]))
+            pages |= {
+                f"{prefix}/instances": self.history,
+                f"{prefix}/instances/{{number}}": self.instance,
+                f"{prefix}/instances/{{number}}/records": self.records,
+                f"{prefix}/instances/{{number}}/records/{{record}}": self.record,
+            }
+            forms |= {
+                f"{prefix}/dismiss": self.dismiss,
+                f"{prefix}/instances/{{number}}/{{action}}": self.act,
+                f"{prefix}/instances/{{number}}/records/{{record}}/retry": self.act,
+            }
+        routes = [
+            *self._probes.routes(),
+            *(Route(path, self._on_a_thread(page)) for path, page in pages.items()),
+            *(Route(path, self._on_a_thread(form), methods=["POST"]) for path, form in forms.items()),
+        ]
         return Starlette(
             routes=routes, exception_handlers=dict.fromkeys((HinnyError, HTTPException), self.problem)
         )
 
-    def _link(self, path: str, **query: object) -> str:
-        given = {name: value for name, value in query.items() if value not in (None, "")}
-        return f"{path}?{urlencode({**given, 'token': self._token})}"
+    def _on_a_thread(self, answer: Callable[..., Response]) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            if not await self._probes.reach_home():
+                raise HTTPException(503, OUT_OF_REACH.rstrip("."))
+            if request.method != "POST":
+                return await run_in_threadpool(answer, request)
+            if int(request.headers.get("content-length", 0)) > MOST_UPLOADED:
+                limit = f"{MOST_UPLOADED // 2**20} MB"
+                raise HTTPException(
+                    413, f"A file may have {limit}. Give a larger one to `hinny retry --with`"
+                )
+            async with request.form(max_files=1, max_fields=20_000, max_part_size=2**24) as form:
+                return await run_in_threadpool(answer, request, form)
+
+        return endpoint
+
+    def _redirect(self, request: Request, path: str) -> Response:
+        """A script that gave the token in the address needs it in the next one too."""
+        return RedirectResponse(self._link(path, token=request.query_params.get("token")), 303)
 
     def _answer(
         self, request: Request, as_data: Callable[[], Any], template: str, code: int = 200, **values: Any
     ) -> Response:
         if _is_api(request):
             return _json(as_data(), code)
-        return HTMLResponse(rendering.render(template, link=self._link, token=self._token, **values), code)
+        return HTMLResponse(rendering.render(template, link=self._link, **values), code)
 
-    def _view(self, request: Request) -> InstanceView:
+    def _instance(self, request: Request) -> Instance:
         number = _whole_number(request.path_params["number"], "An instance's number")
         if not (instance := self._home.numbered(number)):
             raise NotFound("There is no such instance.")
-        return InstanceView(instances.checked(self._home, instance))
+        return instance
+
+    def _view(self, request: Request) -> InstanceView:
+        return InstanceView(instances.checked(self._home, self._instance(request)))
+
+    def _view_with_launches(self, request: Request) -> tuple[InstanceView, list[launches.Launch]]:
+        """The launches first: if the last has ended, what is read after it is final."""
+        started = launches.of_instance(self._home, self._instance(request))
+        return self._view(request), started
 
     def problem(self, request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
@@ -126,8 +149,8 @@ class Console:
     def history(self, request: Request) -> Response:
         query = request.query_params
         if name := query.get("id", "").strip():
-            return RedirectResponse(
-                self._link(f"{request.scope['path']}/{instances.find(self._home, name).number}"), 303
+            return self._redirect(
+                request, f"{request.scope['path']}/{instances.find(self._home, name).number}"
             )
         job, before = query.get("job") or None, _whole_number(query.get("before", "0"), "before")
         found = list(islice(self._home.instances(job, before=before), searching.PAGE + 1))
@@ -138,29 +161,33 @@ class Console:
             lambda: {"instances": [each.brief() for each in listed], "before": older},
             "history.html",
             job=job,
+            health=health.of_job(self._home, job) if job and not _is_api(request) else None,
             listed=listed,
             older=older,
         )
 
     def instance(self, request: Request) -> Response:
-        # The launch first: if it has ended, what is read after it is final.
-        launch = self._launcher.latest(_whole_number(request.path_params["number"], "An instance's number"))
-        view = InstanceView(with_present_examples(self._home, self._view(request).now))
-        asked = view.now.instance.request if view.now.result.status.is_live else None
+        view, started = self._view_with_launches(request)
+        view, instance = InstanceView(with_present_examples(self._home, view.now)), view.now.instance
+        asked = instance.request if view.now.result.status.is_live else None
+        problems = health.of_job(self._home, instance.job).problems
+        needs_attention = any(each.instance == instance.id for each in problems)
+        facts: dict[str, Any] = {"asked": asked, "needs_attention": needs_attention}
+        actions = [vars(each) for each in started]
         return self._answer(
             request,
-            lambda: {**view.as_dict(), "asked": asked, "action": launch and launch._asdict()},
+            lambda: {**view.as_dict(), **facts, "action": next(iter(actions), None), "actions": actions},
             "instance.html",
             view=view,
-            launch=launch,
-            asked=asked,
+            launches=started,
+            **facts,
         )
 
     def records(self, request: Request) -> Response:
         view, given = self._view(request), request.query_params
         if number := given.get("number"):
             record = _whole_number(number, "A record's number")
-            return RedirectResponse(self._link(f"{request.scope['path']}/{record}"), 303)
+            return self._redirect(request, f"{request.scope['path']}/{record}")
         asked = {name: given.get(name, "").strip() for name in ("status", "field", "value", "kind")}
         if asked["status"] not in ("", *RECORD_STATUSES):
             raise UsageError(f"A record's status is one of {', '.join(RECORD_STATUSES)}.")
@@ -187,9 +214,12 @@ class Console:
         )
 
     def record(self, request: Request) -> Response:
-        view = self._view(request)
+        view, started = self._view_with_launches(request)
+        number = _whole_number(request.path_params["record"], "A record's number")
         with self._home.open_log(view.now.instance) as file:
-            story = records.story(file, _whole_number(request.path_params["record"], "A record's number"))
+            story = records.story(file, number)
+            can_mend = story.status == "failed" and view.now.can_retry and not _is_api(request)
+            cells = acting.cells_of(file, number) if can_mend else None
         return self._answer(
             request,
             lambda: records.as_dict(story),
@@ -197,29 +227,40 @@ class Console:
             view=view,
             record=story,
             unparsed=records.was_unparsed(story),
+            cells=cells,
+            launch=next(iter(started), None),
         )
 
     # Actions
 
-    def act(self, request: Request) -> Response:
-        view, action = self._view(request), request.path_params["action"]
-        now = view.now
-        if action in ("stop", "cancel"):
-            getattr(actions, action)(self._home, now.instance)
-        elif action not in ("retry", "resume"):
-            raise HTTPException(404)
-        elif now.can_retry if action == "retry" else now.can_resume:
-            self._launcher.start(action, now.instance)
+    def act(self, request: Request, form: FormData) -> Response:
+        view, action = self._view(request), request.path_params.get("action", "retry")
+        record = request.path_params.get("record")
+        number = None if record is None else _whole_number(record, "A record's number")
+        if number == 0:
+            raise NotFound("There is no record 0.")
+        try:
+            acting.act(self._home, view.now, action, request.query_params, form, number)
+        except launches.Repeated:
+            if _is_api(request):
+                raise
+        if _is_api(request):
+            return _json({"action": action}, 202)
+        return self._redirect(request, f"{view.path}/records/{number}" if number else view.path)
+
+    def dismiss(self, request: Request, form: FormData) -> Response:
+        try:
+            job, _ = dismissing.dismiss(self._home, str(form.get("id") or request.query_params.get("id", "")))
+        except NotFound:
+            # On a page, the second click of a double click finds it gone.
+            if _is_api(request):
+                raise
         else:
-            status = now.status.replace("_", " ")
-            raise UsageError(
-                f"There is nothing to {action} now: the status of {now.instance.id} is {status}."
-            )
-        return (
-            _json({"action": action}, 202)
-            if _is_api(request)
-            else RedirectResponse(self._link(view.path), 303)
-        )
+            acting.send_notices(self._home, job)
+        if _is_api(request):
+            return _json({"action": "dismiss"}, 202)
+        job = str(form.get("job", ""))
+        return RedirectResponse(self._link("/instances" if job else "/", job=job), 303)
 
     def download(self, request: Request) -> Response:
         instance, format = self._view(request).now.instance, request.path_params["format"]
@@ -242,16 +283,3 @@ class Console:
             "Content-Length": str(stream.seek(0, 2)),
         }
         return StreamingResponse(pieces(), headers=headers, media_type=_MEDIA_TYPES[format])
-
-    # For machines
-
-    def health(self, _request: Request) -> Response:
-        """Needs no token, and so tells nothing else."""
-        try:
-            self._home.numbered(0)
-        except StoreError:
-            return PlainTextResponse("The home cannot be read.\n", 503)
-        return PlainTextResponse("ok\n")
-
-    def metrics(self, _request: Request) -> Response:
-        return PlainTextResponse(HomeMetrics(self._home).text(), media_type="text/plain; version=0.0.4")

@@ -9,14 +9,21 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from hinny.console.views import JobView
 from hinny.model.result import Status
-from hinny.operations import Home
+from hinny.operations import Home, health
+from hinny.operations.health import Health
 from hinny.operations.instances import DAMAGED
 
 _OUTCOMES = ("successful", "failed", "filtered")
 #: Each has the label job_name, since Prometheus takes `job` for itself, and then these.
 _GAUGES = {
+    "needs_attention": ("1 if the job needs attention, else 0.",),
+    "problems": ("The reasons why it does.", "kind"),
+    "served": ("1 if a process has one of its triggers, else 0.",),
+    "waiting_since_timestamp_seconds": ("Since when a running instance has waited for a step's target.",),
+    "trigger_last_fired_timestamp_seconds": ("When a trigger last fired.", "trigger", "id"),
+    "trigger_last_error_timestamp_seconds": ("When a trigger last met an error.", "trigger", "id"),
+    "last_poll_timestamp_seconds": ("When a poll last found nothing new.",),
     "status": ("1 for the status of the newest instance, else 0.", "status"),
     "records": ("Records of the newest instance. The outcomes add up to those loaded.", "outcome"),
     "step_records": ("Records of the newest instance at each step.", "step", "outcome"),
@@ -40,10 +47,18 @@ def _last_endings(home: Home, job: str) -> dict[str, float]:
     return endings
 
 
-def _samples(home: Home, name: str) -> Iterator[tuple[str, list[str], float]]:
-    job, endings = JobView.of(home, name, runs=5), _last_endings(home, name)
-    if not job.recent and not job.next_run:
-        return
+def _samples(home: Home, job: Health) -> Iterator[tuple[str, list[str], float | None]]:
+    yield "needs_attention", [], job.needs_attention
+    for kind, count in Counter(each.kind for each in job.problems).items():
+        yield "problems", [kind], count
+    yield "served", [], job.is_served if job.triggers else None
+    waits = [each.result.wait.since for each in job.running if each.result.wait]
+    yield "waiting_since_timestamp_seconds", [], min(waits, default=None)
+    for trigger, _ in job.triggers:
+        yield "trigger_last_fired_timestamp_seconds", [trigger.what, trigger.id], trigger.fired_at
+        yield "trigger_last_error_timestamp_seconds", [trigger.what, trigger.id], trigger.failed_at
+    yield "last_poll_timestamp_seconds", [], job.last_poll
+    endings = _last_endings(home, job.job)
     success = endings.get(Status.COMPLETED, 0)
     yield "last_success_timestamp_seconds", [], success
     yield (
@@ -51,12 +66,11 @@ def _samples(home: Home, name: str) -> Iterator[tuple[str, list[str], float]]:
         [],
         max(success, endings.get(Status.COMPLETED_WITH_FAILURES, 0)),
     )
-    if job.next_run:
-        yield "next_run_timestamp_seconds", [], job.next_run
+    yield "next_run_timestamp_seconds", [], job.next_run
     if not job.latest:
         return
-    now, result = job.latest.now, job.latest.now.result
-    still_open = Counter(each.now.status for each in (job.latest, *job.others) if each.now.result.open)
+    now, result = job.latest, job.latest.result
+    still_open = Counter(each.status for each in job.open)
     for status in (*Status, DAMAGED):
         yield "status", [status], now.status == status
         if status not in (Status.COMPLETED, Status.COMPLETED_WITH_FAILURES, Status.CANCELLED):
@@ -72,18 +86,24 @@ def _samples(home: Home, name: str) -> Iterator[tuple[str, list[str], float]]:
 
 
 class HomeMetrics(Collector):
-    def __init__(self, home: Home) -> None:
+    """Without a home, it says only that. Old values would keep an alert from firing."""
+
+    def __init__(self, home: Home | None) -> None:
         self._home = home
 
     def collect(self) -> list[GaugeMetricFamily]:
+        up = GaugeMetricFamily("hinny_home_up", "1 if the home can be read, else 0.", bool(self._home))
+        if not self._home:
+            return [up]
         gauges = {
             name: GaugeMetricFamily(f"hinny_{name}", text, labels=["job_name", *labels])
             for name, (text, *labels) in _GAUGES.items()
         }
-        for job in self._home.jobs():
+        for job in health.of_jobs(self._home):
             for name, labels, value in _samples(self._home, job):
-                gauges[name].add_metric([job, *map(str, labels)], float(value))
-        return list(gauges.values())
+                if value is not None:
+                    gauges[name].add_metric([job.job, *map(str, labels)], float(value))
+        return [up, *gauges.values()]
 
     def text(self) -> bytes:
         return generate_latest(self)

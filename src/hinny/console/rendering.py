@@ -5,15 +5,16 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
+import re
 import time
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from hinny.masking.secrets import scrub
-from hinny.operations import wording
+from hinny.operations import health, wording
 
 _FOLDER = Path(__file__).parent / "templates"
 _STYLE, _SCRIPT = ((_FOLDER / name).read_text("utf-8") for name in ("console.css", "console.js"))
@@ -43,6 +44,20 @@ def _text(value: Any, longest: int = 20_000, indent: int | None = None) -> str:
     return text if len(text) <= longest else f"{text[:longest]}…"
 
 
+def _exactly(value: Any, longest: int = 20_000, indent: int | None = None) -> Markup:
+    """Text is in quotes, so that "1" is not 1 and a space at its end shows. So does what cannot be seen."""
+    text = _text(value, longest, indent)
+    shown = Markup().join(
+        it if it.isprintable() or it == "\n" else Markup("<mark>{}</mark>").format(ascii(it)[1:-1])
+        for it in (text if not text.isprintable() else [text])
+    )
+    return Markup('"{}"').format(shown) if isinstance(value, str) else shown
+
+
+def _with_commands(text: str) -> Markup:
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+
+
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(_FOLDER),
     autoescape=True,
@@ -52,7 +67,11 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(
-    style=Markup(_STYLE), script=Markup(_SCRIPT), policy=CONTENT_POLICY, clock=time.time
+    style=Markup(_STYLE),
+    script=Markup(_SCRIPT),
+    policy=CONTENT_POLICY,
+    clock=time.time,
+    name_of=health.name_of,
 )
 _templates.filters.update(
     number="{:,}".format,
@@ -62,6 +81,8 @@ _templates.filters.update(
     rate=wording.rate,
     relative=_relative,
     text=_text,
+    exactly=_exactly,
+    with_commands=_with_commands,
     words=lambda name: str(name).replace("_", " "),
 )
 

@@ -1,68 +1,59 @@
-"""Runs the console's application on loopback."""
+"""Puts the console's parts together, and serves them."""
 
 from __future__ import annotations
 
 import os
 import re
 import secrets
-import socket
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import closing, contextmanager, suppress
 
-import uvicorn
+import python_multipart  # noqa: F401  # starlette asks for it only at the first form.
+from starlette.applications import Starlette
+from starlette.types import ASGIApp
 
 from hinny.console.app import Console
-from hinny.console.guard import TOKEN_VARIABLE, Guard
+from hinny.console.guard import Guard
+from hinny.console.probes import Probes, Served
+from hinny.console.site import Site
 from hinny.model.errors import UsageError
-from hinny.operations import open_home
+from hinny.operations import Location, open_home
+from hinny.operations.launches import TOKEN_VARIABLE
+from hinny.triggers.web_server import WebServer, why_not
 
 USUAL_PORT = 8347
 
 
-def _listen(port: int | None) -> socket.socket:
-    if port is None:
+def _listen(application: ASGIApp, site: Site, port: int | None) -> WebServer:
+    # Any other port will do only for someone who reads the address.
+    if port is None and site.is_private:
         with suppress(UsageError):
-            return _listen(USUAL_PORT)
+            return _listen(application, site, USUAL_PORT)
+        port = 0
+    port = USUAL_PORT if port is None else port
     try:
-        return socket.create_server(("127.0.0.1", port or 0))
+        return WebServer(application, site.host, port, patience=2)
     except OSError as error:
-        reason = os.strerror(error.errno or 0)
-        raise UsageError(f"The console cannot listen on port {port}: {reason}. Choose another.") from error
-
-
-def _token() -> str:
-    token = os.environ.get(TOKEN_VARIABLE) or secrets.token_urlsafe(24)
-    if not re.fullmatch(r"[A-Za-z0-9_-]{16,}", token):
-        raise UsageError(f"{TOKEN_VARIABLE} must be at least 16 letters, digits, hyphens or underscores.")
-    return token
+        raise UsageError(
+            f"The console cannot listen on port {port} of {site.host}: {why_not(error)}."
+        ) from None
 
 
 @contextmanager
-def serving(port: int | None, home_path: Path | None) -> Iterator[str]:
-    token = _token()
-    with open_home(home_path) as home, _listen(port) as listener:
-        # Its connections inherit this. Without it, the body of an answer may wait for an acknowledgement.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        config = uvicorn.Config(
-            Guard(Console(home, token).application(), token),
-            log_config=None,
-            # An access log would hold the token, and the values searched for.
-            access_log=False,
-            lifespan="off",
-            ws="none",
-            proxy_headers=False,
-            server_header=False,
-            timeout_graceful_shutdown=2,
+def serving(
+    port: int | None, location: Location, site: Site, served: Served | None, *, pages: bool
+) -> Iterator[str]:
+    shared = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if shared and not re.fullmatch(r"[A-Za-z0-9_-]{16,}", shared):
+        raise UsageError(f"{TOKEN_VARIABLE} must be at least 16 letters, digits, hyphens or underscores.")
+    token = shared or secrets.token_urlsafe(24)
+    with open_home(location) as home:
+        probes = Probes(home, served)
+        application = (
+            Console(home, site, probes).application() if pages else Starlette(routes=probes.routes())
         )
-        config.load()
-        server = uvicorn.Server(config)
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
-        thread = threading.Thread(target=server.run, args=([listener],), name="hinny-console", daemon=True)
-        thread.start()
-        try:
-            yield address
-        finally:
-            server.should_exit = True
-            thread.join()
+        application.router.redirect_slashes = False
+        with closing(_listen(Guard(application, token, site), site, port)) as server:
+            address = site.address(server.port) + ("" if pages else "metrics")
+            # What a replica prints goes into a log, which more people read than may have the token.
+            yield address if shared and not site.is_private else f"{address}?token={token}"

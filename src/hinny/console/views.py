@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,16 +9,14 @@ from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from hinny.model.result import ErrorKind, Status, StepCounts
-from hinny.operations import Home
+from hinny.operations import Home, health
+from hinny.operations.health import Health
 from hinny.operations.instances import Standing, standing
 from hinny.operations.kinds import with_present_examples
+from hinny.operations.pace import pace
 
 RECENT_RUNS = 30
-#: Seconds over which the present rate is taken.
-_LATELY = 10
 _MOST_POINTS = 60
-#: Seconds after which a scheduled run that has not begun needs attention.
-_OVERDUE = 120
 _POLICIES = {"no_failures": "", "only_failures": "only failed records", "all": "failed records too"}
 
 
@@ -84,27 +81,32 @@ class InstanceView:
             return [*samples, [result.elapsed_seconds, result.processed_records]]
         return samples
 
+    @cached_property
+    def _pace(self) -> tuple[float, float] | None:
+        result = self.now.result
+        is_going = result.status == Status.RUNNING and not result.wait
+        return pace(self._samples, result.pending_records) if is_going else None
+
     @property
     def rate(self) -> float | None:
         """Records a second: lately while it runs, and else over all."""
-        result, samples = self.now.result, self._samples
-        if not result.status.is_live:
-            return result.processed_records / result.elapsed_seconds if result.elapsed_seconds else None
-        if result.status != Status.RUNNING or len(samples) < 2:
-            return None
-        end, done = samples[-1]
-        start, before = samples[-2]
-        for earlier, fewer in reversed(samples[:-2]):
-            # A retry sets the count back, and a slow job needs a longer look.
-            if fewer > before or (end - earlier > _LATELY and before < done):
-                break
-            start, before = earlier, fewer
-        return max(0, done - before) / (end - start)
+        result = self.now.result
+        if result.status.is_live:
+            return self._pace[0] if self._pace else None
+        return result.processed_records / result.elapsed_seconds if result.elapsed_seconds else None
 
     @property
     def seconds_left(self) -> float | None:
-        result = self.now.result
-        return result.pending_records / self.rate if result.status == Status.RUNNING and self.rate else None
+        return self._pace[1] if self._pace else None
+
+    @property
+    def unknown(self) -> int:
+        return health.unknown_outcomes(self.now)
+
+    @property
+    def retriable(self) -> int:
+        """The failed records that a plain retry does not pass over."""
+        return max(0, self.now.result.failed_records - self.now.unparsed - self.unknown)
 
     @cached_property
     def throughput(self) -> list[tuple[float, float, float]]:
@@ -137,50 +139,27 @@ class InstanceView:
 
 @dataclass(frozen=True)
 class JobView:
-    name: str
+    health: Health
     #: Newest first.
     recent: list[InstanceView]
     #: The newest that was no trial, if there is one.
     latest: InstanceView | None
-    #: The other instances that are open.
-    others: list[InstanceView]
-    next_run: float | None
 
     @classmethod
-    def of(cls, home: Home, name: str, runs: int = RECENT_RUNS) -> JobView:
-        recent = [InstanceView(standing(home, each)) for each in islice(home.instances(name), runs)]
-        latest = next((each for each in recent if not each.now.summary.trial), recent[0] if recent else None)
-        known = {each.now.instance.number: each for each in recent}
-        still_open = [
-            known.get(each.number) or InstanceView(standing(home, each)) for each in home.open_instances(name)
-        ]
-        others = [each for each in reversed(still_open) if each is not latest]
-        latest = latest and InstanceView(with_present_examples(home, latest.now))
-        return cls(name, recent, latest, others, home.state_value(name, "next run"))
+    def of(cls, home: Home, job: Health) -> JobView:
+        recent = [InstanceView(standing(home, each)) for each in islice(home.instances(job.job), RECENT_RUNS)]
+        latest = job.latest or (recent[0].now if recent else None)
+        return cls(job, recent, InstanceView(with_present_examples(home, latest)) if latest else None)
 
     @property
-    def is_live(self) -> bool:
-        return any(each.now.result.status.is_live for each in filter(None, [self.latest, *self.others]))
-
-    @property
-    def is_overdue(self) -> bool:
-        return self.next_run is not None and not self.is_live and time.time() - self.next_run > _OVERDUE
-
-    @property
-    def urgency(self) -> int:
-        """3: an instance waits for someone. 2: records failed, or a run is overdue. 1: it runs."""
-        results = [each.now.result for each in filter(None, [self.latest, *self.others])]
-        if any(each.status in (Status.FAILED, Status.INTERRUPTED, Status.STOPPED) for each in results):
-            return 3
-        if self.is_overdue or any(each.status == Status.COMPLETED_WITH_FAILURES for each in results):
-            return 2
-        return int(self.is_live)
+    def others(self) -> list[InstanceView]:
+        """The other instances that are open, newest first."""
+        latest = self.latest and self.latest.now.instance.number
+        return [InstanceView(each) for each in reversed(self.health.open) if each.instance.number != latest]
 
     def as_dict(self) -> dict[str, Any]:
         return {
-            "job": self.name,
-            "needs_attention": self.urgency >= 2,
-            "next_run": self.next_run,
+            **self.health.as_dict(),
             "latest": self.latest and self.latest.brief(),
             "open": [each.brief() for each in self.others],
             "recent": [each.brief() for each in self.recent],
@@ -188,6 +167,6 @@ class JobView:
 
 
 def overview(home: Home) -> list[JobView]:
-    """What needs attention comes first. A name under which a trigger only keeps its state is no job."""
-    jobs = [job for name in home.jobs() if (job := JobView.of(home, name)).recent or job.next_run]
-    return sorted(jobs, key=lambda job: (-job.urgency, job.name))
+    """A job that has only had trials is shown too."""
+    jobs = [JobView.of(home, each) for each in health.of_jobs(home, home.jobs())]
+    return [job for job in jobs if job.recent or not job.health.is_blank]

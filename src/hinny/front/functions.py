@@ -75,11 +75,11 @@ def _can_take(fn: Callable[..., Any], *arguments: object) -> bool:
     return True
 
 
-def check_hook(fn: Callable[..., Any], hook: str) -> None:
+def check_hook(fn: Callable[..., Any], hook: str, takes: str = "Result") -> None:
     inner = _innermost(fn)
     if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner) or not _can_take(fn, None):
         raise UsageError(
-            f"The {hook} function {name_of(fn)} must take one parameter, the Result, and not yield."
+            f"The {hook} function {name_of(fn)} must take one parameter, the {takes}, and not yield."
         )
 
 

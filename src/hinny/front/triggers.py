@@ -1,4 +1,4 @@
-"""What a job declares about when it runs. `hinny serve` acts on it."""
+"""What a job declares about when it runs, which `hinny serve` acts on, and whom it notifies."""
 
 from __future__ import annotations
 
@@ -8,17 +8,22 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from hinny.front import functions
 from hinny.masking import secrets
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import InputError, UsageError
+from hinny.model.notice import Heartbeat, Notice
 
 if TYPE_CHECKING:
     from hinny.front.cron import Cron
 
+T = TypeVar("T")
 Place = str | os.PathLike[str]
+Params = Mapping[str, Any]
 MAX_BYTES = 16 * 2**20
 
 
@@ -43,15 +48,21 @@ class Schedule:
     #: None is the machine's.
     timezone: str | None = None
     start_delay: Duration = 0
-    params: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    #: A function gets the time of each tick.
+    params: Params | Callable[[datetime], Params] = field(default_factory=dict, repr=False)
+    #: No tick is skipped: each one that was missed is made, in order.
+    catch_up: bool = False
 
     def __post_init__(self) -> None:
         if (self.every is None) == (self.cron is None):
             raise UsageError('A schedule takes either every=, such as "10m", or cron=, such as "0 2 * * *".')
-        if self.every is not None and self.timezone is not None:
+        if self.every is not None and self.timezone is not None and not callable(self.params):
             raise UsageError("timezone= goes with cron=. A fixed frequency is the same in every zone.")
+        if callable(self.params):
+            functions.check_hook(self.params, "params", "tick's time")
         seconds(self.start_delay, "start_delay")
         self.after(0, 0)
+        self._time_of(0)
 
     def __str__(self) -> str:
         if self.every is not None:
@@ -63,6 +74,17 @@ class Schedule:
         from hinny.front.cron import Cron
 
         return Cron(str(self.cron), self.timezone)
+
+    def _time_of(self, tick: float) -> datetime:
+        from hinny.front.cron import time_zone
+
+        return datetime.fromtimestamp(round(tick, 3), UTC).astimezone(time_zone(self.timezone))
+
+    def params_at(self, tick: float) -> Params:
+        params = self.params(self._time_of(tick)) if callable(self.params) else self.params
+        if not isinstance(params, Mapping):
+            raise UsageError(f"A schedule's params are a dict, not {type(params).__name__}.")
+        return params
 
     def after(self, now: float, last: float) -> float | None:
         """The first time later than `now`, if any. A fixed frequency counts on from `last`."""
@@ -157,6 +179,8 @@ class Triggered:
 
     def __init__(self) -> None:
         self.triggers: list[Declaration] = []
+        self.recipients: list[Callable[[Notice], object]] = []
+        self.heartbeats: list[Heartbeat] = []
 
     @property
     def has_input(self) -> bool:
@@ -205,11 +229,22 @@ class Triggered:
         cron: str | None = None,
         timezone: str | None = None,
         start_delay: Duration = 0,
-        params: Mapping[str, Any] | None = None,
+        params: Params | Callable[[datetime], Params] | None = None,
+        catch_up: bool = False,
     ) -> None:
-        """Runs the job's input at a fixed frequency, or by a five-field or Quartz cron expression."""
+        """Runs the job's input at a fixed frequency, or by a five-field or Quartz cron expression.
+
+        `params` may be a function of the tick's time. With `catch_up`, each missed tick is made, in order.
+        """
         self.triggers.append(
-            Schedule(every=every, cron=cron, timezone=timezone, start_delay=start_delay, params=params or {})
+            Schedule(
+                every=every,
+                cron=cron,
+                timezone=timezone,
+                start_delay=start_delay,
+                params=params or {},
+                catch_up=catch_up,
+            )
         )
 
     def watch(
@@ -275,6 +310,25 @@ class Triggered:
             raise UsageError(f"job.listen has no option {unknown[0]}=. Over HTTP it has: {', '.join(known)}.")
         where = {"path": f"/{self.name}", **(_address(url) if url else {}), **options}
         self.triggers.append(Endpoint(**where, format=format, params=params or {}))
+
+    def notify(self, recipient: T | None = None, /, *, to: Any = None) -> T | None:
+        """Tells a function, `http.webhook(url)` or a mailer when the job needs attention or has recovered.
+
+        A mailer writes to the addresses in `to`. `http.heartbeat(url)` is called after each good run instead.
+        """
+        given, to = (to, None) if recipient is None else (recipient, to)
+        if hasattr(given, "notices_to"):
+            self.recipients.append(given.notices_to(to))
+        elif to is None and isinstance(given, Heartbeat):
+            self.heartbeats.append(given)
+        elif to is None and callable(given):
+            functions.check_hook(given, "notify", "Notice")
+            self.recipients.append(given)
+        else:
+            raise UsageError(
+                "job.notify takes a function, http.webhook(url), http.heartbeat(url), or a mailer with to=."
+            )
+        return recipient
 
 
 def _address(url: str) -> dict[str, Any]:

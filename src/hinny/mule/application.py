@@ -165,8 +165,10 @@ class Application:
                 log.info("The flow %s is not served, since its initialState is stopped.", name)
             elif flow.starter:
                 with Visit(settings).entered():
-                    triggers.append(flow.starter.trigger(self._launch(flow, settings)))
-        return [trigger for trigger in triggers if trigger]
+                    if trigger := flow.starter.trigger(launch := self._launch(flow, settings)):
+                        trigger.jobs = launch.jobs or trigger.jobs
+                        triggers.append(trigger)
+        return triggers
 
 
 def _concluded(

@@ -11,7 +11,7 @@ from typing import Any
 from hinny import engine
 from hinny.model.errors import UsageError
 from hinny.model.step import Plan
-from hinny.operations import targets
+from hinny.operations import launches, targets
 from hinny.operations.instances import Standing, standing
 from hinny.store.home import Home, Instance
 from hinny.store.summary import Summary
@@ -96,4 +96,6 @@ def purge(home: Home, chosen: list[Instance], *, force: bool = False, dry_run: b
             done.purged.append(instance)
         else:
             done.kept.append((instance, "It is in use."))
+    for job in {each.job for each in done.purged}:
+        launches.forget_purged(home, job)
     return done

@@ -21,6 +21,7 @@ from hinny.store.summary import Summary
 if TYPE_CHECKING:
     from hinny.mule import Application
 
+_LOADER = "hinny.job:load_job"
 _NOT_THE_USERS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen ")
 
 
@@ -85,6 +86,12 @@ def split(target: str) -> tuple[str, str | None]:
     return (f"{path}.py", name or None) if colon and not os.path.exists(target) else (target, None)
 
 
+def path_of(target: str) -> str:
+    """The whole path of FILE[:JOB] or of an application, which need not exist."""
+    path, colon, _ = target.partition(".py:")
+    return os.path.realpath(f"{path}.py" if colon and not os.path.exists(target) else target)
+
+
 def load_named_job(target: str) -> JobDefinition:
     """The one job that FILE[:JOB] stands for."""
     path, name = split(target)
@@ -105,7 +112,7 @@ def plan_of(summary: Summary, file: str | None = None, *, is_shared: bool = Fals
 
     On a shared home, a job that is not where it was is looked for at the same place in this project.
     """
-    reference = summary.job_reference or (file and JobReference("hinny.job:load_job", (file, summary.job)))
+    reference = summary.job_reference or (file and JobReference(_LOADER, (file, summary.job)))
     if not reference:
         raise UsageError(
             f"The job {summary.job} is not defined at the top level of a file, so it cannot be loaded. "
@@ -122,6 +129,12 @@ def plan_of(summary: Summary, file: str | None = None, *, is_shared: bool = Fals
         )
     with defining(path):
         return replace(reference, arguments=(path, *reference.arguments[1:])).plan()
+
+
+def job_of(plan: Plan) -> JobDefinition | None:
+    """For a plan from `plan_of`. A Mule application's has none."""
+    reference = plan.reference
+    return load_job(*reference.arguments) if reference and reference.loader == _LOADER else None
 
 
 def _enter(summary: Summary, path: str) -> None:

@@ -252,6 +252,10 @@ class Home(ABC):
     def dismiss(self, instance: Instance) -> None:
         self.execute(self._update(instance, "unsettled = 0"))
 
+    def undismiss(self, instance: Instance) -> None:
+        if self.read("SELECT 1 FROM instance WHERE number = ? AND unsettled = 0", (instance.number,)):
+            self.execute(self._update(instance, "unsettled = 1"))
+
     def ask(self, instance: Instance, request: str | None) -> None:
         """Leaves "stop" or "cancel" for whoever has the instance next.
 

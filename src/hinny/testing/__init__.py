@@ -21,6 +21,7 @@ from hinny.model.errors import UsageError
 from hinny.model.record import Record, StepError
 from hinny.model.result import Result
 from hinny.model.step import Step
+from hinny.operations import notices
 
 __all__ = ["record", "run", "temporary_home"]
 
@@ -81,8 +82,9 @@ def run(
             raise UsageError(f"The job {job.name} has no step {name}. It has: {', '.join(names)}.")
     steps = tuple(_for_a_test(step, (instead or {}).get(step.name)) for step in plan.steps)
     request = engine.Request(records=records, params=params or {}, vars=vars or {})
+    # A step may run another job, which must not notify anyone either.
     start = functools.partial(
-        engine.run, replace(plan, steps=steps, outage_wait=0, same_input="run"), request
+        notices.silenced()(engine.run), replace(plan, steps=steps, outage_wait=0, same_input="run"), request
     )
     if _homes:
         return start(engine.Settings(home=_homes[-1]))

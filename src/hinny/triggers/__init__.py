@@ -26,6 +26,7 @@ It starts any number of instances of any jobs with `firing.submit(plan, request)
 - A message is acknowledged when `fire` has returned and all has loaded. Otherwise the broker gets it back.
 - Endpoints with the same host and port share a server. An error from `fire` is answered with 500.
 - Of two processes on one home, one fires and the other stands by.
+- Its last firing, and what goes wrong, become part of the health of the jobs in `trigger.jobs`.
 
 To add a kind of trigger, subclass `Trigger`.
 """
@@ -35,8 +36,8 @@ from hinny.triggers.base import Trigger
 from hinny.triggers.firing import Firing
 from hinny.triggers.folder import FolderTrigger
 from hinny.triggers.http import HttpTrigger
-from hinny.triggers.http_server import HttpRequest, Reply
 from hinny.triggers.queue import QueueTrigger
+from hinny.triggers.requests import HttpRequest, Reply
 from hinny.triggers.schedule import ScheduleTrigger
 
 __all__ = [

@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
 
@@ -37,9 +37,10 @@ def log_ending(result: Result) -> None:
 
 
 class Underway:
-    """A trigger's instances that are being processed. Each one's ending is logged."""
+    """A trigger's instances that are being processed. `on_ending` gets each one's result."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_ending: Callable[[Result], None]) -> None:
+        self.on_ending = on_ending
         self._handles: set[Handle] = set()
 
     def __len__(self) -> int:
@@ -48,7 +49,7 @@ class Underway:
     def add(self, handle: Handle) -> None:
         def ended() -> None:
             try:
-                log_ending(handle.result())
+                self.on_ending(handle.result())
             except BaseException as error:
                 log.error("Interrupted. %s", as_sentence(error), extra={"instance": handle.id})
             self._handles.discard(handle)
@@ -74,13 +75,17 @@ class Firing(Generic[T]):
         started_by: StartedBy,
         settings: Settings,
         underway: Underway,
+        confirm_lease: Callable[[], None],
     ) -> None:
         self.data, self.ids = data, ids
         self._started_by, self._settings, self._underway = started_by, settings, underway
+        self._confirm_lease = confirm_lease
         #: Each instance that it started, with its job's name.
         self.instances: list[tuple[str, Handle]] = []
         #: Why an instance was not loaded, if that is no fault of the data.
         self.cut_short: BaseException | None = None
+        #: The id of an instance whose input could not be read.
+        self.failed_load: str | None = None
         self._submits = Counter[str]()
         self._lock = threading.Lock()
 
@@ -99,6 +104,7 @@ class Firing(Generic[T]):
             incremental=request.incremental or self._started_by is not StartedBy.SCHEDULE,
         )
         try:
+            self._confirm_lease()
             handle = engine.submit(plan, request, self._settings)
         except (UsageError, StoreError) as error:
             self.cut_short = error
@@ -109,10 +115,19 @@ class Firing(Generic[T]):
             self.cut_short = handle.load_error
         elif (result := handle.result()).status == Status.INTERRUPTED:
             self.cut_short = Unavailable(f"Loading was interrupted. {result.reason}")
+        elif result.load_error:
+            self.failed_load = handle.id
         self._underway.add(handle)
         if handle.id:
             self.instances.append((plan.name, handle))
         return handle
+
+    def run(self, plan: Plan, request: Request) -> None:
+        """As `engine.run` does, it finishes what was interrupted first, and waits for the end."""
+        self._confirm_lease()
+        result = engine.run(plan, request, self._settings)
+        self.failed_load = result.instance_id if result.load_error else None
+        self._underway.on_ending(result)
 
     def taken_by(self, job: str) -> list[str | None]:
         """For each of `ids`, the instance of the job that has already loaded it, if any."""

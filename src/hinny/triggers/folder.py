@@ -22,7 +22,7 @@ from hinny.model.durations import seconds
 from hinny.model.errors import InputError, UsageError
 from hinny.model.result import Result, StartedBy, Status
 from hinny.triggers import uploads
-from hinny.triggers.base import Trigger
+from hinny.triggers.base import Trigger, short_hash
 from hinny.triggers.firing import PASSING, Firing
 
 # What programs call a file while they upload it.
@@ -113,6 +113,8 @@ class FolderTrigger(Trigger):
         self._system: files.FileSystem | None = None
         self._notes: dict[str, _Note] | None = None
         self._seen: dict[str, _Sighting] = {}
+        #: The problems of the files that stay because of an error.
+        self._troubled: set[str] = set()
         self._markers: dict[str, files.Entry] = {}
         #: How many files each marker stands for.
         self._marked = Counter[str]()
@@ -120,7 +122,7 @@ class FolderTrigger(Trigger):
         self._moved: dict[str, tuple[files.Location, float, _Note]] = {}
 
     def forget(self) -> None:
-        self._notes = None
+        self._notes, self._seen = None, {}
 
     def close(self) -> None:
         system, self._system = self._system, None
@@ -149,6 +151,9 @@ class FolderTrigger(Trigger):
         self.is_waiting = False
         self._take_back_what_grew()
         entries, now = self._list(), self.clock()
+        self._troubled = self.reports.ids(f"file-{self.id}")
+        if self._troubled:
+            self.reports.clear(*self._troubled - set(map(self._problem_of, entries)))
         for path in self._notes.keys() - {entry.path for entry in entries}:
             self._store(path, None)
         earlier, self._seen = self._seen, {}
@@ -189,6 +194,13 @@ class FolderTrigger(Trigger):
             sighting.not_before = self.clock() + sighting.pause
             if not self.is_stopping:
                 self.report(error, f"{entry.name} stays, and is tried again in {sighting.pause:g} s.")
+                self.note(self._problem_of(entry), f"{entry.name} is stuck in the watched folder.", error)
+
+    def _problem_of(self, entry: files.Entry) -> str:
+        return f"file-{self.id}-{short_hash(entry.path, size=4)}"
+
+    def _has_got_on(self, entry: files.Entry) -> None:
+        self.reports.clear(*self._troubled & {self._problem_of(entry)})
 
     # Which files are ready
 
@@ -291,7 +303,7 @@ class FolderTrigger(Trigger):
         self._store(entry.path, note)
         if note.instances is not None:
             return
-        firing, raised = self.firing(self._file(entry), note.firing), False
+        firing, raised = self.firing(self._file(entry), note.firing), None
         firing.loaded_before = note.loaded_before
         try:
             self._fire(firing)
@@ -299,11 +311,16 @@ class FolderTrigger(Trigger):
             if isinstance(error, PASSING) or firing.cut_short or self.is_stopping:
                 raise
             self.report(error, f"{entry.name} failed.")
-            raised = True
+            raised = error
         if firing.cut_short:
             raise firing.cut_short
-        note.instances, note.raised = [(job, started.id) for job, started in firing.instances], raised
+        if raised or firing.failed_load:
+            # No later file makes up for this one.
+            what, instance = f"The file {entry.name} failed.", None if raised else firing.failed_load
+            self.reports.note(f"failed-{note.firing[:8]}", what, raised, instance=instance)
+        note.instances, note.raised = [(job, started.id) for job, started in firing.instances], bool(raised)
         self._store(entry.path, note)
+        self._has_got_on(entry)
         firing.forget()
 
     def _loaded_before(self, entry: files.Entry, note: _Note | None) -> int | None:
@@ -322,11 +339,13 @@ class FolderTrigger(Trigger):
             stream.seek(size)
             was_cut = note.is_cut and stream.read(1) not in b"\r\n"
         if was_cut:
-            self.say(
-                ERROR,
+            what = (
                 f"{entry.name} went on after its last line was loaded, as record {result.loaded_records} of "
-                f"{result.instance_id}. That line is loaded again, whole; remove what the first one wrote.",
+                f"{result.instance_id}. That line is loaded again, whole."
             )
+            advice = "Remove what the part of it wrote."
+            self.say(ERROR, f"{what} {advice}")
+            self.reports.note(f"cut-{note.firing[:8]}", what, advice=advice)
         return note.loaded_before + result.loaded_records - was_cut
 
     # Putting away
@@ -374,6 +393,7 @@ class FolderTrigger(Trigger):
                 return
             if not self._is_unchanged(entry):
                 return
+            self.confirm_lease()
             self._remove_marker(entry)
         if self._dispose:
             self._dispose(self._file(entry), went_well)
@@ -388,6 +408,7 @@ class FolderTrigger(Trigger):
             self.say(INFO if went_well else WARNING, f"Moved {entry.name} to {goal}.")
         note.stays = (goal is None or self._dispose is not None) and self._is_unchanged(entry)
         self._store(entry.path, note if note.stays else None)
+        self._has_got_on(entry)
         if not note.stays:
             del self._seen[entry.path]
 

@@ -7,36 +7,34 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from hashlib import sha256
 from logging import INFO, WARNING
 from pathlib import Path
 from secrets import token_urlsafe
 from urllib.parse import urlsplit
-from weakref import WeakSet
 
 from hinny.engine import POLL, Notes, Settings, locate_home
 from hinny.front.triggers import Endpoint
 from hinny.masking import secrets
-from hinny.model.errors import Misconfigured
-from hinny.triggers import http_server
-from hinny.triggers.base import Trigger
+from hinny.model.errors import Misconfigured, StoreError
+from hinny.triggers import ports
+from hinny.triggers.base import STANDBY_WAIT, Trigger
 from hinny.triggers.firing import PASSING, Firing
-from hinny.triggers.http_server import HttpRequest, Refused, Reply, Route
+from hinny.triggers.requests import LATER, HttpRequest, Refused, Reply, Route
 
 TOKEN_VARIABLE = "HINNY_LISTEN_TOKEN"
 TOKEN_FILE = "listen-token"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 #: Seconds for which a request waits for room.
 _PATIENCE = 10.0
-_LATER = {"Retry-After": "5"}
 
 
 class HttpTrigger(Trigger):
     """A request that repeats the Idempotency-Key and body of an earlier one gets the earlier instances."""
 
-    # The port is the lock.
+    # Each machine listens on its own port. The lease only shows that one of them does.
     exclusive = False
     most_underway = 16
 
@@ -51,32 +49,44 @@ class HttpTrigger(Trigger):
         super().__init__(owner, f"{' '.join(endpoint.methods) or 'HTTP'} {path}", settings)
         self._endpoint, self._fire = endpoint, fire
         self._route = Route(path, tuple(method.upper() for method in endpoint.methods), self._answer)
+        self._address = endpoint.host, endpoint.port
+        ports.expect(self._address, self._route)
+        self._held = ExitStack()
         #: Where it listens, once it does.
         self.url: str | None = None
         self._token = ""
         #: The requests being answered, each with its id if it has one.
         self._open: list[str | None] = []
-        #: Each ends once its answer is written.
-        self._answering: WeakSet[threading.Thread] = WeakSet()
         self._lock = threading.Lock()
 
     def step(self) -> float:
+        lease = self.lease = self.lease or self._held.enter_context(self.notes.lease(f"trigger {self.key}"))
         if self.url is None:
             host, about_token = self._endpoint.host, self._find_token()
-            port = http_server.attach(host, self._endpoint.port, self._route)
+            try:
+                port = ports.open_route(self._address, self._route)
+            except Misconfigured:
+                if not lease.is_held():
+                    raise
+                if self.is_working:
+                    self.say(INFO, "Another process has its port, so this one stands by.")
+                self.is_working = False
+                return STANDBY_WAIT
             self.url = f"http://{f'[{host}]' if ':' in host else host}:{port}{self._route.path}"
-            is_open_to_all = not self._token and host not in _LOOPBACK
+            self.is_working, is_open_to_all = True, not self._token and host not in _LOOPBACK
             self.say(WARNING if is_open_to_all else INFO, f"Listening at {self.url}. {about_token}")
-        return 60
+        if not lease.is_held():
+            lease.acquire()
+        return 1
 
     def close(self) -> None:
         if self.url:
             self.url = None
-            http_server.detach(self._endpoint.host, self._endpoint.port, self._route)
-            with self._lock:
-                answering = list(self._answering)
-            for thread in answering:
-                thread.join()
+            ports.close_route(self._address, self._route)
+            while self._open:
+                time.sleep(POLL)
+        self.lease = None
+        self._held.close()
 
     def _find_token(self) -> str:
         given, path = self._endpoint.token, Path(locate_home(self.settings.home), TOKEN_FILE)
@@ -127,11 +137,10 @@ class HttpTrigger(Trigger):
             with self._lock:
                 if self.is_stopping or time.monotonic() > deadline:
                     why = "is stopping" if self.is_stopping else "has too many instances under way"
-                    raise Refused(503, f"The server {why}, so nothing was stored. Send it again.", _LATER)
+                    raise Refused(503, f"The server {why}, so nothing was stored. Send it again.", LATER)
                 has_room = len(self.underway) + len(self._open) < self.most_underway
                 if has_room and (request_id is None or request_id not in self._open):
                     self._open.append(request_id)
-                    self._answering.add(threading.current_thread())
                     break
             time.sleep(POLL)
         try:
@@ -155,7 +164,11 @@ class HttpTrigger(Trigger):
                     raise firing.cut_short
             except Exception as error:
                 self.report(error, "A request failed.")
+                self.note(f"request-{self.id}", f"Its last request ({self.what}) was not taken.", error)
                 if isinstance(error, PASSING):
-                    raise Refused(503, "The request cannot be taken now. Send it again.", _LATER) from None
+                    raise Refused(503, "The request cannot be taken now. Send it again.", LATER) from None
                 raise Refused(500, "The request failed. The server's log says why.") from None
+            if reply.status < 400:
+                with suppress(StoreError):
+                    self.reports.clear(f"request-{self.id}")
         return reply

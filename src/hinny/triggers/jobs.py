@@ -14,29 +14,36 @@ from hinny.connectors import files
 from hinny.connectors.files.location import split_login
 from hinny.connectors.queue import Message
 from hinny.engine import Request, Settings
+from hinny.front import dates
 from hinny.front.definition import JobDefinition
 from hinny.front.triggers import Declaration, Endpoint, Schedule, Subscription, Watch
+from hinny.masking.secrets import MASK
 from hinny.model.errors import Unavailable, UsageError
-from hinny.model.result import InputNotProcessed, StartedBy
+from hinny.model.result import StartedBy
 from hinny.model.sink import SinkContext
-from hinny.triggers.base import Trigger
+from hinny.triggers.base import Trigger, short_hash
 from hinny.triggers.bodies import Bodies, Body
-from hinny.triggers.firing import Firing, log_ending
+from hinny.triggers.firing import Firing
 from hinny.triggers.folder import FolderTrigger
 from hinny.triggers.http import HttpTrigger
-from hinny.triggers.http_server import HttpRequest, Reply
 from hinny.triggers.queue import QueueTrigger
+from hinny.triggers.requests import HttpRequest, Reply
 from hinny.triggers.resuming import Resumer
 from hinny.triggers.schedule import ScheduleTrigger
 
 log = logging.getLogger("hinny")
+#: A tick looks among so many instances for one that has had its params.
+_RECENT = 2000
 
 
 class ServedJob:
     """Raises `UsageError` if a trigger does not suit the job. It does no I/O."""
 
     def __init__(self, job: JobDefinition, settings: Settings) -> None:
-        settings = replace(settings, serving=True, known_params=[each.params for each in job.triggers])
+        #: The secrets among the params that functions have given to ticks.
+        self._secrets: dict[str, Any] = {}
+        known = [each.params for each in job.triggers if not callable(each.params)]
+        settings = replace(settings, serving=True, known_params=[*known, self._secrets])
         self._job, self._plan, self._settings = job, job.plan(), settings
         settings.check(self._plan)
         self.resumer = Resumer(self._plan, settings)
@@ -51,9 +58,16 @@ class ServedJob:
         if isinstance(declared, Schedule):
             if not self._job.has_input:
                 raise UsageError(f"The job {name} has a schedule but no input. Mark one with @job.input.")
-            Request(params=declared.params).opener(self._plan)
-            tick = partial(self._tick, declared)
-            return ScheduleTrigger(name, declared, tick, settings, jobs=[name], busy=self._busy)
+            trigger = ScheduleTrigger(
+                name, declared, partial(self._tick, declared), settings, busy=self._busy
+            )
+            if callable(declared.params):
+                # Two functions cannot be compared, so their place among the like schedules tells them apart.
+                alike = [it for it in self._job.triggers if callable(it.params) and str(it) == str(declared)]
+                trigger.key = short_hash(trigger.what, alike.index(declared))
+            else:
+                Request(params=declared.params).opener(self._plan)
+            return trigger
         if isinstance(declared, Watch):
             self._check(declared)
             return FolderTrigger(name, declared, partial(self._load_file, declared), settings)
@@ -71,24 +85,26 @@ class ServedJob:
         return f"{running[-1]} is still running" if running else None
 
     def _tick(self, schedule: Schedule, firing: Firing[float]) -> None:
-        name = re.sub(r"[^\w.-]+", "_", self._plan.name)[:60]
+        plan, params = self._plan, schedule.params_at(firing.data)
+        name = re.sub(r"[^\w.-]+", "_", plan.name)[:60]
         # The same if the tick is made again after a crash.
         instance_id = (
             f"{name}-{time.strftime('%Y%m%d-%H%M%S', time.localtime(firing.data))}-{str(firing.ids[0])[:6]}"
         )
+        if callable(schedule.params):
+            shown = engine.shown_params(params)
+            self._secrets |= {key: it for key, it in params.items() if MASK in str(shown[key])}
+            done = [it for it in self.resumer.notes.runs_with(params, plan.defaults, _RECENT) if it.is_loaded]
+            # Without `catch_up`, a schedule that ticks more often than its params change means to.
+            if done and (schedule.catch_up or all(it.started_by is not StartedBy.SCHEDULE for it in done)):
+                log.info("The tick is passed over: %s has had its params.", done[0].id, extra={"job": name})
+                return
+            if schedule.catch_up:
+                instance_id = dates.instance_id(plan.name, params)
         request = Request(
-            params=schedule.params, instance_id=instance_id, started_by=StartedBy.SCHEDULE, is_repeatable=True
+            params=params, instance_id=instance_id, started_by=StartedBy.SCHEDULE, is_repeatable=True
         )
-        try:
-            log_ending(engine.run(self._plan, request, self._settings))
-        except InputNotProcessed as held_up:
-            log.warning(
-                "The tick is blocked. %s",
-                held_up,
-                extra={"job": name, "instance": held_up.result.instance_id},
-            )
-            if self.resumer.is_stopping:
-                firing.cut_short = Unavailable("The process is stopping.")
+        firing.run(plan, request)
 
     # A trigger's data
 

@@ -13,6 +13,7 @@ from logging import INFO, WARNING
 
 from hinny.connectors.queue import Broker, Consumer, Message
 from hinny.engine import Settings
+from hinny.front.reports import MESSAGES
 from hinny.front.triggers import Subscription
 from hinny.model.errors import InputError, UsageError
 from hinny.triggers.base import Trigger
@@ -56,10 +57,11 @@ class QueueTrigger(Trigger):
         self._consumer: Consumer | None = None
         #: Received, and not yet acknowledged.
         self._in_hand: list[Message] = []
-        self._stored_key = f"messages {self.key}"
+        self._stored_key = MESSAGES + self.key
         self._hold_until = math.inf
 
     def step(self) -> float:
+        self.is_working = False
         if not self.has_room:
             if time.monotonic() > self._hold_until:
                 self.close()
@@ -71,6 +73,7 @@ class QueueTrigger(Trigger):
                 self._broker, self._subscription.queue, batch_size=self._subscription.batch
             )
             self.say(INFO, "Started.")
+        self.outage, self.is_working = self._consumer.outage, self._consumer.is_subscribed
         if not (self._in_hand and self._consumer.holds(self._in_hand)):
             self._in_hand = self._consumer.receive(_LOOK)
         if not (messages := self._in_hand) or self.is_stopping:
@@ -79,6 +82,7 @@ class QueueTrigger(Trigger):
             self._store(messages)
         else:
             self._take(messages, list(map(_identity, messages)))
+        self.confirm_lease()
         self._in_hand = []
         if not self._consumer.ack(messages):
             self.say(
@@ -93,13 +97,14 @@ class QueueTrigger(Trigger):
         stored = [
             (_identity(each) or os.urandom(12).hex(), vars(replace(each, delivery=None))) for each in messages
         ]
-        self.notes.change({self._stored_key: stored})
+        self.notes.change({self._stored_key: stored}, self.lease)
 
     def _take_stored(self) -> None:
         try:
             if stored := self.notes.get(self._stored_key):
                 self._take([Message(**fields) for _, fields in stored], [id for id, _ in stored])
-                self.notes.change({self._stored_key: None})
+                self.notes.change({self._stored_key: None}, self.lease)
+                self.reports.clear(f"stranded-{self.id}")
         except BaseException:
             self.close()
             raise
@@ -117,10 +122,13 @@ class QueueTrigger(Trigger):
         except Exception as error:
             if isinstance(error, (*PASSING, UsageError)) or firing.cut_short or self.is_stopping:
                 raise
+            self.confirm_lease()
             parked = self._broker.park(self._subscription.queue, messages, str(error))
             self.report(error, f"The message is parked in the queue {parked}.")
+            advice = "Move what is to run again back to its queue."
+            self.reports.note(f"parked-{self.id}", f"Messages are parked in {parked}.", error, advice=advice)
 
     def close(self) -> None:
-        consumer, self._consumer, self._in_hand = self._consumer, None, []
+        consumer, self._consumer, self._in_hand, self.outage = self._consumer, None, [], None
         if consumer:
             consumer.close()

@@ -7,7 +7,6 @@ from hinny.engine import Request, Settings
 from hinny.model.result import Status
 from hinny.model.step import Plan
 from hinny.triggers.base import Trigger
-from hinny.triggers.firing import log_ending
 
 _LOOK = 2.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 30.0, 900.0
@@ -19,13 +18,15 @@ class Resumer(Trigger):
 
     def __init__(self, plan: Plan, settings: Settings) -> None:
         super().__init__(plan.name, "resuming", settings)
+        # The instances tell how it fares.
+        self.jobs = ()
         self._plan, self._pause, self._not_before = plan, 0.0, 0.0
 
     def step(self) -> float:
         if self.clock() >= self._not_before:
             results = engine.finish_open(self._plan, Request(), self.settings)
             for result in results:
-                log_ending(result)
+                self.ended(result)
             is_stuck = any(each.status == Status.INTERRUPTED for each in results)
             self._pause = min(2 * self._pause or _FIRST_PAUSE, _LONGEST_PAUSE) if is_stuck else 0
             self._not_before = self.clock() + self._pause

@@ -7,18 +7,21 @@ import random
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from logging import INFO, WARNING
 
 from hinny.engine import Settings, shown_params
 from hinny.front.triggers import Schedule
 from hinny.model.durations import seconds
-from hinny.model.result import StartedBy
+from hinny.model.errors import StoreError
+from hinny.model.result import InputNotProcessed, StartedBy
 from hinny.triggers.base import Trigger, short_hash
 from hinny.triggers.firing import Firing
 
 #: Seconds between looks at the clock, which may be set, or stand still while the machine sleeps.
 _LOOK = 1.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 300.0
 
 
 def _spelled(moment: float) -> str:
@@ -29,7 +32,8 @@ class ScheduleTrigger(Trigger):
     """A tick is skipped while the last `fire` runs, unless `overlap` is set, and while `busy` gives a reason.
 
     A run that was missed, or cut short, while no process served is made once, as soon as it can be.
-    `jobs` names the jobs that it starts, whose next run the console then shows.
+    With `catch_up` no tick is skipped: each waits for its turn, and one that raises is tried again.
+    `jobs` names the jobs that it starts.
     """
 
     started_by = StartedBy.SCHEDULE
@@ -46,8 +50,10 @@ class ScheduleTrigger(Trigger):
         busy: Callable[[], str | None] = lambda: None,
     ) -> None:
         super().__init__(owner, str(schedule), settings)
-        self.key = short_hash(self.what, json.dumps(shown_params(schedule.params), sort_keys=True))
-        self.jobs, self._schedule, self._fire, self._overlap, self._busy = jobs, schedule, fire, overlap, busy
+        params = None if callable(schedule.params) else shown_params(schedule.params)
+        self.key = short_hash(self.what, json.dumps(params, sort_keys=True))
+        self._schedule, self._fire, self._overlap, self._busy = schedule, fire, overlap, busy
+        self.jobs = jobs or self.jobs
         self.clock = time.time
         #: Once the clock has been set back, this tells a tick from the earlier one of the same time.
         self._shift = 0.0
@@ -56,6 +62,8 @@ class ScheduleTrigger(Trigger):
         #: The times of the runs that are to be made, or are being made and are not over.
         self._owed: list[float] = []
         self._running: dict[float, threading.Thread] = {}
+        #: For a tick that must be made and has raised: the last pause, and when it ends.
+        self._pause = self._paused_until = 0.0
         self._lock = threading.RLock()
 
     def step(self) -> float:
@@ -66,20 +74,26 @@ class ScheduleTrigger(Trigger):
             assert self._not_before is not None
             self._follow_the_clock_back(now)
             waiting = [each for each in self._owed if each not in self._running]
+            is_due = self._due is not None and self._due <= now
             if now >= self._not_before:
-                if self._due is not None and self._due <= now:
+                if self._schedule.catch_up:
+                    self._catch_up(waiting, is_due)
+                elif self._due is not None and is_due:
                     self._tick(self._due, now, waiting)
                 elif waiting and not self._obstacle():
                     self._start(waiting[0])
-            self.next_run = None if self._due is None else max(self._due, self._not_before)
+            due = self._due and (self._due if self._due > now else self._schedule.after(now, self._due))
+            self.next_run = due and max(due, self._not_before)
             coming = [each - now for each in (self.next_run, self._not_before) if each and each > now]
-            return min([_LOOK / 10 if waiting else _LOOK, *coming])
+            return min([_LOOK / 10 if waiting or is_due else _LOOK, *coming])
 
     def _begin(self, now: float) -> None:
         not_before = now + seconds(self._schedule.start_delay, "start_delay")
         due, self._owed = self.notes.get(f"schedule {self.key}", (None, []))
         upcoming = self._schedule.after(not_before, not_before)
-        if due is not None and due <= not_before:
+        if due is not None and due <= not_before and self._schedule.catch_up:
+            self.say(INFO, f"The runs since {_spelled(due)} were missed, and are made in order.")
+        elif due is not None and due <= not_before:
             self.say(INFO, f"The run of {_spelled(due)} was missed, and is made once.")
             self._owed, due = [*self._owed[-self.most_underway :], due], upcoming
         elif due is None:
@@ -100,7 +114,7 @@ class ScheduleTrigger(Trigger):
         coming = self._due and self._schedule.after(max(now, self._not_before), self._due)
         if self._due and coming and (self._schedule.after(coming, coming) or self._due) < self._due - 1e-3:
             self.say(WARNING, f"The clock was set back, so the next run is at {_spelled(coming)}.")
-            self._due, self._shift = coming, random.uniform(1e-5, 1e-3)
+            self._due, self._shift = coming, random.uniform(1e-5, 4e-4)
             self._save()
 
     def forget(self) -> None:
@@ -122,6 +136,15 @@ class ScheduleTrigger(Trigger):
         else:
             self._start(due)
 
+    def _catch_up(self, waiting: list[float], is_due: bool) -> None:
+        if not (waiting or is_due) or time.monotonic() < self._paused_until or self._obstacle():
+            return
+        if self._due is not None and not waiting:
+            self._owed.append(self._due + self._shift)
+            self._due = self._schedule.after(self._due, self._due)
+            self._save()
+        self._start(self._owed[0])
+
     def _obstacle(self) -> str | None:
         if reason := self._busy():
             return reason
@@ -137,23 +160,48 @@ class ScheduleTrigger(Trigger):
         self._running[due].start()
 
     def _run(self, due: float) -> None:
-        firing, is_over = self.firing(due, repr(due)), True
+        # A lost lease or home leaves the tick owed, for whoever has the trigger next.
+        try:
+            with suppress(StoreError):
+                firing = self.firing(due, repr(due))
+                if self._is_over(firing):
+                    with self._lock:
+                        self._owed.remove(due)
+                        self._save()
+                    firing.forget()
+        finally:
+            with self._lock:
+                del self._running[due]
+
+    def _is_over(self, firing: Firing[float]) -> bool:
+        problem, what = f"run-{self.id}", f"Its scheduled run ({self.what}) failed."
         try:
             self._fire(firing)
         except BaseException as error:
-            self.report(error, "The run failed.")
-            is_over = not self.is_stopping
-        with self._lock:
-            del self._running[due]
-            if is_over and not (firing.cut_short and self.is_stopping):
-                self._owed.remove(due)
-                self._save()
-                firing.forget()
+            if isinstance(error, InputNotProcessed):
+                self.say(WARNING, f"The tick is blocked. {error}")
+                what = f"Its scheduled run ({self.what}) is blocked."
+            else:
+                self.report(error, "The run failed.")
+            if not self.is_stopping:
+                blocker = error.result.instance_id if isinstance(error, InputNotProcessed) else None
+                self.note(problem, what, error, instance=blocker)
+            self._pause = min(2 * self._pause or _FIRST_PAUSE, _LONGEST_PAUSE)
+            self._paused_until = time.monotonic() + self._pause
+            return not (self.is_stopping or self._schedule.catch_up)
+        self._pause = 0
+        if firing.failed_load and not self._schedule.catch_up:
+            self.note(problem, what, instance=firing.failed_load)
+        else:
+            self.reports.clear(problem)
+        if firing.failed_load and self._schedule.catch_up:
+            # No later tick makes up for this one.
+            what = f"The run of {_spelled(firing.data)} is missing."
+            self.reports.note(f"tick-{firing.failed_load}", what, instance=firing.failed_load)
+        return not (firing.cut_short and self.is_stopping)
 
     def close(self) -> None:
         with self._lock:
             threads = list(self._running.values())
         for thread in threads:
             thread.join()
-        with self._lock:
-            self.next_run = None

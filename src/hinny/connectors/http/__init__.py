@@ -1,7 +1,8 @@
-"""HTTP: a client for steps, a paged source and a bulk sink."""
+"""HTTP: a client for steps, a paged source, a bulk sink, and addresses to notify."""
 
 from hinny.connectors.http.auth import Auth, Basic, Bearer, OAuth
 from hinny.connectors.http.client import Client
+from hinny.connectors.http.notices import heartbeat, webhook
 from hinny.connectors.http.paging import Cursor, NextLink, Offset, PageNumber
 from hinny.connectors.http.response import NotFound, Rejected, Response, ServerError, StatusError
 from hinny.connectors.http.sink import write
@@ -22,6 +23,8 @@ __all__ = [
     "Response",
     "ServerError",
     "StatusError",
+    "heartbeat",
     "read",
+    "webhook",
     "write",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import smtplib
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
@@ -17,6 +17,7 @@ from hinny.masking.secrets import register
 from hinny.model.call import current_call
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import BadRecord, Misconfigured, Unavailable, UsageError
+from hinny.model.notice import Notice
 from hinny.model.result import Result
 
 _log = logging.getLogger("hinny.connectors.mail")
@@ -133,6 +134,19 @@ class Mailer:
             attachments=attachments,
             skip_refused=True,
         )
+
+    def notices_to(self, to: Addresses) -> Callable[[Notice], None]:
+        """What `job.notify(mailer, to=...)` calls. Without recipients, the mail goes to its sender."""
+        try:
+            (author,) = parse_addresses(self._sender or self.server.user)
+            parse_addresses(to)
+        except (BadRecord, ValueError):
+            raise UsageError("A mailed notice needs an address as sender=, and addresses as to=.") from None
+
+        def mail(notice: Notice) -> None:
+            self.send(to=to or str(author), subject=notice.subject, text=notice.text, skip_refused=True)
+
+        return mail
 
     def close(self) -> None:
         """Closes the idle connections. The mailer can be used again."""

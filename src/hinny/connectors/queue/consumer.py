@@ -35,6 +35,7 @@ class Consumer:
         self.queue, self.batch_size = self._broker.destination(queue).name, batch_size
         #: Why the broker cannot be reached, while that is so.
         self.outage: Unavailable | None = None
+        self.is_subscribed = False
         self._changed = threading.Condition()
         self._inbox: deque[Message] = deque()
         self._unsettled: set[Any] = set()
@@ -149,7 +150,7 @@ class Consumer:
         try:
             if not self._closed.is_set():
                 link.subscribe(self.queue, self.batch_size, self._arrived)
-            self.outage = None
+            self.outage, self.is_subscribed = None, True
             while not self._closed.is_set():
                 while self._orders:
                     tags, settlement, done = self._orders[0]
@@ -159,7 +160,7 @@ class Consumer:
                 link.pump(0.5)
         finally:
             with self._changed:
-                self._link = None
+                self._link, self.is_subscribed = None, False
                 self._inbox.clear()
                 self._unsettled.clear()
                 while self._orders:

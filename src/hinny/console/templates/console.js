@@ -12,7 +12,7 @@ async function fetchPage(address) {
   return text === null ? null : new DOMParser().parseFromString(text, "text/html");
 }
 
-// Replaces a part only if it has changed, and keeps the reader's focus, selection and open menus.
+// Replaces a part only if it has changed, and keeps the reader's focus, selection, open menus and typing.
 function update(part, fresh) {
   for (const menu of part.querySelectorAll("details[open]")) {
     fresh.ownerDocument.getElementById(menu.id)?.setAttribute("open", "");
@@ -21,6 +21,8 @@ function update(part, fresh) {
   if (part.innerHTML === fresh.innerHTML || (!selection.isCollapsed && part.contains(selection.anchorNode))) return;
   const name = (control) => control.id || control.getAttribute("href") || control.textContent;
   const focused = part.contains(document.activeElement) ? name(document.activeElement) : null;
+  const isTouched = (field) => field === document.activeElement || (field.type === "checkbox" ? field.checked : field.value !== field.defaultValue);
+  if ([...part.querySelectorAll("input, textarea")].some(isTouched)) return;
   part.replaceChildren(...fresh.childNodes);
   [...part.querySelectorAll("a:not([tabindex]), button, summary")]
     .find((control) => name(control) === focused)

@@ -70,6 +70,7 @@ def take_up(run: Run, how: Resumption) -> None:
     if not run.instance.is_open and run.home.summary(run.instance).status == Status.CANCELLED:
         run.reopen()
         statuses.change(summary, Status.INTERRUPTED)
+    run.home.undismiss(run.instance)
     if run.has_crashed:
         recovery.note_crash(run.log)
         run.coordinator.journal_tasks = recovery.JOURNALLED_TASKS

@@ -5,21 +5,24 @@ Changes are stored in an instance's log by the commit that ends loading, and are
 
 from __future__ import annotations
 
+import json
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 from hinny import pickling
 from hinny.engine.execution.control import POLL
+from hinny.engine.lifecycle.params import difference, shown
 from hinny.model.errors import StoreError
 from hinny.model.result import Result
 from hinny.store.home import Home, Instance
 from hinny.store.homes import Location, open_home, result_of
 from hinny.store.lease import Lease
 from hinny.store.log import InstanceLog
+from hinny.store.summary import Summary
 
 __all__ = ["JobState", "Lease", "Notes"]
 
@@ -164,6 +167,20 @@ class Notes:
                 with suppress(StoreError):
                     found += [summary.labels] if (summary := home.summary(instance)).is_loaded else []
         return found
+
+    def runs_with(
+        self, params: Mapping[str, Any], defaults: Mapping[str, Any], among: int | None = None
+    ) -> list[Summary]:
+        """Those of the owner's newest instances that had these params, secrets apart. Newest first."""
+        wanted = {(name, str(value)) for name, value in shown(params).items()}
+        with open_home(self.home) as home:
+            alike = [
+                home.summary(each)
+                for each in islice(home.instances(self.owner), among)
+                if wanted <= {(name, str(value)) for name, value in json.loads(each.params).items()}
+            ]
+        ours, unsaid = {**defaults, **params}, defaults.keys() - params.keys()
+        return [it for it in alike if not (it.trial or difference(it, ours, unsaid, it.secret_hashes))]
 
     def running(self, job: str) -> list[str]:
         """The ids of the job's instances whose process is alive."""

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from email.message import Message as Headers
 from typing import Any
 from urllib.parse import parse_qsl
 
 from hinny.front.triggers import Endpoint
-from hinny.model.errors import Misconfigured
 from hinny.model.hosts import is_local
 from hinny.model.result import Result
 from hinny.mule.compiler.compiler import Compiler
@@ -24,7 +21,7 @@ from hinny.mule.runtime.documents import BINARY, Document, Format, as_document, 
 from hinny.mule.runtime.errors import MuleError, failure
 from hinny.mule.runtime.event import AnyCase, Event
 from hinny.mule.runtime.visit import log
-from hinny.triggers import Firing, HttpRequest, HttpTrigger, Reply, Trigger, http_server
+from hinny.triggers import Firing, HttpRequest, HttpTrigger, Reply, Trigger
 
 _MOST_BYTES = 64 * 2**20
 
@@ -45,17 +42,15 @@ class _Response:
         node = node or Node("", listener.file, listener.line, compiler.properties)
         expressions = compiler.expressions
         self._status = expressions.number(node, "statusCode", status)
-        self._reason = expressions.optional_text(node, node.get("reasonPhrase"))
+        node.ignore("reasonPhrase")
         self._body = expressions.value(node, node.child_text("body") or body)
         self._headers = expressions.fields(node, node.child_text("headers"))
         self._header_list = named_values(compiler, node.all("header"), "headerName")
 
     def reply(self, event: Event) -> Reply:
         document, given = as_document(self._body(event)), {**event.outbound, **self._header_list(event)}
-        status, reason = (
-            given.pop("http.status", self._status(event)),
-            given.pop("http.reason", self._reason(event)),
-        )
+        status = given.pop("http.status", self._status(event))
+        given.pop("http.reason", None)
         if not str(status).isdecimal() or not 200 <= int(status) <= 599:
             raise failure("MULE:EXPRESSION", f"{status} is not the status of an HTTP response.")
         headers = {name: as_text(value) for name, value in {**given, **self._headers(event)}.items()}
@@ -64,55 +59,7 @@ class _Response:
             headers["Content-Type"] = (
                 mime if "charset" in mime or mime == BINARY else f"{mime}; charset={encoding}"
             )
-        return Reply(int(status), document.open().read(), headers, reason)
-
-
-class _Closed(http_server.Route):
-    """Comes before every other route of its port."""
-
-    def match(self, segments: list[str]) -> dict[str, str]:
-        return {}
-
-    def vagueness(self) -> list[int]:
-        return []
-
-
-class _Port:
-    """Answers 503 until each of its listeners has begun, since after a 404 no caller tries again."""
-
-    def __init__(self, host: str, port: int) -> None:
-        self._address, self._lock = (host, port), threading.Lock()
-        later = Reply.json(503, {"error": "The server is starting. Send it again."}, {"Retry-After": "1"})
-        self._closed, self._is_closed = _Closed("/\0", (), lambda request, body: later), False
-        self.awaited: set[Trigger] = set()
-
-    @contextmanager
-    def beginning(self, listener: Trigger) -> Iterator[None]:
-        with self._lock:
-            if not self._is_closed and self.awaited - {listener}:
-                http_server.attach(*self._address, self._closed)
-                self._is_closed = True
-            try:
-                yield
-            finally:
-                self.awaited.discard(listener)
-                if self._is_closed and not self.awaited:
-                    http_server.detach(*self._address, self._closed)
-                    self._is_closed = False
-
-
-class _Together(HttpTrigger):
-    def join(self, port: _Port) -> None:
-        self._port = port
-        port.awaited.add(self)
-
-    def step(self) -> float:
-        with self._port.beginning(self):
-            return super().step()
-
-    def close(self) -> None:
-        with suppress(Misconfigured), self._port.beginning(self):
-            super().close()
+        return Reply(int(status), document.open().read(), headers)
 
 
 class _Listener(Starter):
@@ -122,7 +69,6 @@ class _Listener(Starter):
         node.ignore("exchange-pattern", "keep-alive", "keepAlive", "responseTimeout")
         is_own = node.name == "inbound-endpoint"
         base: Endpoint = _config(compiler, node) if is_own else compiler.config(node, "http:listener-config")
-        self._ports: dict[tuple[str, int], _Port] = compiler.shared.setdefault("ports", {})
         self._base, self._is_mule3, self._public = (
             f"/{base.path.strip('/')}",
             compiler.version == 3,
@@ -222,11 +168,7 @@ class _Listener(Starter):
             )
         if not self._public or endpoint.host == "localhost":
             endpoint = replace(endpoint, host="127.0.0.1")
-        trigger = _Together(flow.owner, endpoint, fire, flow.settings)
-        trigger.join(
-            self._ports.setdefault((endpoint.host, endpoint.port), _Port(endpoint.host, endpoint.port))
-        )
-        return trigger
+        return HttpTrigger(flow.owner, endpoint, fire, flow.settings)
 
 
 both.source("http:listener")(_Listener)
