@@ -9,7 +9,17 @@ from hinny.model.errors import Unavailable, UsageError
 from hinny.triggers import QueueTrigger, Subscription
 from hinny.triggers import queue as queue_trigger
 from tests.servers import wait_until
-from tests.triggers.serving import Clock, results, serving, statuses, step, trigger_of, write_job
+from tests.triggers.serving import (
+    Clock,
+    problems,
+    results,
+    serving,
+    state,
+    statuses,
+    step,
+    trigger_of,
+    write_job,
+)
 
 
 def listening(url, name, **options):
@@ -131,6 +141,26 @@ def test_a_message_on_which_the_flow_raises_is_parked_and_the_next_ones_run(brok
     assert (parked.message_id, parked.correlation_id, parked.expiration) == ("m2", "c", None)
     assert parked.headers["shop"] == "7" and "invalid literal" in parked.headers["hinny_error"]
     assert f"{name}.parked" in caplog.text
+    [(kind, words)] = problems("flow")
+    assert kind == "parked" and f"{name}.parked" in words and "invalid literal" in words
+
+
+def test_messages_stored_for_a_trigger_that_is_gone_need_attention_until_it_is_back(broker, tmp_path):
+    def serve(declarations, until):
+        write_job(tmp_path, f'job = Job("orders")\n{declarations}')
+        with serving(tmp_path, "job.py") as server:
+            server.until(until)
+            server.stop()
+
+    listen = f"job.listen({broker.url()!r}, queue={(name := broker.new_queue(**QUORUM))!r})"
+    broker.put(name, b"[1]")
+    broken = f'{listen}\njob.aggregator(files.write("overwritten.csv"))'
+    serve(broken, "if_exists")
+    serve(broken, lambda: any(key.startswith("messages ") for key in state("orders")))
+    serve('job.watch(".", done=".none")', "Started.")
+    [(kind, words)] = problems("orders")
+    assert kind == "stranded" and name in words and broker.waiting(name) == 0
+    serve(listen, lambda: statuses() == ["completed"] and not problems("orders"))
 
 
 def test_messages_that_come_again_in_another_batch_are_not_loaded_again(broker, monkeypatch):
