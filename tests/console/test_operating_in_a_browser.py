@@ -67,7 +67,9 @@ def test_a_clean_file_hides_neither_one_with_failures_nor_one_that_was_unreadabl
             server.until(lambda: not os.listdir("in"))
         assert statuses() == ["completed_with_failures", "failed", "completed"]
         visit(page, address)
-        expect(page.locator(".problems li")).to_contain_text(["The file tx.csv failed.", "1 failed of 1"])
+        expect(page.locator(".problems li")).to_contain_text(
+            ["The file tx.csv failed, and is now", "1 failed of 1"]
+        )
         page.get_by_role("button", name="Dismiss").first.click()
         expect(page.locator(".problems li")).to_have_count(1)
         page.locator(".problems a").click()

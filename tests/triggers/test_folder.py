@@ -9,7 +9,7 @@ from hinny.engine import Request, Settings
 from hinny.model.errors import InputError
 from hinny.store.homes import open_home
 from hinny.triggers import FolderTrigger, Watch, folder
-from tests.triggers.serving import Clock, results, state, statuses, step, trigger_of
+from tests.triggers.serving import Clock, problems, results, state, statuses, step, trigger_of
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +49,7 @@ def test_half_a_file_loads_nothing_and_the_whole_of_it_loads_once():
     assert not results()
     settle(trigger)
     assert seen == [1, 2, 3, 4] and (held("in"), held("done")) == ([], ["tx.csv"])
+    step(trigger, 3600)
     assert state("files") == {}
 
 
@@ -161,8 +162,11 @@ def test_an_outage_while_loading_is_not_held_against_the_file():
             raise outages.pop()
 
     put("in/tx.csv", 1)
-    settle(trigger_of(job, Clock()), 6)
-    assert seen == [1] and held("done") == ["tx.csv"]
+    settle(trigger := trigger_of(job, Clock()), 2)
+    [(kind, words)] = problems("files")
+    assert kind == "file" and "tx.csv is stuck" in words and "connection was lost" in words
+    settle(trigger)
+    assert seen == [1] and held("done") == ["tx.csv"] and problems("files") == []
 
 
 def test_a_file_stays_if_the_job_would_overwrite_its_last_output(caplog):
@@ -237,7 +241,8 @@ def test_a_crash_between_the_instances_of_one_file_loads_each_once_and_the_worst
     with pytest.raises(KeyboardInterrupt):
         settle(first := flow_trigger(flow))
     first.underway.wait()
-    settle(flow_trigger(flow))
+    settle(second := flow_trigger(flow))
+    step(second, 3600)
     assert statuses() == ["completed", "failed"] and held("bad") == ["tx.csv"]
     assert state("good") == state("bad") == state("app/flow") == {}
 
@@ -252,3 +257,4 @@ def test_a_flow_may_choose_its_files_and_what_becomes_of_them():
     )
     settle(trigger, 6)
     assert disposed == [("a.csv", True), ("b.csv", False)]
+    assert problems("app/flow") == [("failed", "The file b.csv failed. ZeroDivisionError: division by zero")]

@@ -12,6 +12,7 @@ from typing import Any
 
 from hinny.front.reports import LAST_POLL, PROBLEM, TRIGGER, Problem, TriggerReport
 from hinny.model.errors import OutcomeUnknown
+from hinny.model.result import StartedBy
 from hinny.operations.instances import Standing, standing
 from hinny.operations.wording import counted, moment
 from hinny.store.home import Home, Instance
@@ -144,10 +145,11 @@ def _of_job(home: Home, job: str, unsettled: list[Instance]) -> Health:
     last_poll, triggers = home.state_value(job, LAST_POLL), triggers_of(home, job)
 
     def is_made_up_for(now: Standing) -> bool:
-        """A failed load holds no records, so a later run takes its place."""
+        """A failed load holds no records, so a later run takes its place. A later file does not."""
         is_polled = now.instance.created_at < (last_poll or 0) <= time.time()
         is_older = last_ended is not None and now.instance.number < last_ended.instance.number
-        return bool(now.summary.load_error) and (is_older or is_polled)
+        is_a_file = now.summary.started_by is StartedBy.FOLDER
+        return bool(now.summary.load_error) and not is_a_file and (is_older or is_polled)
 
     problems = reported(home, job)
     about = {each.instance: each for each in problems if each.instance}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import shlex
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -32,6 +33,8 @@ _LONGEST_PAUSE = 900.0
 _LONGEST_POLL = 10.0
 #: A file whose last line has no end waits so many times `settle`, and at least so many seconds.
 _PATIENCE, _LEAST_PATIENCE = 15, 10.0
+#: Uploads are written by the block, so one that also ends with a block gets so many seconds.
+_BLOCK, _BLOCK_PATIENCE = 512, 3600.0
 #: For how many seconds, and how many of them, files that were moved are watched in case their upload goes on.
 _AFTER_MOVING, _MOST_MOVED = 3600.0, 100
 _Stamp = tuple[int, float]
@@ -39,7 +42,7 @@ _Stamp = tuple[int, float]
 
 @dataclass
 class _Note:
-    """What is stored about a file, from just before it fires until it has left the folder."""
+    """What is stored about a file, from just before it fires until a while after it has left the folder."""
 
     stamp: _Stamp
     digest: str
@@ -54,6 +57,8 @@ class _Note:
     is_cut: bool = False
     #: How many records at its start were loaded before it grew.
     loaded_before: int = 0
+    #: Where it has gone, while that is watched in case its upload goes on.
+    moved_to: str | None = None
 
 
 @dataclass
@@ -118,8 +123,8 @@ class FolderTrigger(Trigger):
         self._markers: dict[str, files.Entry] = {}
         #: How many files each marker stands for.
         self._marked = Counter[str]()
-        #: By its path in the folder: where a file went, until when that is watched, and its note.
-        self._moved: dict[str, tuple[files.Location, float, _Note]] = {}
+        #: By its path in the folder, until when a file that was moved is watched.
+        self._moved: dict[str, float] = {}
 
     def forget(self) -> None:
         self._notes, self._seen = None, {}
@@ -147,6 +152,8 @@ class FolderTrigger(Trigger):
             self._notes = {
                 key[len(prefix) :]: _Note(**note) for key, note in self.notes.under(prefix).items()
             }
+            moved = [path for path, note in self._notes.items() if note.moved_to]
+            self._moved = dict.fromkeys(moved, self.clock() + _AFTER_MOVING)
             self.say(INFO, "Started.")
         self.is_waiting = False
         self._take_back_what_grew()
@@ -154,7 +161,7 @@ class FolderTrigger(Trigger):
         self._troubled = self.reports.ids(f"file-{self.id}")
         if self._troubled:
             self.reports.clear(*self._troubled - set(map(self._problem_of, entries)))
-        for path in self._notes.keys() - {entry.path for entry in entries}:
+        for path in self._notes.keys() - {entry.path for entry in entries} - self._moved.keys():
             self._store(path, None)
         earlier, self._seen = self._seen, {}
         for entry in entries:
@@ -194,7 +201,10 @@ class FolderTrigger(Trigger):
             sighting.not_before = self.clock() + sighting.pause
             if not self.is_stopping:
                 self.report(error, f"{entry.name} stays, and is tried again in {sighting.pause:g} s.")
-                self.note(self._problem_of(entry), f"{entry.name} is stuck in the watched folder.", error)
+                self._is_stuck(entry, error)
+
+    def _is_stuck(self, entry: files.Entry, error: BaseException) -> None:
+        self.note(self._problem_of(entry), f"{entry.name} is stuck in the watched folder.", error)
 
     def _problem_of(self, entry: files.Entry) -> str:
         return f"file-{self.id}-{short_hash(entry.path, size=4)}"
@@ -255,7 +265,8 @@ class FolderTrigger(Trigger):
         settle = seconds(self._watch.settle, "settle")
         if unchanged_for < settle or uploads.is_open_for_writing(self._file(entry)):
             return False
-        patience = max(_PATIENCE * settle, _LEAST_PATIENCE) if self.waits_for_line_ends else 0
+        least = _BLOCK_PATIENCE if entry.size and not entry.size % _BLOCK else _LEAST_PATIENCE
+        patience = max(_PATIENCE * settle, least) if self.waits_for_line_ends else 0
         if sighting.is_cut is None:
             sighting.is_cut = uploads.ends_within_a_line(self._files, entry)
             if sighting.is_cut and patience:
@@ -279,11 +290,14 @@ class FolderTrigger(Trigger):
         return f"file {self.key} {path}"
 
     def _note(self, entry: files.Entry) -> _Note | None:
-        return (self._notes or {}).get(entry.path)
+        return None if entry.path in self._moved else (self._notes or {}).get(entry.path)
 
     def _store(self, path: str, note: _Note | None) -> None:
         assert self._notes is not None
         self.notes.change({self._state_key(path): note and vars(note)}, self.lease)
+        self._moved.pop(path, None)
+        if note and note.moved_to:
+            self._moved[path] = self.clock() + _AFTER_MOVING
         if note:
             self._notes[path] = note
         else:
@@ -313,11 +327,14 @@ class FolderTrigger(Trigger):
             self.report(error, f"{entry.name} failed.")
             raised = error
         if firing.cut_short:
+            # The file stays and tells of that itself, so a load that failed for no fault of its does not.
+            self._is_stuck(entry, firing.cut_short)
+            for job, started in firing.instances:
+                if not started.is_loaded:
+                    self.notes.dismiss(job, started.id)
             raise firing.cut_short
-        if raised or firing.failed_load:
-            # No later file makes up for this one.
-            what, instance = f"The file {entry.name} failed.", None if raised else firing.failed_load
-            self.reports.note(f"failed-{note.firing[:8]}", what, raised, instance=instance)
+        if raised:
+            self.reports.note(f"failed-{note.firing[:8]}", f"The file {entry.name} failed.", raised)
         note.instances, note.raised = [(job, started.id) for job, started in firing.instances], bool(raised)
         self._store(entry.path, note)
         self._has_got_on(entry)
@@ -352,16 +369,22 @@ class FolderTrigger(Trigger):
 
     def _take_back_what_grew(self) -> None:
         """Moving a file does not disturb a writer that has it open."""
-        for path, (moved, until, note) in list(self._moved.items()):
-            now = self._files.stat(moved.path) if self.clock() < until else None
-            if now and now.size > note.stamp[0] and not self._files.exists(path):
+        assert self._notes is not None
+        for place, (path, until) in enumerate(reversed(list(self._moved.items()))):
+            note = self._notes[path]
+            is_watched = place < _MOST_MOVED and self.clock() < until
+            now = self._files.stat(note.moved_to) if note.moved_to and is_watched else None
+            if now and now.size == note.stamp[0]:
+                continue
+            has_grown = now and now.size > note.stamp[0] and self._digest(now, note.stamp[0]) == note.digest
+            if now and has_grown and not self._files.exists(path):
                 self.say(
                     WARNING, f"{now.name} has grown since it was moved, so it is taken back for the rest."
                 )
-                self._store(path, replace(note, stays=True))
-                files.move(moved, self._place.at(path))
-            if not now or now.size != note.stamp[0]:
-                del self._moved[path]
+                # Noted first, so that after a crash it is not taken for a new file.
+                self._store(path, note := replace(note, stays=True))
+                files.move(self._place.at(now.path), self._place.at(path))
+            self._store(path, replace(note, moved_to=None) if note.stays else None)
 
     def _needs_firing(self, entry: files.Entry) -> bool:
         """Puts the file away, if it is time to."""
@@ -384,7 +407,7 @@ class FolderTrigger(Trigger):
         return not note.raised and all(results) and all(each.is_completed for each in statuses)
 
     def _finish(self, entry: files.Entry, note: _Note, went_well: bool) -> None:
-        goal = self._goals.get(went_well)
+        goal, moved_to = self._goals.get(went_well), None
         if goal or self._dispose:
             # Size and time can be the same for other content, which must not be put away unread.
             if self._digest(entry) != note.digest:
@@ -402,15 +425,26 @@ class FolderTrigger(Trigger):
             inner = "" if entry.path == self._folder else inner
             moved = relocate(self._file(entry), goal.at(posixpath.join(goal.path, inner, "")), "rename")
             if moved and self._watch.done is None and str(goal.at("")) == str(self._place.at("")):
-                self._moved[entry.path] = moved, self.clock() + _AFTER_MOVING, note
-                if len(self._moved) > _MOST_MOVED:
-                    del self._moved[next(iter(self._moved))]
+                moved_to = moved.path
             self.say(INFO if went_well else WARNING, f"Moved {entry.name} to {goal}.")
+            if moved and not went_well:
+                self._tell_where(entry, note, moved)
         note.stays = (goal is None or self._dispose is not None) and self._is_unchanged(entry)
-        self._store(entry.path, note if note.stays else None)
+        self._store(entry.path, replace(note, moved_to=moved_to) if note.stays or moved_to else None)
         self._has_got_on(entry)
         if not note.stays:
             del self._seen[entry.path]
+
+    def _tell_where(self, entry: files.Entry, note: _Note, moved: files.Location) -> None:
+        """The advice in a refusal names the file where it was."""
+        for result in self._results(note):
+            if result and result.load_error:
+                old, new = (shlex.quote(str(each)) for each in (self._place.at(entry.path), moved))
+                error = InputError(result.load_error.replace(f"--with {old}", f"--with {new}"))
+                if str(error) != result.load_error:
+                    self.say(WARNING, str(error))
+                what = f"The file {entry.name} failed, and is now {moved}."
+                self.reports.note(f"failed-{note.firing[:8]}", what, error, instance=result.instance_id)
 
     def _remove_marker(self, entry: files.Entry) -> None:
         """Before the file goes, so that no crash leaves a marker for the next file of that name."""

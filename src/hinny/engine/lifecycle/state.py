@@ -159,6 +159,11 @@ class Notes:
         with open_home(self.home) as home:
             return result_of(home, instance) if (instance := home.find(job, instance_id)) else None
 
+    def dismiss(self, job: str, instance_id: str) -> None:
+        with open_home(self.home) as home:
+            if instance := home.find(job, instance_id):
+                home.dismiss(instance)
+
     def labels_since(self, job: str, since: float) -> list[dict[str, Any]]:
         """Those of the job's loaded instances that were made since then. A damaged one has none."""
         found = []

@@ -1,0 +1,321 @@
+"""Under `hinny serve`, each row arrives once and whole, whatever senders, operators and clocks do."""
+
+import os
+import re
+import shlex
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+from hinny import Job, Sink
+from hinny.triggers import uploads
+from tests.cli.conftest import folder
+from tests.triggers.serving import (
+    Clock,
+    hinny,
+    problems,
+    results,
+    serving,
+    statuses,
+    step,
+    trigger_of,
+    write_job,
+)
+
+__all__ = ["folder"]
+ROWS = "id,amount\n1,10.50\n2,20.75\n3,30.25\n"
+WHOLE = ["10.50", "20.75", "30.25"]
+IN_A_LINE, AFTER_A_LINE = ROWS.index(".75"), ROWS.index("3,30")
+
+
+@pytest.fixture(autouse=True)
+def inbox(folder):
+    os.mkdir("in")
+
+
+class Amounts(Sink):
+    adds = True
+
+    def __init__(self):
+        self.written = []
+
+    def write(self, payloads, records):
+        self.written += [each["amount"] for each in payloads]
+
+
+def watching(url="in", **options):
+    job = Job("drops")
+    job.watch(url, **{"archive": "done", "errors": "bad", **options})
+    return job, job.aggregator(Amounts()).written
+
+
+def wait(trigger, seconds):
+    for _ in range(6):
+        step(trigger, seconds / 5)
+
+
+# An upload that stalls
+
+
+@pytest.mark.parametrize("cut", [0, 4, IN_A_LINE, AFTER_A_LINE])
+def test_a_file_that_its_sender_still_has_open_waits_however_long(cut):
+    job, written = watching()
+    trigger = trigger_of(job, Clock())
+    with open("in/tx.csv", "w") as upload:
+        upload.write(ROWS[:cut]), upload.flush()
+        wait(trigger, 86400)
+        upload.write(ROWS[cut:])
+    wait(trigger, 60)
+    assert written == WHOLE and Path("done/tx.csv").read_text() == ROWS and problems("drops") == []
+
+
+@pytest.mark.parametrize("cut", [0, 4, IN_A_LINE])
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_file_that_ends_within_a_line_waits_far_longer_than_settle(request, folder, cut, is_remote):
+    job, written = watching(request.getfixturevalue("sftp_server").url(folder / "in") if is_remote else "in")
+    trigger = trigger_of(job, Clock())
+    Path("in/tx.csv").write_text(ROWS[:cut])
+    wait(trigger, 140)
+    assert not results()
+    with open("in/tx.csv", "a") as upload:
+        upload.write(ROWS[cut:])
+    wait(trigger, 60)
+    trigger.close()
+    assert written == WHOLE and os.listdir("done") == ["tx.csv"]
+
+
+def test_a_file_that_ends_within_a_line_and_with_a_block_waits_an_hour():
+    job, written = watching()
+    trigger, text = trigger_of(job, Clock()), "id,amount\n" + "1,10.50\n" * 5000
+    for size, seconds in ((32768, 3500), (None, 60)):
+        Path("in/tx.csv").write_text(text[:size])
+        wait(trigger, seconds)
+    assert written == ["10.50"] * 5000
+
+
+def test_a_file_that_is_mended_where_it_was_put_away_stays_there():
+    job, _ = watching()
+    trigger = trigger_of(job, Clock())
+    for path, text in (("in/tx.csv", ROWS + "4,5,6\n"), ("bad/tx.csv", ROWS + "4,5.6000\n")):
+        Path(path).write_text(text)
+        wait(trigger, 60)
+    assert statuses() == ["failed"] and os.listdir("bad") == ["tx.csv"]
+
+
+def test_a_whole_file_without_a_last_line_break_is_loaded_in_the_end():
+    job, written = watching()
+    Path("in/tx.csv").write_text(ROWS.strip())
+    wait(trigger_of(job, Clock()), 300)
+    assert written == WHOLE and problems("drops") == []
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("archive", ["done", None])
+def test_an_upload_that_goes_on_after_it_was_loaded_has_only_its_rest_loaded(monkeypatch, archive, restarts):
+    # As for a sender on another machine, or one that runs as another user.
+    monkeypatch.setattr(uploads, "is_open_for_writing", lambda _: False)
+    job, written = watching(archive=archive)
+    trigger = trigger_of(job, clock := Clock())
+    with open("in/tx.csv", "w") as upload:
+        upload.write(ROWS[:AFTER_A_LINE]), upload.flush()
+        wait(trigger, 60)
+        assert written == WHOLE[:2]
+        upload.write(ROWS[AFTER_A_LINE:])
+    wait(trigger_of(job, clock) if restarts else trigger, 60)
+    assert written == WHOLE and Path(archive or "in", "tx.csv").read_text() == ROWS
+    assert problems("drops") == []
+
+
+def test_a_line_that_turns_out_to_have_been_cut_is_loaded_whole_and_needs_attention(monkeypatch):
+    monkeypatch.setattr(uploads, "is_open_for_writing", lambda _: False)
+    job, written = watching()
+    trigger = trigger_of(job, Clock())
+    with open("in/tx.csv", "w") as upload:
+        upload.write(ROWS[:IN_A_LINE]), upload.flush()
+        wait(trigger, 3000)
+        upload.write(ROWS[IN_A_LINE:])
+    wait(trigger, 60)
+    [(kind, words)] = problems("drops")
+    assert written == ["10.50", "20", "20.75", "30.25"] and kind == "cut" and "as record 2 of" in words
+
+
+def test_a_new_file_under_the_name_of_one_that_was_just_archived_is_loaded_from_its_start():
+    job, written = watching()
+    trigger = trigger_of(job, Clock())
+    for text in (ROWS[:AFTER_A_LINE], ROWS.replace("0.", "1.")):
+        Path("in/tx.csv").write_text(text)
+        wait(trigger, 60)
+    assert written == ["10.50", "20.75", "11.50", "21.75", "31.25"]
+
+
+# A file that comes again
+
+LEDGER = """
+    from decimal import Decimal
+
+    class Ledger(Sink):
+        adds = True
+
+        def write(self, payloads, records):
+            with open("ledger", "a") as file:
+                file.writelines(f"{each['id']}\\n" for each in payloads)
+
+    job = Job("drops", block_size=10, max_concurrency=1)
+    job.watch("in", archive="done", errors="bad", settle=0, every=0.05)
+
+    @job.step
+    def parse(row):
+        while row["amount"] == "x" and not Path("ledger").exists():
+            time.sleep(0.01)
+        return {**row, "amount": Decimal(row["amount"])}
+
+    job.aggregator(Ledger(), size=10)
+"""
+
+
+def drop(server, name, text):
+    Path("next").write_text(text)
+    os.rename("next", f"in/{name}")
+    server.until(lambda: not os.listdir("in"))
+
+
+def amounts(bad=None):
+    return "id,amount\n" + "".join(f"{n},{'x' if n == bad else n}\n" for n in range(100))
+
+
+def ledger():
+    return sorted(map(int, Path("ledger").read_text().split()))
+
+
+@pytest.mark.parametrize("name", ["tx.csv", "tx (copy).csv"])
+def test_the_same_bytes_again_go_to_errors_double_no_row_and_need_attention(folder, name):
+    write_job(folder, LEDGER)
+    with serving(folder, "job.py") as server:
+        drop(server, "tx.csv", amounts())
+        drop(server, name, amounts())
+        drop(server, "other.csv", "id,amount\n100,1\n")
+    assert ledger() == list(range(101)) and os.listdir("bad") == [name]
+    [(_, words)] = problems("drops")
+    assert f"The file {name} failed" in words and "same content" in words
+
+
+@pytest.mark.parametrize("is_mended", [True, False])
+def test_a_file_that_is_put_back_from_errors_is_refused_and_the_advice_leaves_each_row_once(
+    folder, is_mended
+):
+    write_job(folder, LEDGER)
+    with serving(folder, "job.py") as server:
+        drop(server, "tx.csv", amounts(bad=80))
+        assert statuses() == ["failed"] and 0 < len(ledger()) < 100
+        os.remove("bad/tx.csv")
+        drop(server, "tx.csv", amounts(bad=None if is_mended else 80))
+        if not is_mended:
+            write_job(folder, LEDGER.replace('Decimal(row["amount"])', "0"))
+        status = hinny("status").stdout
+        followed = hinny(*shlex.split(re.search(r"run `hinny (retry .*?)`", status)[1]))
+        assert followed.returncode == 0, status + followed.stderr
+    assert ledger() == list(range(100))
+    assert hinny("dismiss", "last").returncode == 0 and problems("drops") == []
+
+
+def test_a_copy_of_a_file_whose_instance_was_killed_doubles_no_row(folder):
+    gate = '    job.step(lambda row: row["id"] == "55" and not Path("open").exists() and time.sleep(600) or None)\n'
+    write_job(folder, LEDGER.replace("    job.aggregator", f"{gate}    job.aggregator"))
+    Path("in/tx.csv").write_text(amounts())
+    with serving(folder, "job.py") as server:
+        server.until(lambda: results() and results()[0].successful_records == 50)
+    Path("open").touch()
+    shutil.copy("in/tx.csv", "in/tx-again.csv")
+    with serving(folder, "job.py") as server:
+        server.until(lambda: not os.listdir("in"))
+    assert ledger() == list(range(100)) and (os.listdir("done"), os.listdir("bad")) == (
+        ["tx.csv"],
+        ["tx-again.csv"],
+    )
+
+
+# Old never overwrites new
+
+PRICES = """
+    class Upsert(Sink):
+        target, key_of = "the prices", staticmethod(lambda row: [row["sku"]])
+
+        def write(self, payloads, records):
+            for row in payloads:
+                Path(row["sku"]).write_text(row["day"])
+
+    job = Job("prices", block_size=1, max_concurrency=1, max_failed_records=-1)
+    job.watch("in", archive="done", settle=0, every=0.05)
+
+    @job.step
+    def check(row):
+        if row["sku"] == "b" and row["day"] == "monday" and not Path("open").exists():
+            Path("reached").touch()
+            FAULT
+
+    job.aggregator(Upsert(), size=1)
+    job.aggregator(files.write("prices.csv", if_exists="replace"))
+"""
+
+
+@pytest.mark.parametrize("fault", ["time.sleep(600)", "raise Misconfigured('No.')", "raise ValueError"])
+def test_mondays_file_is_finished_late_and_tuesdays_rows_and_output_stay(folder, fault):
+    write_job(folder, PRICES.replace("FAULT", fault))
+    Path("in/monday.csv").write_text("sku,day\na,monday\nb,monday\nc,monday\n")
+    with serving(folder, "job.py") as server:
+        server.until(Path("reached").exists if "sleep" in fault else "Ended as")
+    Path("in/tuesday.csv").write_text("sku,day\na,tuesday\nb,tuesday\n")
+    if "sleep" in fault:
+        Path("open").touch()
+    with serving(folder, "job.py") as server:
+        if "Misconfigured" in fault:
+            server.until(lambda: statuses() == ["interrupted", "queued"] and "Ended as" in server.log)
+            Path("open").touch()
+            hinny("resume", results()[0].instance_id)
+        server.until(lambda: not os.listdir("in"))
+    if "ValueError" in fault:
+        Path("open").touch()
+        hinny("retry", results()[0].instance_id)
+    assert statuses() == ["completed"] * 2
+    assert [Path(sku).read_text() for sku in "abc"] == ["tuesday", "tuesday", "monday"]
+    assert Path("prices.csv").read_text().split() == ["sku,day", "a,tuesday", "b,tuesday"]
+
+
+# The clock
+
+SET_CLOCK = """
+    real = time.time
+    time.time = lambda: real() + float(Path("offset").read_text())
+    job = Job("ticks", keep="1d")
+    job.input(lambda: [1])
+"""
+
+
+def set_clock(offset):
+    Path("next").write_text(str(offset))
+    os.replace("next", "offset")
+
+
+@pytest.mark.parametrize("when", ["every=0.3", 'cron="* * * * * ?"', "every=0.3, catch_up=True"])
+def test_ticks_go_on_when_the_clock_is_set_back_and_it_says_so(folder, when):
+    write_job(folder, f"{SET_CLOCK}    job.schedule({when})")
+    set_clock(0)
+    with serving(folder, "job.py") as server:
+        server.until("Ended as completed")
+        set_clock(-3600)
+        server.until(lambda: sum(each.started_at < time.time() - 3000 for each in results() if each.ok) > 1)
+        assert "The clock was set back" in server.log
+
+
+def test_a_clock_that_jumps_a_year_ahead_purges_nothing_and_ticks_go_on_when_it_is_put_right(folder):
+    write_job(folder, f"{SET_CLOCK}    job.schedule(every=0.3)")
+    set_clock(0)
+    with serving(folder, "job.py") as server:
+        for offset in (0, 365 * 86400, 0):
+            set_clock(offset)
+            ticks = statuses().count("completed")
+            server.until(lambda ticks=ticks: statuses().count("completed") > ticks + 2)
+        server.stop()
+    assert [len(list(each.records())) for each in results() if each.ok] == [1] * statuses().count("completed")
