@@ -217,6 +217,17 @@ def test_the_metrics_and_the_api_tell_what_hinny_status_does(address):
     assert views() == {"payroll": 0, "stock": 0}
 
 
+def test_dismissing_in_the_console_tells_the_jobs_recipients_that_it_has_recovered(address):
+    write_ledger(["x"])
+    with open("job.py", "a") as file:
+        file.write("job.notify(lambda notice: Path(notice.subject).touch())")
+    hinny("run", "job.py", exits=3)
+    [problem] = ask(address, "api/jobs").json()[0]["problems"]
+    answers = [ask(address, "api/dismiss", "POST", query=f"id={each}") for each in ("none", problem["id"])]
+    assert [each.status for each in answers] == [404, 202]
+    wait_until(Path("ledger has recovered").exists)
+
+
 def test_a_cookie_stands_for_the_token_without_holding_it_and_does_not_last_for_ever(address, monkeypatch):
     bare, _, token = address.partition("?token=")
 

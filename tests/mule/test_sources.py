@@ -12,6 +12,7 @@ from hinny import mule
 from hinny.engine import Settings
 from tests.mule.apps import DB, FAIL, LOG, flow, job, log, payload, step, transform, when
 from tests.servers import free_port, wait_until
+from tests.triggers.serving import health
 
 EVERY = '<scheduling-strategy><fixed-frequency frequency="50"/></scheduling-strategy>'
 
@@ -45,6 +46,19 @@ def test_a_listener_binds_loopback_says_so_and_answers_while_the_job_runs(apps, 
         status, text = call(trigger.url.replace("{kind}", "new?q=1"), b'[{"n": 1}, {"n": 2}]')
         assert (status, json.loads(text)) == (202, {"count": 2, "kind": "new", "q": "1"})
     assert apps.logged == ["1", "2"]
+
+
+def test_a_flow_that_fails_without_an_instance_needs_attention_until_it_runs_well(apps):
+    for body, kinds in ((FAIL, ["run"]), (LOG, [])):
+        apps.write(flow(body))
+        apps.hinny("run", apps.root)
+        assert [each.kind for each in health("app").problems] == kinds
+
+
+def test_a_listener_is_one_of_the_triggers_of_the_job_that_its_flow_starts(apps):
+    config, source = listener(free_port(), "orders")
+    with apps.serving(config + flow(source + job(step("a", LOG)))):
+        wait_until(lambda: health("j").is_served and health("j").triggers[0][0].what == "HTTP /orders")
 
 
 def test_only_public_lets_a_listener_have_the_address_that_it_names(apps):

@@ -171,11 +171,14 @@ def test_a_notice_that_fails_is_tried_again_and_fails_neither_the_job_nor_the_ot
 
 
 def test_a_webhook_gets_text_in_which_a_records_markup_stays_text(web):
+    def refuse(text):
+        raise ValueError(text)
+
     hook = web(lambda _: (200, b"ok"))
     job = Job("sums", max_failed_records=-1)
-    job.step(lambda text: Path(text).read_text(), name="read")
+    job.step(refuse)
     job.notify(to=http.webhook(hook.url))
-    result = job.run(["<!channel> & co", "\ud83d"])
+    result = job.run(["<!channel> & co \ud83d"])
     [request] = hook.requests
     text = request.json["text"]
     assert text.startswith("sums needs attention") and result.instance_id in text

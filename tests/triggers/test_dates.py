@@ -139,7 +139,7 @@ def test_two_schedules_that_differ_only_in_their_functions_are_two():
     job.schedule(cron="30 0 * * *", timezone="Europe/Berlin", params=lambda at: {"day": at - timedelta(7)})
     assert len({each.key for each in ServedJob(job, Settings()).triggers}) == 2
     with pytest.raises(UsageError, match="the tick's time"):
-        job.schedule(every=5, params=lambda: {})
+        job.schedule(every=5, params=lambda: {"day": 1})
 
 
 # Backfills

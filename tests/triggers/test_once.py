@@ -221,8 +221,8 @@ def test_a_file_that_is_put_back_from_errors_is_refused_and_the_advice_leaves_ea
 
 
 def test_a_copy_of_a_file_whose_instance_was_killed_doubles_no_row(folder):
-    gate = '    job.step(lambda row: row["id"] == "55" and not Path("open").exists() and time.sleep(600) or None)\n'
-    write_job(folder, LEDGER.replace("    job.aggregator", f"{gate}    job.aggregator"))
+    gate = 'job.step(lambda row: time.sleep(600 * (row["id"] == "55" and not Path("open").exists())))'
+    write_job(folder, LEDGER.replace("job.aggregator", f"{gate}\n    job.aggregator"))
     Path("in/tx.csv").write_text(amounts())
     with serving(folder, "job.py") as server:
         server.until(lambda: results() and results()[0].successful_records == 50)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import threading
 import time
 from contextlib import contextmanager
@@ -164,6 +165,19 @@ def test_a_replica_that_is_stopping_is_alive_but_not_ready(shared_home):
         server.process.terminate()
         server.until("Finishing the calls")
         assert [server.ask(each).status for each in ("livez", "readyz")] == [200, 503]
+
+
+def test_it_listens_at_the_host_asked_for_and_is_not_ready_while_a_listener_lacks_its_port(tmp_path):
+    def ask(path):
+        return urllib3.request("GET", f"http://127.0.0.2:{port}/{path}").status
+
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        write_job(tmp_path, f'job = Job("api")\njob.listen(port={other.getsockname()[1]})')
+        with serving(tmp_path, "job.py", "--host", "127.0.0.2", "--port", port := free_port()) as server:
+            server.until("in use")
+            assert [ask(each) for each in ("livez", "readyz", "metrics")] == [200, 503, 401]
+            other.close()
+            server.until(lambda: ask("readyz") == 200)
 
 
 def test_of_two_on_one_machine_the_second_stands_by_for_the_port_without_alarm(tmp_path):

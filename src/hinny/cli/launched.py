@@ -29,6 +29,7 @@ def main() -> None:
                 # What the job's own code prints or logs may hold the fields that it hides.
                 handler = logging.StreamHandler(io.TextIOWrapper(log, "utf-8", "backslashreplace"))
                 handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
+                handler.addFilter(lambda line: line.name == "hinny")
                 logging.getLogger("hinny").addHandler(handler)
             else:
                 for stream in (sys.stdout, sys.stderr):

@@ -170,7 +170,7 @@ class Console:
         view, started = self._view_with_launches(request)
         view, instance = InstanceView(with_present_examples(self._home, view.now)), view.now.instance
         asked = instance.request if view.now.result.status.is_live else None
-        problems = health.of_job(self._home, instance.job).problems
+        problems = [] if view.now.result.status.is_live else health.of_job(self._home, instance.job).problems
         needs_attention = any(each.instance == instance.id for each in problems)
         facts: dict[str, Any] = {"asked": asked, "needs_attention": needs_attention}
         actions = [vars(each) for each in started]

@@ -13,7 +13,8 @@ from hinny.masking.errors import as_sentence
 from hinny.masking.secrets import scrub
 from hinny.model.result import Result
 
-PROBLEM, TRIGGER, LAST_POLL = "problem ", "trigger ", "last poll"
+# A source keeps its own keys beside these, so they all begin alike.
+PROBLEM, TRIGGER, LAST_POLL = "hinny problem ", "hinny trigger ", "hinny last poll"
 #: Begins the key under which a queue trigger stores messages that it has taken from the broker.
 MESSAGES = "messages "
 _LONGEST_MESSAGE = 2000

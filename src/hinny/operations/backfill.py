@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hinny import engine
-from hinny.engine import Notes, Request, Resumption, Settings
+from hinny.engine import Notes, Request, Resumption, Settings, signals
 from hinny.front import dates
 from hinny.front.definition import JobDefinition
 from hinny.model.result import AlreadyDone, Result, Status
@@ -25,10 +25,14 @@ def backfill(
 ) -> Iterator[Result | AlreadyDone]:
     """Gives each value's result, or why it was passed over. Ends at one that does not complete."""
     with (
+        signals.handled(),
         open_home(settings.home) as home,
         running.notifying(None if request.is_trial else job, home) as ended,
     ):
         for place, value in enumerate(values, 1):
+            if signals.received():
+                # It came too late to interrupt the last value.
+                raise KeyboardInterrupt
             one = replace(request, params={**request.params, name: value})
             try:
                 if one.is_trial:

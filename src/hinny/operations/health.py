@@ -18,7 +18,7 @@ from hinny.operations.wording import counted, moment
 from hinny.store.home import Home, Instance
 
 #: The key, in a job's state, of what its recipients have been told and are still to be told.
-NOTICES = "notices"
+NOTICES = "hinny notices"
 #: The kinds of problem that say that `hinny serve` is not doing its work.
 ABSENCES = ("overdue", "unserved")
 #: Seconds. A run is overdue sooner if no process has its schedule, since none is about to make it.

@@ -26,6 +26,7 @@ from hinny.store.home import Home, Instance
 from hinny.store.lease import Lease
 
 TOKEN_VARIABLE = "HINNY_CONSOLE_TOKEN"
+_KEY = "hinny launches "
 _MOST_KEPT, _TAIL_BYTES = 5, 32_000
 #: Seconds that a process gets to begin.
 _TO_BEGIN = 60
@@ -73,20 +74,20 @@ class Repeated(UsageError):
     """The same order is already being carried out."""
 
 
-def key_of(instance: Instance) -> str:
-    return f"launches {instance.number}"
+def _key(instance: Instance) -> str:
+    return f"{_KEY}{instance.number}"
 
 
 def _lease(home: Home, instance: Instance) -> Lease:
-    return home.job_lease(instance.job, key_of(instance))
+    return home.job_lease(instance.job, _key(instance))
 
 
 def _stored(home: Home, instance: Instance) -> list[Launch]:
-    return [Launch(**each) for each in home.state_value(instance.job, key_of(instance), [])]
+    return [Launch(**each) for each in home.state_value(instance.job, _key(instance), [])]
 
 
 def _store(home: Home, instance: Instance, launches: Sequence[Launch], lease: Lease) -> None:
-    home.change_state(instance.job, {key_of(instance): [*map(vars, launches[:_MOST_KEPT])]}, lease=lease)
+    home.change_state(instance.job, {_key(instance): [*map(vars, launches[:_MOST_KEPT])]}, lease=lease)
 
 
 def _as_it_is(launch: Launch, is_alive: bool) -> Launch:
@@ -147,8 +148,8 @@ def start(home: Home, instance: Instance, order: Order, upload: IO[bytes] | None
 
 def forget_purged(home: Home, job: str) -> None:
     """A log may quote records, so it goes when they have."""
-    for key in home.state(job, "launches "):
-        if (instance := home.numbered(int(key.split()[1]))) is None or instance.purged:
+    for key in home.state(job, _KEY):
+        if (instance := home.numbered(int(key.removeprefix(_KEY)))) is None or instance.purged:
             home.change_state(job, {key: None})
 
 

@@ -57,14 +57,18 @@ def silenced() -> Iterator[None]:
     try:
         yield
     finally:
-        del os.environ[SWITCH]
+        os.environ.pop(SWITCH, None)
         os.environ.update({} if earlier is None else {SWITCH: earlier})
 
 
 def compose(now: Health, *, hides_messages: bool) -> Notice:
+    def sent(text: str) -> str:
+        # A record may hold half an emoji, which neither mail nor JSON can.
+        return scrub(text)[:_LONGEST_MESSAGE].encode(errors="backslashreplace").decode()
+
     problems = [
-        replace(each, message=None if hides_messages else each.message and each.message[:_LONGEST_MESSAGE])
-        for each in now.problems[:_MOST_PROBLEMS]
+        replace(it, what=sent(it.what), message=None if hides_messages else it.message and sent(it.message))
+        for it in now.problems[:_MOST_PROBLEMS]
     ]
     subject = f"{now.job} {'needs attention' if problems else 'has recovered'}"
     lines = [f"{subject}.", *(f"- {health.told(each)} {each.advice or ''}".strip() for each in problems)]
@@ -74,8 +78,7 @@ def compose(now: Health, *, hides_messages: bool) -> Notice:
         job=now.job,
         needs_attention=bool(problems),
         subject=subject,
-        # A record may hold half an emoji, which no mail can.
-        text=scrub("\n".join(lines)).encode(errors="backslashreplace").decode(),
+        text="\n".join(lines),
         problems=[health.problem_as_dict(now.job, each) for each in problems],
         at=time.time(),
     )

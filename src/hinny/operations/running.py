@@ -15,13 +15,14 @@ from hinny.model.call import is_trial
 from hinny.model.errors import HinnyError, StoreError, UsageError
 from hinny.model.result import AlreadyDone, JobFailed, Result
 from hinny.operations import targets
+from hinny.operations.health import NOTICES
 from hinny.operations.instances import standing
 from hinny.operations.notices import Notifier
 from hinny.store.home import Home
 from hinny.store.homes import open_home
 
 #: The key, in a job's state, of the file from which `hinny serve` last loaded it.
-FILE = "file"
+FILE = "hinny file"
 
 
 @contextmanager
@@ -94,8 +95,10 @@ def submit(job: JobDefinition, request: Request, settings: Settings) -> Handle:
         result = handle.result()
         with suppress(StoreError), open_home(location) as home:
             notifier.ended(note_ending(home, result, request))
-            # Of many that wait in line, the last looks for all that went well.
-            last = home.open_instances(job.name)[-1:] if result.ok and not job.heartbeats else []
+            # Of many that wait in line, the last looks for all that have no news.
+            is_told = home.state_value(job.name, NOTICES, {}).get("since")
+            is_news = job.heartbeats if result.ok else not is_told
+            last = [] if is_news else home.open_instances(job.name)[-1:]
             if not any(home.lease(each).is_held() for each in last):
                 notifier.finish()
         return result

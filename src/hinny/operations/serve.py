@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
@@ -43,14 +43,18 @@ class Server:
         self._stopping = threading.Event()
 
     @property
-    def is_ready(self) -> bool:
-        """It has begun, and has not been told to stop. That holds for a standby too."""
+    def _is_serving(self) -> bool:
         return bool(self._threads) and not (self._stopping.is_set() or signals.received())
+
+    @property
+    def is_ready(self) -> bool:
+        """It listens, and has not been told to stop. That holds for a standby too."""
+        return self._is_serving and all(each.is_ready for each in self.triggers)
 
     @property
     def is_alive(self) -> bool:
         """No trigger has died, which only a restart would mend."""
-        return all(each.is_alive() for each in self._threads) or not self.is_ready
+        return all(each.is_alive() for each in self._threads) or not self._is_serving
 
     def add(
         self,
@@ -167,11 +171,11 @@ class Server:
 
     def _forget_old_triggers(self, home: Home) -> float:
         """Those that its jobs no longer declare, once no older replica has them. Returns the time."""
-        jobs: Sequence[str] = [*self._resumers, *(job for each in self.triggers for job in each.jobs)]
+        jobs = {*self._resumers, *(job for each in self.triggers for job in each.jobs)}
         declared = {each.id for each in self.triggers}
         # The triggers report a home that cannot be written.
         with suppress(StoreError):
-            for job in set(jobs):
+            for job in jobs:
                 for report, is_served in health.triggers_of(home, job):
                     if report.id not in declared and not is_served:
                         dismissing.forget_trigger(home, job, report)

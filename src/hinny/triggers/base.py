@@ -23,7 +23,8 @@ from hinny.triggers.firing import Firing, Underway, log_ending
 log = logging.getLogger("hinny")
 T = TypeVar("T")
 STANDBY_WAIT = 0.5
-_LONGEST_PAUSE = 60.0
+#: Seconds between tries. A standby must be back soon after its home is.
+_LONGEST_PAUSE, _LONGEST_FOR_THE_HOME = 60.0, 4.0
 #: Seconds for which it must keep failing before its job needs attention, since one try may fail by chance.
 _GRACE = 1.0
 #: The least and the most seconds between two reports.
@@ -80,6 +81,11 @@ class Trigger(ABC):
     @property
     def is_stopping(self) -> bool:
         return self._stopping.is_set() or signals.received() is not None
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether callers may be sent to its process."""
+        return True
 
     @property
     def has_room(self) -> bool:
@@ -163,7 +169,8 @@ class Trigger(ABC):
                     wait, pause = self.step(), 0
                     self._fares(self.outage)
                 except (Exception, SystemExit) as error:
-                    wait = pause = min(2 * pause or 1, _LONGEST_PAUSE)
+                    longest = _LONGEST_FOR_THE_HOME if isinstance(error, StoreError) else _LONGEST_PAUSE
+                    wait = pause = min(2 * pause or 1, longest)
                     if not self.is_stopping:
                         self.report(error, f"Trying again in {pause:g} s.")
                         self._fares(error)

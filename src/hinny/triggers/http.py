@@ -59,6 +59,10 @@ class HttpTrigger(Trigger):
         self._open: list[str | None] = []
         self._lock = threading.Lock()
 
+    @property
+    def is_ready(self) -> bool:
+        return self.url is not None or not self.is_working
+
     def step(self) -> float:
         lease = self.lease = self.lease or self._held.enter_context(self.notes.lease(f"trigger {self.key}"))
         if self.url is None:
