@@ -2,6 +2,7 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -93,6 +94,21 @@ def test_failed_polls_are_one_problem_which_an_empty_poll_ends():
     assert kinds("feed") == ["load_failed"]
     job.run()
     assert one("status")["last_poll"] and "nothing new" in hinny("status").stdout
+
+
+def test_a_job_whose_every_load_fails_is_never_healthy_in_between(any_home):
+    def fail(times):
+        for _ in range(times):
+            with suppress(JobFailed):
+                job.run()
+
+    job = Job("feed")
+    job.input(lambda: 1 / 0)
+    fail(1)
+    with ThreadPoolExecutor() as pool, open_home():
+        failing = pool.submit(fail, 60)
+        while not failing.done():
+            assert kinds("feed") == ["load_failed"]
 
 
 def test_a_refusal_counts_although_it_leaves_no_instance_until_a_later_run_completes():

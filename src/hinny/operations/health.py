@@ -5,9 +5,9 @@ from __future__ import annotations
 import shlex
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from itertools import islice
 from typing import Any
 
 from hinny.front.reports import LAST_POLL, PROBLEM, TRIGGER, Problem, TriggerReport
@@ -103,10 +103,11 @@ def told(problem: Problem) -> str:
 
 def of_jobs(home: Home, jobs: Sequence[str] = ()) -> list[Health]:
     """By default all of them. What needs attention comes first, and then what is running."""
-    unsettled = defaultdict(list)
+    # Only the instances up to now are weighed, so that a new one cannot hide an older and not count itself.
+    newest, unsettled = max((it.number for it in islice(home.instances(), 1)), default=0), defaultdict(list)
     for instance in home.unsettled():
-        unsettled[instance.job].append(instance)
-    found = [_of_job(home, job, unsettled[job]) for job in jobs or home.jobs()]
+        unsettled[instance.job] += [instance] if instance.number <= newest else []
+    found = [_of_job(home, job, unsettled[job], newest) for job in jobs or home.jobs()]
     found = [each for each in found if jobs or not each.is_blank]
     return sorted(found, key=lambda each: (-_urgency(each), each.job))
 
@@ -132,16 +133,20 @@ def reported(home: Home, job: str) -> list[Problem]:
     return [Problem(**each) for each in home.state(job, PROBLEM).values()]
 
 
-def _of_job(home: Home, job: str, unsettled: list[Instance]) -> Health:
-    look = cache(lambda instance: standing(home, instance))
+def _of_job(home: Home, job: str, unsettled: list[Instance], newest: int) -> Health:
+    seen: dict[int, Standing] = {}
 
-    def real(instances: Any) -> Iterator[Standing]:
-        # An instance that is dropped while it is read here looks damaged.
-        found = (each for each in map(look, instances) if not each.summary.trial)
-        return (each for each in found if not each.damage or home.numbered(each.instance.number))
+    def real(instances: Iterable[Instance]) -> Iterator[Standing]:
+        """Without trials. Each is read once, so that one which ends meanwhile is not seen both ways."""
+        for each in instances:
+            now = seen[each.number] = seen.get(each.number) or standing(home, each)
+            # One that is dropped while it is read looks damaged.
+            if not now.summary.trial and (not now.damage or home.numbered(each.number)):
+                yield now
 
     still_open = [each for each in real(home.open_instances(job)) if each.instance.is_open]
-    last_ended = next((it for it in real(home.instances(job)) if not it.result.status.is_live), None)
+    ended = (it for it in real(home.instances(job, before=newest + 1)) if not it.result.status.is_live)
+    last_ended = next((it for it in ended if it.summary.is_loaded or it.summary.load_error), None)
     last_poll, triggers = home.state_value(job, LAST_POLL), triggers_of(home, job)
 
     def is_made_up_for(now: Standing) -> bool:

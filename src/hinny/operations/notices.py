@@ -170,7 +170,10 @@ class Notifier:
             has_changed = any(not (self._serving and it.kind in health.ABSENCES) for it in now.problems)
         else:
             # While it goes on with what was in trouble, it is too early to say.
-            is_mending = any(it.summary.takeovers or it.instance.created_at < since for it in now.running)
+            is_mending = any(
+                it.summary.takeovers or it.instance.created_at < since or not it.summary.is_loaded
+                for it in now.running
+            )
             has_changed = not (now.problems or is_mending)
         if not has_changed:
             return stored, told
