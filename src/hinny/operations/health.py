@@ -104,7 +104,8 @@ def told(problem: Problem) -> str:
 def of_jobs(home: Home, jobs: Sequence[str] = ()) -> list[Health]:
     """By default all of them. What needs attention comes first, and then what is running."""
     # Only the instances up to now are weighed, so that a new one cannot hide an older and not count itself.
-    newest, unsettled = max((it.number for it in islice(home.instances(), 1)), default=0), defaultdict(list)
+    newest = max((it.number for it in islice(home.instances(), 1)), default=0)
+    unsettled = defaultdict[str, list[Instance]](list)
     for instance in home.unsettled():
         unsettled[instance.job] += [instance] if instance.number <= newest else []
     found = [_of_job(home, job, unsettled[job], newest) for job in jobs or home.jobs()]
