@@ -8,8 +8,8 @@ from hinny.connectors import files
 from hinny.engine import Request, Settings
 from hinny.model.errors import InputError
 from hinny.store.homes import open_home
-from hinny.triggers import FolderTrigger, Watch
-from tests.triggers.serving import Clock, results, state, statuses, step, trigger_of
+from hinny.triggers import FolderTrigger, Watch, folder
+from tests.triggers.serving import Clock, problems, results, state, statuses, step, trigger_of
 
 
 @pytest.fixture(autouse=True)
@@ -23,8 +23,8 @@ def put(path, *numbers):
     Path(path).write_text("".join(f"{each}\n" for each in ("n", *numbers)))
 
 
-def held(folder):
-    return sorted(str(each.relative_to(folder)) for each in Path(folder).rglob("*") if each.is_file())
+def held(path):
+    return sorted(str(each.relative_to(path)) for each in Path(path).rglob("*") if each.is_file())
 
 
 def watching(url="in", **options):
@@ -49,6 +49,7 @@ def test_half_a_file_loads_nothing_and_the_whole_of_it_loads_once():
     assert not results()
     settle(trigger)
     assert seen == [1, 2, 3, 4] and (held("in"), held("done")) == ([], ["tx.csv"])
+    step(trigger, 3600)
     assert state("files") == {}
 
 
@@ -161,8 +162,11 @@ def test_an_outage_while_loading_is_not_held_against_the_file():
             raise outages.pop()
 
     put("in/tx.csv", 1)
-    settle(trigger_of(job, Clock()), 6)
-    assert seen == [1] and held("done") == ["tx.csv"]
+    settle(trigger := trigger_of(job, Clock()), 2)
+    [(kind, words)] = problems("files")
+    assert kind == "file" and "tx.csv is stuck" in words and "connection was lost" in words
+    settle(trigger)
+    assert seen == [1] and held("done") == ["tx.csv"] and problems("files") == []
 
 
 def test_a_file_stays_if_the_job_would_overwrite_its_last_output(caplog):
@@ -191,17 +195,17 @@ def test_a_missing_folder_is_an_error_that_forgets_nothing():
 def test_a_connection_that_drops_before_archiving_repeats_and_loses_nothing(
     change, own_sftp_server, tmp_path, monkeypatch, caplog
 ):
-    server, move = own_sftp_server, files.move
+    server, move = own_sftp_server, folder.relocate
     job, seen = watching(server.url(tmp_path / "in"), archive=server.url(tmp_path / "done"), errors=None)
 
     def move_once_the_server_is_gone(*arguments, **options):
         server.stop()
-        move(*arguments, **options)
+        return move(*arguments, **options)
 
     put("in/tx.csv", 1)
     os.utime("in/tx.csv", (1000, 1000))
     with monkeypatch.context() as patch:
-        patch.setattr(files, "move", move_once_the_server_is_gone)
+        patch.setattr(folder, "relocate", move_once_the_server_is_gone)
         settle(trigger_of(job, Clock()), 3)
     assert seen == [1] and held("in") == ["tx.csv"] and "is tried again" in caplog.text
     if change != "none":
@@ -237,7 +241,8 @@ def test_a_crash_between_the_instances_of_one_file_loads_each_once_and_the_worst
     with pytest.raises(KeyboardInterrupt):
         settle(first := flow_trigger(flow))
     first.underway.wait()
-    settle(flow_trigger(flow))
+    settle(second := flow_trigger(flow))
+    step(second, 3600)
     assert statuses() == ["completed", "failed"] and held("bad") == ["tx.csv"]
     assert state("good") == state("bad") == state("app/flow") == {}
 
@@ -252,3 +257,4 @@ def test_a_flow_may_choose_its_files_and_what_becomes_of_them():
     )
     settle(trigger, 6)
     assert disposed == [("a.csv", True), ("b.csv", False)]
+    assert problems("app/flow") == [("failed", "The file b.csv failed. ZeroDivisionError: division by zero")]
