@@ -33,6 +33,7 @@ ROWS = {
     # Ids
     "the id has completed": (READ, NAMED | CLOSED, Action.DONE, "Nothing was run"),
     "the id has completed with other params": (READ, NAMED | CLOSED | OTHER_DAY, Action.REFUSE, "day=1"),
+    "the id has completed elsewhere": (READ, NAMED | CLOSED | ELSEWHERE, Action.REFUSE, "the target a"),
     "the id was cancelled": (READ, NAMED | CLOSED | {"status": Status.CANCELLED}, Action.REFUSE, "cancelled"),
     "the id's load failed": (READ, NAMED | CLOSED | FAILED | {"is_loaded": False}, Action.DROP, ""),
     "the id was a trial's": (READ, NAMED | CLOSED | {"trial": True}, Action.DROP, ""),

@@ -279,3 +279,15 @@ def test_a_range_takes_in_both_its_ends(text, values):
 def test_a_range_that_is_unclear_is_refused(text, cause):
     with pytest.raises(UsageError, match=cause):
         dates.values(text)
+
+
+def test_a_day_that_went_to_another_target_is_not_taken_for_done(written):
+    sales = SALES.replace("CATCH_UP", "True")
+    write_job(sales.replace('shop.db", "sales"', 'staging.db", "sales", create=True'))
+    hinny(*each("2026-03-01..2026-03-02"))
+    write_job(sales)
+    assert "staging.db" in hinny(*each("2026-03-01"), exits=2).stderr
+    hinny(*each("2026-03-01", "--fresh"))
+    hinny(*each("2026-03-01"))
+    step(serve(targets.load_named_job("job.py"), clock_at(1)), DAY)
+    assert written() == ["1", "2"]

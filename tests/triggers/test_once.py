@@ -240,7 +240,7 @@ def test_a_copy_of_a_file_whose_instance_was_killed_doubles_no_row(folder):
 
 PRICES = """
     class Upsert(Sink):
-        target, key_of = "the prices", staticmethod(lambda row: [row["sku"]])
+        target, keys_of = "the prices", staticmethod(lambda row: [[row["sku"]]])
 
         def write(self, payloads, records):
             for row in payloads:

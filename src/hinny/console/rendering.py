@@ -13,7 +13,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from hinny.masking.secrets import scrub
+from hinny.masking.secrets import hide
 from hinny.operations import health, wording
 
 _FOLDER = Path(__file__).parent / "templates"
@@ -40,7 +40,7 @@ def _relative(at: float) -> str:
 
 
 def _text(value: Any, longest: int = 20_000, indent: int | None = None) -> str:
-    text = scrub(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent))
+    text = hide(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent))
     return text if len(text) <= longest else f"{text[:longest]}…"
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from hinny.engine import Notes
 from hinny.masking.errors import as_sentence
-from hinny.masking.secrets import scrub
+from hinny.masking.secrets import hide
 from hinny.model.result import Result
 
 # A source keeps its own keys beside these, so they all begin alike.
@@ -69,7 +69,7 @@ class Reports:
             more |= {"error": type(error).__name__, "message": as_sentence(error)[:_LONGEST_MESSAGE]}
         for notes in self._notes:
             old = notes.get(PROBLEM + id)
-            new = vars(Problem(id=id, what=scrub(what), since=old["since"] if old else time.time(), **more))
+            new = vars(Problem(id=id, what=hide(what), since=old["since"] if old else time.time(), **more))
             if new != old:
                 notes.change({PROBLEM + id: new})
 

@@ -20,7 +20,7 @@ from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 from hinny.masking.errors import as_sentence
-from hinny.masking.secrets import scrub
+from hinny.masking.secrets import hide
 from hinny.model.errors import StoreError, UsageError
 from hinny.store.home import Home, Instance
 from hinny.store.lease import Lease
@@ -165,7 +165,7 @@ def keeping_log(home: Home, instance: Instance) -> Iterator[IO[bytes]]:
             start = file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
             text = (file.read() or b"").decode(errors="replace")
             # Whole lines only, since a part of a secret would not be masked.
-            text = scrub(text[text.find("\n") + 1 if start else 0 : text.rfind("\n") + 1])
+            text = hide(text[text.find("\n") + 1 if start else 0 : text.rfind("\n") + 1])
             if (new := replace(launches[0], log="…\n" * bool(start) + text, **changes)) != launches[0]:
                 with suppress(StoreError):
                     _store(home, instance, [new, *launches[1:]], lease)

@@ -21,7 +21,7 @@ from typing import Any
 from hinny.front.definition import JobDefinition
 from hinny.front.functions import name_of
 from hinny.masking.errors import as_sentence
-from hinny.masking.secrets import scrub
+from hinny.masking.secrets import hide
 from hinny.model.errors import HinnyError, UsageError
 from hinny.model.notice import Heartbeat, Notice
 from hinny.model.result import Result
@@ -64,7 +64,7 @@ def silenced() -> Iterator[None]:
 def compose(now: Health, *, hides_messages: bool) -> Notice:
     def sent(text: str) -> str:
         # A record may hold half an emoji, which neither mail nor JSON can.
-        return scrub(text)[:_LONGEST_MESSAGE].encode(errors="backslashreplace").decode()
+        return hide(text)[:_LONGEST_MESSAGE].encode(errors="backslashreplace").decode()
 
     problems = [
         replace(it, what=sent(it.what), message=None if hides_messages else it.message and sent(it.message))

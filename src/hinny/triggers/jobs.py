@@ -94,12 +94,14 @@ class ServedJob:
         if callable(schedule.params):
             shown = engine.shown_params(params)
             self._secrets |= {key: it for key, it in params.items() if MASK in str(shown[key])}
-            done = [it for it in self.resumer.notes.runs_with(params, plan.defaults, _RECENT) if it.is_loaded]
+            notes = self.resumer.notes
+            loaded = [it for it in notes.runs_with(params, plan.defaults, _RECENT) if it.is_loaded]
+            done = [it for it in loaded if notes.has_targets_of(it, plan)]
             # Without `catch_up`, a schedule that ticks more often than its params change means to.
             if done and (schedule.catch_up or all(it.started_by is not StartedBy.SCHEDULE for it in done)):
                 log.info("The tick is passed over: %s has had its params.", done[0].id, extra={"job": name})
                 return
-            if schedule.catch_up:
+            if schedule.catch_up and not loaded:
                 instance_id = dates.instance_id(plan.name, params)
         request = Request(
             params=params, instance_id=instance_id, started_by=StartedBy.SCHEDULE, is_repeatable=True

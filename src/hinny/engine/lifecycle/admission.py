@@ -191,15 +191,13 @@ def _its_id(new: Candidate, others: Sequence[Other]) -> Decision | None:
             return Decision(Action.JOIN, other)
         if other.status.is_live and may_wait:
             return Decision(Action.WAIT, other)
-        if (
-            not other.is_open
-            and other.status.is_completed
-            and not (other.other_param or new.fresh or new.trial)
-        ):
+        change = other.other_param or other.other_target
+        if not other.is_open and other.status.is_completed and not (change or new.fresh or new.trial):
             message = f"The job already has an instance {other.id}, which is {other.status}. Nothing was run."
             return Decision(Action.DONE, other, message)
         if not (other.is_at_rest and may_wait):
-            why = f" It is {other.status}" + (f", and had {other.other_param}." if other.other_param else ".")
+            why = f" It is {other.status}" + (f", and had {change}." if change else ".")
+            why += " To run it anew, pass --fresh, and no id." if change else ""
             return Decision(
                 Action.REFUSE, other, f"The job already has an instance {other.id}, so nothing was run.{why}"
             )
