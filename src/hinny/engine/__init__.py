@@ -11,6 +11,7 @@ from hinny.engine.lifecycle.params import shown as shown_params
 from hinny.engine.lifecycle.request import REMOVED, Request, Resumption, Settings
 from hinny.engine.lifecycle.starting import finish_open, resume, retry, run, submit
 from hinny.engine.lifecycle.state import JobState, Lease, Notes
+from hinny.engine.lifecycle.targets import has_same_targets
 from hinny.store.homes import locate as locate_home
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "checked",
     "current_context",
     "finish_open",
+    "has_same_targets",
     "locate_home",
     "purge",
     "purge_due",

@@ -54,9 +54,8 @@ def backfill(
 
 def _run(home: Home, plan: Plan, request: Request, settings: Settings) -> Result:
     """An earlier instance with these params lends its id, whoever started it, and the engine decides."""
-    notes = Notes(home.location, plan.name)
-    found = notes.runs_with(request.params, plan.defaults)
-    found = [each for each in found if notes.has_targets_of(each, plan)] or found
+    found = Notes(home.location, plan.name).runs_with(request.params, plan.defaults)
+    found = [each for each in found if engine.has_same_targets(each, plan, home.location)] or found
     if request.fresh and found:
         return engine.run(plan, request, settings)
     earlier = next((each for each in found if each.is_loaded), found[0] if found else None)

@@ -96,7 +96,7 @@ class ServedJob:
             self._secrets |= {key: it for key, it in params.items() if MASK in str(shown[key])}
             notes = self.resumer.notes
             loaded = [it for it in notes.runs_with(params, plan.defaults, _RECENT) if it.is_loaded]
-            done = [it for it in loaded if notes.has_targets_of(it, plan)]
+            done = [it for it in loaded if engine.has_same_targets(it, plan, notes.home)]
             # Without `catch_up`, a schedule that ticks more often than its params change means to.
             if done and (schedule.catch_up or all(it.started_by is not StartedBy.SCHEDULE for it in done)):
                 log.info("The tick is passed over: %s has had its params.", done[0].id, extra={"job": name})

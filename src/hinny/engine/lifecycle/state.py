@@ -15,11 +15,9 @@ from typing import Any
 
 from hinny import pickling
 from hinny.engine.execution.control import POLL
-from hinny.engine.lifecycle import targets
 from hinny.engine.lifecycle.params import difference, shown
 from hinny.model.errors import StoreError
 from hinny.model.result import Result
-from hinny.model.step import Plan
 from hinny.store.home import Home, Instance
 from hinny.store.homes import Location, open_home, result_of
 from hinny.store.lease import Lease
@@ -188,10 +186,6 @@ class Notes:
             ]
         ours, unsaid = {**defaults, **params}, defaults.keys() - params.keys()
         return [it for it in alike if not (it.trial or difference(it, ours, unsaid, it.secret_hashes))]
-
-    def has_targets_of(self, summary: Summary, plan: Plan) -> bool:
-        with open_home(self.home) as home:
-            return not targets.difference(summary, plan, by_folder=not home.is_shared)
 
     def running(self, job: str) -> list[str]:
         """The ids of the job's instances whose process is alive."""

@@ -17,6 +17,7 @@ from hinny.masking.secrets import scrub
 from hinny.model.errors import RunRefused
 from hinny.model.sink import Claim, Ledger, Sink, SinkContext
 from hinny.model.step import Plan, Step
+from hinny.store.homes import Location, open_home
 from hinny.store.log import group_id_prefix
 from hinny.store.summary import StepState, Summary
 
@@ -70,6 +71,11 @@ def difference(summary: Summary, plan: Plan, *, by_folder: bool) -> str:
             if not _has_receipts(summary, number, step.sink):
                 return f"the target {target}, not {renamed}"
     return ""
+
+
+def has_same_targets(summary: Summary, plan: Plan, location: Location) -> bool:
+    with open_home(location) as home:
+        return not difference(summary, plan, by_folder=not home.is_shared)
 
 
 def _has_receipts(summary: Summary, number: int, sink: Sink | None) -> bool:
