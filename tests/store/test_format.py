@@ -1,4 +1,4 @@
-"""format_1/ holds a job and the home that it left, as SQL. Later versions must open them as they are."""
+"""Each format_1 folder holds a job and the home that it left, as SQL. Later versions must open them."""
 
 import shutil
 import sqlite3
@@ -18,17 +18,16 @@ from hinny.store.homes import open_home
 from hinny.store.sqlite.database import Database
 from tests.crashes.place import Place
 
-SAVED = Path(__file__).with_name("format_1")
-
 
 @pytest.fixture
-def place(tmp_path, monkeypatch):
+def place(tmp_path, monkeypatch, request):
+    saved = Path(__file__).with_name(getattr(request, "param", "format_1"))
     place = Place(tmp_path, "")
     monkeypatch.chdir(tmp_path)
-    shutil.copy(SAVED / "job.py", tmp_path / "old_job.py")
+    shutil.copy(saved / "job.py", tmp_path / "old_job.py")
     (tmp_path / "home" / "locks").mkdir(parents=True)
-    for dump in SAVED.rglob("*.sql"):
-        path = tmp_path / dump.relative_to(SAVED).with_suffix(".db")
+    for dump in saved.rglob("*.sql"):
+        path = tmp_path / dump.relative_to(saved).with_suffix(".db")
         path.parent.mkdir(exist_ok=True)
         with closing(sqlite3.connect(path)) as database:
             database.executescript(dump.read_text().replace("FOLDER", str(tmp_path)))
@@ -57,6 +56,15 @@ def test_it_is_resumed_retried_and_polled_on_from_its_watermark(place):
     request = engine.Request(params={"highest": 22})
     result = engine.run(load_job("old_job.py").plan(), request, engine.Settings())
     assert [record.payload["id"] for record in result.records()] == [21, 22]
+
+
+@pytest.mark.parametrize("place", ["format_1_file"], indirect=True)
+def test_its_file_is_continued_and_then_not_loaded_again(place):
+    place.touch("go on")
+    (place.folder / "tx.csv").write_text("id\n1\n2\n3\n")
+    assert place.hinny("run", "old_job.py") == 0, place.output
+    assert place.hinny("run", "old_job.py") == 2 and "--fresh" in place.output
+    assert place.rows("SELECT id FROM tx") == [("1",), ("2",), ("3",)] and place.result().instance_id == "old"
 
 
 @pytest.mark.parametrize("name", ["catalog.db", "instances/2-second.db"])

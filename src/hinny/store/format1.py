@@ -34,4 +34,5 @@ def summary(old: dict[str, Any], note: Callable[[str], Any]) -> dict[str, Any]:
         "reshaped": noted("reshaped", False),
         "limit": noted("limit", None),
         "targets_unknown": True,
+        "files_unknown": bool(old["sources"]) and not old["incremental"],
     }

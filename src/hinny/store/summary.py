@@ -138,8 +138,9 @@ class Summary:
     skipped: int = 0
     #: The user's code changed the rows after they were parsed.
     reshaped: bool = False
-    #: Format 1 did not note the targets.
+    #: Format 1 did not note the targets, which an instance learns when it goes on, nor the files' hashes.
     targets_unknown: bool = False
+    files_unknown: bool = False
 
     status: Status = Status.LOADING
     reason: str | None = None

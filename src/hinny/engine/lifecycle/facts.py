@@ -148,9 +148,7 @@ class Survey:
         ):
             with suppress(StoreError):
                 summary = self._home.summary(instance)
-                has_files = summary.files or (
-                    summary.targets_unknown and summary.sources and not summary.polls
-                )
+                has_files = summary.files or summary.files_unknown
                 if has_files and self._added(summary) and not (instance.purged or summary.trial):
                     yield instance, summary
 

@@ -1,0 +1,14 @@
+PRAGMA journal_mode = wal;
+PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE block (number INTEGER PRIMARY KEY, first INTEGER, size INTEGER, input BLOB);
+INSERT INTO "block" VALUES(0,1,3,X'B838D54E008005954100000000000000288C05310A320A33948C0269649485948C012C948C0674782E637376948C086275696C74696E73948C0572616E67659493944B024B054B01879452947D9474942E');
+CREATE TABLE entry (id INTEGER PRIMARY KEY, block INTEGER, position INTEGER, failed INTEGER, body BLOB);
+CREATE TABLE note (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+INSERT INTO "note" VALUES('params',X'80059507000000000000007D945D9486942E');
+INSERT INTO "note" VALUES('reshaped','false');
+INSERT INTO "note" VALUES('summary','{"job": "file", "id": "old", "uid": "fb621ede3c54e1580ba5e47f", "steps": [{"name": "hold", "kind": "step", "accept_policy": "no_failures", "accept": null, "size": 0}, {"name": "insert_tx", "kind": "aggregator", "accept_policy": "no_failures", "accept": null, "size": 200}], "params": {}, "block_size": 100, "reference": ["hinny.job:load_job", "FOLDER/job.py", "file"], "folder": "FOLDER", "redact": [], "keep": 2592000.0, "audit_payloads": false, "trial": false, "from_input": true, "incremental": false, "labels": {}, "sources": ["tx.csv"], "status": "stopped", "reason": "The step hold stopped it: Not yet.", "is_loaded": true, "limit_exceeded": false, "load_error": null, "on_complete_error": null, "started_at": 1798756673.5922585, "ended_at": 1798756673.5987859, "elapsed": 0.0031785600003786385, "passes": 1, "blocks": 1, "loaded": 3, "successful": 0, "failed": 0, "filtered": 0, "step_counts": [[3, 0, 0, 0.0], [0, 0, 0, 0.0], [0, 0, 0, 0.0]], "kinds": {}, "samples": []}');
+INSERT INTO "note" VALUES('vars',X'80057D942E');
+CREATE TABLE open_group (number INTEGER PRIMARY KEY, id TEXT, step INTEGER, members BLOB, marked INT);
+CREATE INDEX entry_by_block ON entry (block, id, position, failed);
+COMMIT;
