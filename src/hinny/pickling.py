@@ -65,17 +65,18 @@ class _Reader(pickle.Unpickler):
 
 
 def dump(value: Any) -> bytes:
-    """Raises whatever pickle raises for a value that cannot be stored.
+    """Raises whatever pickle raises for a value that cannot be stored."""
+    dump_to(buffer := io.BytesIO(), value)
+    return buffer.getvalue()
 
-    A second pickle follows if any fields were stored by their place, so that `load` notices a new order.
-    """
-    buffer = io.BytesIO()
-    writer = _Writer(buffer, 5)
+
+def dump_to(file: Any, value: Any) -> None:
+    """A second pickle follows if fields were stored by their place, so that `load` notices a new order."""
+    writer = _Writer(file, 5)
     writer.layouts = {}
     writer.dump(value)
     if writer.layouts:
-        pickle.dump(writer.layouts, buffer, 5)
-    return buffer.getvalue()
+        pickle.dump(writer.layouts, file, 5)
 
 
 def load(data: bytes) -> Any:

@@ -252,3 +252,12 @@ def test_a_watermark_can_follow_a_date_or_a_number(server, org):
 def test_a_query_that_cannot_work_is_refused_when_it_is_defined(org, soql, options):
     with pytest.raises(UsageError):
         salesforce.query(org, soql, **options)
+
+
+def test_a_late_record_that_seems_at_first_to_be_a_loaded_one_changed_is_delivered(server, org):
+    server.define("Contact", Serial__c="double")
+    source = salesforce.query(org, "SELECT LastName FROM Contact ORDER BY LastName", watermark="Serial__c")
+    server.insert("Contact", [{"LastName": name, "Serial__c": n} for n, name in enumerate("BC")])
+    poll(source, state := {})
+    server.insert("Contact", [{"LastName": "A", "Serial__c": 0}])
+    assert (poll(source, state), poll(source, state)) == ([{"LastName": "A"}], [])

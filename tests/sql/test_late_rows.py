@@ -18,11 +18,14 @@ import psycopg
 import pytest
 from click.testing import CliRunner
 
-from hinny import Job, UsageError, Watermarked, watermarks
+from hinny import Job, JobFailed, UsageError, Watermarked, watermarks
+from hinny.cli.operate import cancel
 from hinny.cli.watermark import watermark as command
 from hinny.connectors import sql
+from hinny.engine.lifecycle import large_state
 from hinny.model.errors import InputError
 from hinny.model.source import Loading
+from hinny.store.homes import open_home
 from hinny.watermarks import Clock, Watermark, window
 from tests.servers import wait_until
 from tests.servers.mariadb import running_mariadb
@@ -128,7 +131,7 @@ COLUMNS = {
 def test_days_of_slow_writers_and_random_polls_give_each_row_once_and_read_few_again(
     column, day, monkeypatch
 ):
-    monkeypatch.setattr(window, "DIGESTED_IDS", 8)
+    monkeypatch.setattr(window, "MOST_TOLD_APART", 8)
     draw, now = random.Random(column), datetime(day.year, day.month, day.day, 20, tzinfo=UTC)
     written, state, given = [], {}, Counter()
     for _ in range(250):
@@ -226,15 +229,15 @@ def test_a_change_to_an_old_row_is_no_new_id_but_a_second_row_with_its_number_is
 
 
 def test_a_second_row_with_an_id_that_has_no_digest_is_refused(monkeypatch):
-    monkeypatch.setattr(window, "DIGESTED_IDS", 2)
+    monkeypatch.setattr(window, "MOST_TOLD_APART", 2)
     rows, state = [{"id": n, "at": n} for n in range(9)], {}
     poll(own_source(rows), state)
-    with pytest.raises(InputError, match=r"Two rows have at = 5.*--set 5"):
+    with pytest.raises(InputError, match=r"at = 5 .*--set 5"):
         poll(own_source([{"id": 99, "at": 5}, *rows]), state)
 
 
 def test_opting_out_after_a_poll_repeats_no_row(monkeypatch):
-    monkeypatch.setattr(window, "DIGESTED_IDS", 2)
+    monkeypatch.setattr(window, "MOST_TOLD_APART", 2)
     rows, state = [{"id": n, "at": n} for n in range(9)], {}
     poll(own_source(rows), state)
     assert [ids(own_source(rows, lookback=each), state) for each in (0, 5, None)] == [[], [], []]
@@ -359,3 +362,117 @@ def test_a_stored_watermark_that_is_ahead_of_the_clock_is_reported(caplog):
     ahead = utc_now() + timedelta(hours=20)
     poll(own_source([{"at": ahead}]), {"watermark": ahead})
     assert "ahead of the source's clock" in caplog.text
+
+
+def test_a_row_that_is_edited_is_not_loaded_again_by_the_time_it_was_created(target):
+    target.create("tx", "id INTEGER, paid INTEGER, seen MOMENT")
+    source, state = sql.select(target.url, "SELECT * FROM tx", watermark="seen"), {}
+    now = utc_now().replace(microsecond=0)
+    times = [now - 3 * MINUTE, now - 3 * MINUTE, now - 2 * MINUTE, now - MINUTE / 7 // 1000 * 1000]
+    write(sql.insert(target.url, "tx"), [{"id": n, "paid": 0, "seen": at} for n, at in enumerate(times)])
+    assert sorted(ids(source, state)) == [0, 1, 2, 3]
+    for number in (4, 5):
+        target.run("UPDATE tx SET paid = paid + 1")
+        write(sql.insert(target.url, "tx"), [{"id": number, "paid": 0, "seen": times[0]}])
+        assert (ids(source, state), ids(source, state)) == ([number], [])
+
+
+@pytest.mark.parametrize("at", [TEN, TEN.date(), 1_769_853_600])
+def test_a_second_change_in_the_newest_tick_is_loaded(at):
+    rows, state = [{"id": 1, "at": at, "version": 1}], {}
+    poll(own_source(rows), state)
+    rows[0]["version"] = 2
+    assert (poll(own_source(rows), state), poll(own_source(rows), state)) == (rows, [])
+
+
+def test_the_newest_id_is_no_tick():
+    rows, state = [{"paid": False, "id": 1}], {}
+    assert ids(Watermarked(lambda since: rows, "id"), state) == [1]
+    rows[0]["paid"] = True
+    assert ids(Watermarked(lambda since: rows, "id"), state) == []
+
+
+def test_a_late_row_is_not_taken_for_one_that_has_left_its_tick():
+    rows, state = [{"id": 1, "at": TEN}, {"id": 2, "at": TEN + MINUTE}], {}
+    poll(own_source(rows), state)
+    rows[0]["at"] = TEN + 2 * MINUTE
+    rows.append({"id": 3, "at": TEN})
+    assert ids(own_source(rows), state) == [1, 3]
+
+
+def test_a_lookback_that_the_user_gave_brings_the_changes_within_it():
+    rows, state = [{"id": 1, "at": TEN}, {"id": 2, "at": TEN + MINUTE}], {}
+    poll(own_source(rows, lookback="1h"), state)
+    rows[0]["paid"] = True
+    assert ids(own_source(rows, lookback="1h"), state) == [1]
+
+
+def test_more_edits_than_are_held_repeat_no_row_and_a_twin_among_them_is_refused(monkeypatch):
+    monkeypatch.setattr(window, "MOST_TOLD_APART", 2)
+    rows, state = [{"id": n, "at": TEN + n * MINUTE} for n in range(9)], {}
+    poll(own_source(rows), state)
+    edited = [row | {"paid": True} for row in rows[:8]] + rows[8:]
+    assert ids(own_source(edited), state) == []
+    with pytest.raises(InputError, match="--set 2026-01-31T10:02:00"):
+        poll(own_source([*edited, rows[5] | {"paid": False}]), state)
+
+
+KEYS = {
+    "id last": lambda n: {"note": "", "id": n},
+    "one field": lambda n: {"number": n},
+    "tenant": lambda n: {"tenant": 1, "number": n},
+    "lines": lambda n: {"order": n // 3, "line": n % 3},
+}
+
+
+@pytest.mark.parametrize("zone", [UTC, NEW_YORK], ids=str)
+@pytest.mark.parametrize("column", ["created", "updated"])
+@pytest.mark.parametrize("key", KEYS)
+def test_edits_and_slow_writers_in_whole_seconds_lose_and_repeat_no_row(key, column, zone):
+    """The column is in UTC, and the database's session perhaps is not."""
+    draw, now = random.Random(key), datetime(2026, 1, 31, 10)
+    table, pending, state, given, seen, count = {}, [], {}, Counter(), set(), 0
+    for _ in range(40):
+        now += draw.randrange(1, 3) * MINUTE / 60
+        newest = max((row[column] for row in table.values()), default=None)
+        for number in draw.sample(sorted(table), min(len(table), 3)):
+            row = table[number]
+            if column == "updated" or row[column] < newest:
+                table[number] = row | {"version": row["version"] + 1, "updated": now}
+        for _ in range(draw.randrange(2, 5)):
+            count += 1
+            row = KEYS[key](count) | {"created": now, "updated": now, "version": 0, "n": count}
+            pending.append((now + draw.choice([0, 0, 0.05]) * MINUTE, row))
+        table |= {row["n"]: row for committed, row in pending if committed <= now}
+        pending = [each for each in pending if each[0] > now]
+        clock = Clock(now.replace(tzinfo=UTC), (now.replace(tzinfo=zone).utcoffset(),))
+        one = Watermark(column, lookback=None).poll(Loading(state), clock=clock)
+        rows = sorted(table.values(), key=lambda row: row[column])
+        new = one.new_rows([row[column] for row in rows], rows) + one.finish()
+        given.update((row["n"], row[column]) for row in new)
+        seen |= {(row["n"], row[column]) for row in rows}
+        assert given == Counter(seen)
+
+
+def test_a_large_memory_is_stored_once_in_pieces_and_cancelling_puts_the_earlier_one_back(monkeypatch):
+    monkeypatch.setattr(large_state, "PIECE_BYTES", 2000)
+    rows = [{"id": n, "at": TEN} for n in range(1000)]
+    job = Job("sync", max_failed_records=0)
+    job.input(lambda: own_source(rows))
+    job.step(lambda row: 1 / (row["id"] + 1), name="invert")
+
+    def stored_bytes():
+        with open_home() as home:
+            sizes = [len(value) for (value,) in home.read("SELECT value FROM job_state")]
+        assert max(sizes) < 2100
+        return sum(sizes)
+
+    assert job.run().loaded_records == 1000
+    first = stored_bytes()
+    rows.append({"id": -1, "at": TEN})
+    with pytest.raises(JobFailed):
+        job.run()
+    assert CliRunner().invoke(cancel, ["last"]).exit_code == 0
+    rows[-1]["id"] = 1000
+    assert [job.run().loaded_records, job.run().loaded_records] == [1, 0]
+    assert 8000 < stored_bytes() < first * 1.1

@@ -71,7 +71,7 @@ class Digests:
         return self._find(one) >= 0
 
     def take(self, one: bytes) -> bool:
-        """Removes it once, so that a second identical row is not taken for the first."""
+        """Removes one that begins so, once, so that a second identical row is not taken for the first."""
         if (at := self._find(one)) >= 0:
             del self._buckets[one[:2]][at : at + DIGEST_BYTES]
         return at >= 0

@@ -10,11 +10,10 @@ from typing import Any
 from hinny.model.durations import Duration
 from hinny.model.errors import InputError
 from hinny.watermarks.clock import Clock
-from hinny.watermarks.digests import digest
 from hinny.watermarks.floor import Floor, below
 from hinny.watermarks.positions import has_zone, position, storable
 from hinny.watermarks.stored import Keys, Memory
-from hinny.watermarks.window import Loaded, Window
+from hinny.watermarks.window import Loaded, Row, Window
 
 log = logging.getLogger("hinny")
 _SKEW = timedelta(minutes=5)
@@ -55,12 +54,15 @@ class Poll:
             None if at is None else position(at) for at in (self.since, self.mark)
         )
         self._top, self._highest = self._first_top, (None, None)
-        self._loaded, self._window = Loaded(memory, field), Window(field, has_ties=memory.has_ties)
+        self._loaded, self._window = Loaded(memory, field), Window(memory, field)
         self._floor, self._transactions = Floor(lookback, field, clock, memory), memory.transactions
         self._is_outdated = stored is not None and not (memory.polled_at and all(map(state.get, claims)))
         self._surely_past = clock.now + min(clock.possible_offsets())
+        self._latest = clock.now + max(clock.possible_offsets())
         self._by_id: bool | None = None
-        self._next_floor, self._kept_from, self._rows_until_raise = self.since, self._lowest, 0
+        # A lookback that the user gave may be meant to bring recent rows' changes.
+        self._by_key = lookback is None
+        self._next_floor, self._window.floor, self._rows_until_raise = self.since, self._lowest, 0
         self._any_new = False
 
     def check(self, value: Any, other: Any) -> None:
@@ -77,14 +79,15 @@ class Poll:
         """Whether to deliver `row`, whose watermark field holds `value`. Call it once for each row read."""
         return bool(self.new_rows([value], [row]))
 
-    def new_rows(self, values: Sequence[Any], rows: Sequence[Any]) -> list[Any]:
-        """The rows to deliver. Cheaper than `is_new` for each, as fewer need a digest."""
+    def new_rows(self, values: Sequence[Any], rows: Sequence[Any], columns: Sequence[str] = ()) -> list[Any]:
+        """The rows to deliver, for less than `is_new` on each. `columns` names the cells of tuples."""
         places = list(map(self._advance, values))
         self._rows_until_raise -= len(rows)
         if self._rows_until_raise < 0:
             self._raise_floor()
             self._rows_until_raise = 100
-        new = [row for place, row in zip(places, rows, strict=True) if self._admit(place, row)]
+        read = zip(values, places, rows, strict=True)
+        new = [row for value, place, row in read if self._admit(value, Row(place, row, columns))]
         self._any_new |= bool(new)
         return new
 
@@ -117,22 +120,23 @@ class Poll:
     def _raise_floor(self) -> None:
         if self._next_mark is not None:
             self._next_floor = self._floor.under(self._next_mark, self._next_floor)
-            self._kept_from = None if self._next_floor is None else position(self._next_floor)
+            self._window.floor = None if self._next_floor is None else position(self._next_floor)
 
-    def _admit(self, place: Any, row: Any) -> bool:
+    def _admit(self, value: Any, row: Row) -> bool:
+        place, window = row.place, self._window
         if place is None:
-            self._window.add_unplaced(unplaced := digest(row))
-            return not self._loaded.holds(None, row, unplaced, by_id=False)
-        if self._lowest is not None and place < self._lowest:
+            window.add_by_digest(row)
+        elif self._lowest is not None and place < self._lowest:
             return False
-        its_digest = digest(row) if self._loaded.has_digests else None
-        if self._kept_from is None or place >= self._kept_from:
+        elif window.floor is None or place >= window.floor:
             if self._by_id:
-                self._window.add_id(place, row, its_digest, is_top=place == self._top)
+                window.add_id(row)
+            elif self._by_key:
+                # Unlike the mark, this goes by the clock that is furthest ahead.
+                window.add_by_key(row, is_future=self._is_future(value, place) and place > self._latest)
             else:
-                self._window.add(place, its_digest or digest(row), self._kept_from)
-        is_below_mark = self._first_top is not None and place < self._first_top
-        return not self._loaded.holds(place, row, its_digest, by_id=is_below_mark)
+                window.add_by_digest(row)
+        return not self._loaded.holds(row)
 
     def finish(self, highest: Callable[[], Any] = lambda: None) -> list[Any]:
         """Moves the mark, once every row has been read. Returns the new rows that only now can be told.
@@ -143,12 +147,12 @@ class Poll:
         self._raise_floor()
         late, floor = self._loaded.late_ties(), self._next_floor
         has_moved = self._top != self._first_top
-        has_changed = self._kept_from != self._lowest or self._floor.transactions != self._transactions
+        has_changed = self._window.floor != self._lowest or self._floor.transactions != self._transactions
         if self._any_new or late or has_moved or self._is_outdated or (self.settled and has_changed):
             mark = storable(self._next_mark)
             sightings = self._floor.sightings(mark if has_moved or not self.settled else None)
             memory = Memory(storable(floor), storable(self._clock.now), sightings, self._floor.transactions)
-            self._window.store(memory, self._kept_from)
+            self._window.store(memory)
             self._state.update({self._keys.memory: vars(memory), **self._claims})
             if mark is not None:
                 self._state[self._keys.mark] = mark

@@ -34,12 +34,14 @@ class Memory:
     sightings: list[tuple[datetime, Any]] = field(default_factory=list)
     #: For each open transaction of unknown age, a time at which it had not begun, if one is known.
     transactions: dict[str, datetime | None] = field(default_factory=dict)
-    #: The digests of the loaded rows that the next poll will meet again.
+    #: An entry for each loaded row that the next poll will meet again, and their highest position.
     rows: list[bytes] = field(default_factory=list)
+    highest: Any = None
+    #: Each set of fields from which the key of an entry was made, the largest first.
+    keys: list[tuple[Any, ...]] = field(default_factory=list)
     #: Two rows have had one value, so the values are no ids.
     has_ties: bool = False
-    #: The ids of rows that have a digest too, and the `Ids` of those that have none.
-    digested_ids: list[Any] = field(default_factory=list)
+    #: The `Ids` of the rows that have no entry.
     bare_ids: tuple[dict[int, int], list[bytes]] = field(default_factory=lambda: ({}, []))
 
     @classmethod

@@ -149,7 +149,7 @@ class Select(Source):
         bound_query = self._bind(connection, text, poll.since if bound is None else bound)
         for heading, rows in connection.pages(*bound_query, self._fetch_size):
             index = check_heading(heading).index(name)
-            if new := poll.new_rows([_orderable(row[index]) for row in rows], rows):
+            if new := poll.new_rows([_orderable(row[index]) for row in rows], rows, heading):
                 yield Chunk(new, heading)
         if late := poll.finish(lambda: first_value(f"ORDER BY {column} DESC")):
             yield Chunk(late, heading)

@@ -7,7 +7,6 @@ import logging
 from collections.abc import Callable, Generator
 from contextlib import closing
 
-from hinny import pickling
 from hinny.engine.execution.failures import user_traceback
 from hinny.engine.execution.pools import drive
 from hinny.engine.lifecycle import blocks, params
@@ -135,7 +134,7 @@ def load(
             return None
         state.take(request.keys, run.instance)
         if state.changes:
-            run.log.set_note("state", pickling.dump(state.changes))
+            state.note_in(run.log)
         summary.is_loaded, summary.set_aside = True, is_contested
         run.set_status(*(Status.STOPPED, "It was set aside.") if is_contested else (Status.QUEUED, None))
         if state.changes:

@@ -14,6 +14,7 @@ from typing import Any
 
 from hinny import pickling
 from hinny.engine.execution.control import POLL
+from hinny.engine.lifecycle import large_state
 from hinny.model.errors import StoreError
 from hinny.model.result import Result
 from hinny.store.home import Home, Instance
@@ -36,6 +37,7 @@ class JobState(MutableMapping[str, Any]):
     def __init__(self, home: Location, job: str, while_waiting: Callable[[], object] = lambda: None) -> None:
         self._home, self._job, self._while_waiting = open_home(home), job, while_waiting
         self._lease, self._is_leased = self._home.job_lease(job, "state"), False
+        self._large = large_state.LargeValues(self._home, job, self._lease)
         #: None stands for a removed key.
         self.changes: dict[str, Any] = {}
 
@@ -52,13 +54,27 @@ class JobState(MutableMapping[str, Any]):
             return
         while not self._lease.acquire(POLL):
             self._while_waiting()
-        self._is_leased = True
+        self._is_leased, is_all_copied = True, True
         for instance in self._home.open_instances(self._job):
             # If its records cannot be read, it is right that the next poll gives them again.
             if not instance.state_copied:
-                with suppress(StoreError), self._home.open_log(instance) as log:
-                    if log.summary.is_loaded:
-                        self.copy_from(instance, log)
+                try:
+                    with self._home.open_log(instance) as log:
+                        if log.summary.is_loaded:
+                            self.copy_from(instance, log)
+                except StoreError:
+                    is_all_copied = False
+        if is_all_copied:
+            with suppress(StoreError):
+                self._large.sweep(self._home.state(self._job, _UNDO).values())
+
+    def note_in(self, log: InstanceLog) -> None:
+        """Has the log's next commit store the changes."""
+        self._put_large_ones()
+        log.set_note("state", pickling.dump(self.changes))
+
+    def _put_large_ones(self) -> None:
+        self.changes = {key: self._large.put(key, value) for key, value in self.changes.items()}
 
     def copy_from(self, instance: Instance, log: InstanceLog) -> None:
         changes = pickling.load(encoded) if (encoded := log.note("state")) else {}
@@ -70,6 +86,7 @@ class JobState(MutableMapping[str, Any]):
 
     def save(self) -> None:
         """For changes that belong to no instance. Cancelling an open one then does not undo them."""
+        self._put_large_ones()
         for key, undo in self._home.state(self._job, _UNDO).items() if self.changes else ():
             self.changes[key] = {each: old for each, old in undo.items() if each not in self.changes}
         if self.changes:
@@ -81,7 +98,7 @@ class JobState(MutableMapping[str, Any]):
         value = self.changes[key] if key in self.changes else self._home.state_value(self._job, key)
         if value is None:
             raise KeyError(key)
-        return value
+        return self._large.get(value)
 
     def __setitem__(self, key: str, value: Any) -> None:
         self.lease()
@@ -95,7 +112,8 @@ class JobState(MutableMapping[str, Any]):
     def __iter__(self) -> Iterator[str]:
         self.lease()
         merged = {**self._home.state(self._job), **self.changes}
-        return (key for key, value in merged.items() if value is not None and not key.startswith(_UNDO))
+        own = (_UNDO, large_state.PREFIX)
+        return (key for key, value in merged.items() if value is not None and not key.startswith(own))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
