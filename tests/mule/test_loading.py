@@ -162,6 +162,9 @@ def test_secure_properties_are_decrypted_and_never_logged(apps, how, value):
     assert "fish of s.yaml: it cannot be decrypted" in problem
 
 
+VERIFIED = "Encrypt=yes&driver=ODBC+Driver+18+for+SQL+Server"
+
+
 @pytest.mark.parametrize(
     ("connection", "url"),
     [
@@ -173,7 +176,7 @@ def test_secure_properties_are_decrypted_and_never_logged(apps, how, value):
             (
                 'generic-connection url="jdbc:mysql://h/d?user=u&amp;password=p&amp;useSSL=false&amp;serverTimezone=UTC"'
             ),
-            "mysql://u:p@h/d?booleans=true",
+            "mysql://u:p@h/d?booleans=true&ssl_disabled=true",
         ),
         (
             'generic-connection url="jdbc:postgresql://h:5/d?currentSchema=s" user="u"',
@@ -181,30 +184,33 @@ def test_secure_properties_are_decrypted_and_never_logged(apps, how, value):
         ),
         (
             'generic-connection url="jdbc:oracle:thin:@//h:1521/svc" user="u" password="p"',
-            "oracle://u:p@h:1521/?service_name=svc",
+            "oracle://u:p@h:1521/?service_name=svc&protocol=tcp",
         ),
         (
             'oracle-connection host="h" port="1521" user="u" password="p" instance="xe"',
-            "oracle://u:p@h:1521/xe",
+            "oracle://u:p@h:1521/xe?protocol=tcp",
         ),
         (
-            'mssql-connection host="h" port="1433" user="u" password="p;@" databaseName="d"',
-            "mssql+pymssql://u:p%3B%40@h:1433/d",
+            'mssql-connection host="localhost" port="1433" user="u" password="p;@" databaseName="d"',
+            "mssql+pymssql://u:p%3B%40@localhost:1433/d?tls=driver",
         ),
-        ('mssql-connection host="h" instanceName="i" databaseName="d"', "mssql+pymssql://h\\i/d"),
+        ('mssql-connection host="h" instanceName="i" databaseName="d"', f"mssql+pyodbc://h\\i/d?{VERIFIED}"),
         (
-            'generic-connection url="jdbc:sqlserver://h\\i:9;DatabaseName=d;user=u;password={a;b};"',
-            "mssql+pymssql://u:a%3Bb@h:9/d",
+            'generic-connection url="jdbc:sqlserver://h\\i:9;DatabaseName=d;user=u;password={a;b};encrypt=false"',
+            "mssql+pymssql://u:a%3Bb@h:9/d?tls=driver",
         ),
         (
             'generic-connection url="jdbc:sqlserver://h;encrypt=true;trustServerCertificate=true"',
-            "mssql+pymssql://h/?encryption=require",
+            "mssql+pymssql://h/?encryption=require&tls=driver",
         ),
         (
             'generic-connection url="jdbc:sqlserver://h;database=d;encrypt=true"',
-            "mssql+pyodbc://h/d?Encrypt=yes&driver=ODBC+Driver+18+for+SQL+Server",
+            f"mssql+pyodbc://h/d?{VERIFIED}",
         ),
-        ('generic-connection url="jdbc:jtds:sqlserver://h:1433/d" user="u"', "mssql+pymssql://u@h:1433/d"),
+        (
+            'generic-connection url="jdbc:jtds:sqlserver://h:1433/d" user="u"',
+            f"mssql+pyodbc://u@h:1433/d?{VERIFIED}",
+        ),
     ],
 )
 def test_a_connection_becomes_a_url_of_the_sql_connector(apps, monkeypatch, connection, url):

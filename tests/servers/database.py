@@ -4,10 +4,13 @@ import itertools
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 from tests.servers import free_port, missing, wait_until
 
@@ -91,3 +94,18 @@ class Server:
     def restart(self, *, crash=False):
         self.stop(crash=crash)
         self.start()
+
+
+@pytest.fixture
+def far_away(monkeypatch, tmp_path):
+    """Gives the test's own server a name that is not loopback's. No other name is looked up."""
+    look_up = socket.getaddrinfo
+
+    def on_loopback(host, *rest, **options):
+        return look_up("127.0.0.1", *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", on_loopback)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("PGSSLMODE", "PGSSLROOTCERT", "PGSERVICE"):
+        monkeypatch.delenv(name, raising=False)
+    return lambda url, name="db.test": url.replace("127.0.0.1", name)

@@ -132,21 +132,6 @@ def test_a_lock_is_an_outage_behind_pgbouncer_too(pg):
         write(sql.execute(pooler.in_front_of(pg.url), PAY), [{"id": 2}])
 
 
-@pytest.fixture
-def far_away(monkeypatch, tmp_path):
-    """Gives the test's own server a name that is not loopback's. No other name is looked up."""
-    look_up = socket.getaddrinfo
-
-    def on_loopback(host, *rest, **options):
-        return look_up("127.0.0.1", *rest, **options)
-
-    monkeypatch.setattr(socket, "getaddrinfo", on_loopback)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    for name in ("PGSSLMODE", "PGSSLROOTCERT", "PGSERVICE"):
-        monkeypatch.delenv(name, raising=False)
-    return lambda url, name="db.test": url.replace("127.0.0.1", name)
-
-
 OPTIONS = {
     "postgres": ("sslrootcert", "sslmode=require", "sslmode=disable"),
     "mariadb": ("ssl_ca", "ssl_verify_cert=false", "ssl_disabled=true"),

@@ -74,6 +74,8 @@ class Sink(ABC):
     streaming: bool = False
     #: A repeated `write` would do harm, and the sink cannot prevent that itself.
     at_most_once: bool = False
+    #: A group that is blamed for a doubtful error may be sent again in halves, as its write left nothing.
+    may_be_split: bool = True
     #: The step's accept policy, unless the job gives one.
     accept_policy: str = "no_failures"
     #: The sink implements `withdraw`, and `write` replaces what it wrote earlier for the same record.

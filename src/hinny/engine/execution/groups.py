@@ -152,7 +152,9 @@ def send(call: GroupCall) -> Outcome | Doubt | None:
     if type(result) is not Failed:
         return _accept(caller, call, result, started)
     step = call.context.steps[call.number]
-    may_split = step.isolate or (step.sink and call.is_blamed and faults.is_doubtful(result.error))
+    may_split = step.isolate or (
+        step.sink and step.sink.may_be_split and call.is_blamed and faults.is_doubtful(result.error)
+    )
     may_split = may_split and not isinstance(result.error, Skip | OutcomeUnknown)
     # Once halted, the halves are only stored, so that no good record fails with the bad one.
     if may_split and call.size > 1 and (caller.outwait(call) or call.context.control.halted):

@@ -235,6 +235,9 @@ def _processing(part: _Part, mark: str | None) -> UserFunction:
 class _Writing(Sink):
     """An aggregator that leaves its records as they are, so that the engine need not store them again."""
 
+    # Each half would repeat the writes that came before the error.
+    may_be_split = False
+
     def __init__(self, aggregate: Callable[[list[Any]], list[Any] | None]) -> None:
         self._aggregate = aggregate
 

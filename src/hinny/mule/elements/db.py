@@ -62,6 +62,7 @@ class Operation:
     def __init__(self, compiler: Compiler, node: Node, *configs: str) -> None:
         self.node, self._database = node, compiler.config(node, *configs)
         self.url = jdbc.url_of(compiler, self._database)
+        self._as_row = jdbc.as_row if self.url.startswith("postgres") else AnyCase
         # Values are converted to the types that the columns have.
         node.drop("parameter-types")
         node.ignore("queryTimeout", "queryTimeoutUnit", "fetchSize", "streaming")
@@ -80,7 +81,7 @@ class Operation:
 
     def select(self, event: Event, query: str, params: Mapping[str, Any], most: int) -> Any:
         with closing(self.database(event).select(query, params)) as rows:
-            return hold_items(map(AnyCase, islice(rows, most or None)))
+            return hold_items(map(self._as_row, islice(rows, most or None)))
 
     def execute_script(self, event: Event, script: str) -> list[int]:
         return [self.database(event).execute(each).affected_rows for each in _statements_in(script)]

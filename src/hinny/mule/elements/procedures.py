@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from hinny.model.errors import Misconfigured
-from hinny.mule.runtime.event import AnyCase
+from hinny.mule.elements.jdbc import as_row
 
 _CALL = re.compile(r"\s*(\{)?\s*(?::(\w+)\s*=\s*)?call\s+([^\s(};]+)\s*(?:\((.*)\))?[\s;}]*", re.I | re.S)
 _IS_FUNCTION = "SELECT 1 FROM pg_proc WHERE proname = :name AND prokind = 'f'"
@@ -38,16 +38,16 @@ def call(
         rows = database.execute(query + " FROM dual" * url.startswith("oracle"), values).rows
         names = [each for each in re.findall(r":(\w+)", text) if each in outputs]
         if not names:
-            return {"resultSet1": list(map(AnyCase, rows))}
-        return dict.fromkeys(names) | dict(zip(names, rows[0].values() if rows else (), strict=False))
+            return {"resultSet1": list(map(as_row, rows))}
+        return dict.fromkeys(names) | dict(zip(names, as_row(rows[0]).values() if rows else (), strict=False))
     types = {
         key: next((type for word, type in _TYPES.items() if word in kind.upper()), None)
         for key, kind in outputs.items()
     }
     done = database.call(f"{name}({arguments})", values, out=types)
-    sets = [list(map(AnyCase, rows)) for rows in done.result_sets]
+    sets = [list(map(as_row, rows)) for rows in done.result_sets]
     cursors = [key for key in re.findall(r":(\w+)", arguments) if types.get(key) is list]
     result: dict[str, Any] = {f"resultSet{at}": rows for at, rows in enumerate(sets[len(cursors) :], 1)}
     if url.startswith(("mysql", "mariadb")):
         result["updateCount1"] = done.affected_rows
-    return {**result, **done.outputs, **dict(zip(cursors, sets, strict=False))}
+    return {**result, **as_row(done.outputs), **dict(zip(cursors, sets, strict=False))}

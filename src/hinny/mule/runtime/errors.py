@@ -49,7 +49,8 @@ class MuleError(HinnyError):
 
     def for_engine(self) -> HinnyError:
         if isinstance(fault := self.fault, Unavailable):
-            outage = Unavailable(str(self), retry_after=fault.retry_after, maybe_sent=fault.maybe_sent)
+            kind = _outage_class_of(self.type)
+            outage = kind(str(self), retry_after=fault.retry_after, maybe_sent=fault.maybe_sent)
             # A call that always times out may be one record's fault, which the engine finds out.
             vars(outage)["maybe_outage"] = getattr(fault, "maybe_outage", False)
             return outage
@@ -120,6 +121,12 @@ def qualified(name: str) -> str:
 @cache
 def _class_of(name: str) -> type[MuleError]:
     return type(name, (MuleError,), {"type": name})
+
+
+@cache
+def _outage_class_of(name: str) -> type[Unavailable]:
+    """It has Mule's name too, in case that its record is blamed."""
+    return type(name, (Unavailable,), {})
 
 
 def failure(type: str, description: str, fault: HinnyError | None = None) -> MuleError:

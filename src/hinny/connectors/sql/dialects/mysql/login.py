@@ -48,6 +48,7 @@ def _context(tls: dict[str, Any], verifies: bool) -> ssl.SSLContext:
 
 def log_in(address: Address, make_driver: Callable[..., Any]) -> Any:
     options = {name: _option(name, text) for name, text in address.options.items() if name != "booleans"}
+    is_left_to_driver = options.pop("tls", None) == "driver"
     tls = {name[4:]: options.pop(name) for name in list(options) if name in _TLS_OPTIONS}
     login = {"user": address.user, "password": address.password, "host": address.host, "port": address.port}
     given = {name: value for name, value in {**login, "database": address.database}.items() if value}
@@ -60,7 +61,7 @@ def log_in(address: Address, make_driver: Callable[..., Any]) -> Any:
     # Only the driver knows what an option file says of the host and its certificate.
     driver = make_driver(**arguments, ssl_disabled=tls.get("disabled"))
     is_verified = driver.ssl and driver.ctx.verify_mode == ssl.CERT_REQUIRED
-    needs_verifying = not (driver.unix_socket or is_local(driver.host) or is_verified)
+    needs_verifying = not (driver.unix_socket or is_local(driver.host) or is_verified or is_left_to_driver)
     if not tls.get("disabled") and (needs_verifying or tls.keys() - {"disabled"}):
         is_asked_for = "ca" in tls or "capath" in tls or tls.get("verify_identity", False)
         driver = make_driver(
