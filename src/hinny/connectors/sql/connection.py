@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 from hinny.connectors.sql.address import Address
@@ -84,6 +85,8 @@ class Connection(ABC):
         self.address, self.driver = address, driver
         self.cursor = driver.cursor()
         self.has_receipts = self.limits_lock_waits = False
+        # A `Database` looks at the table anew for each call, since it may have changed, but need not do this.
+        self._placeholder_rows = lru_cache(8)(self._spell_placeholder_rows)
 
     # The session
 
@@ -333,11 +336,7 @@ class Connection(ABC):
     def insert_text(self, insert: Insert, count: int, *, returning: bool = True) -> str:
         """The statement for `count` rows."""
         if (text := insert.texts.get(count)) is None:
-            width = len(insert.columns)
-            rows = ",".join(
-                f"({','.join(map(self.placeholder, range(first, first + width)))})"
-                for first in range(0, count * width, width)
-            )
+            rows = self._placeholder_rows(len(insert.columns), count)
             overriding = " OVERRIDING SYSTEM VALUE" * any(
                 column.always_automatic for column in insert.columns
             )
@@ -349,6 +348,10 @@ class Connection(ABC):
                 insert.texts.clear()
             text = insert.texts[count] = self.literal(head) + rows + self.literal(tail)
         return text
+
+    def _spell_placeholder_rows(self, width: int, count: int) -> str:
+        starts = range(0, count * width, width)
+        return ",".join(f"({','.join(map(self.placeholder, range(at, at + width)))})" for at in starts)
 
     def on_conflict(self, insert: Insert) -> str:
         # With nothing else to set, setting the key to itself still returns the row.
