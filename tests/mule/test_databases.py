@@ -5,8 +5,9 @@ from urllib.parse import urlsplit
 import pytest
 import trustme
 
+from hinny.connectors.sql.transaction import GroupWriter
 from hinny.mule.runtime.errors import FlowFailed
-from tests.mule.apps import LOG, log, statement, transform
+from tests.mule.apps import DB, LOG, aggregator, job, log, payload, statement, step, transform
 from tests.servers.mariadb import running_mariadb
 from tests.servers.postgres import running_postgres
 
@@ -77,3 +78,25 @@ def test_json_null_is_null_and_the_other_values_of_postgres_are_ordinary_ones(ap
         "true String true",
         '{"a": null,"b": [null],"c": "x","d": 0.12345678901234567891}',
     ]
+
+
+@pytest.mark.parametrize("loses_reply", [False, True])
+def test_groups_that_are_inserted_together_keep_their_receipts_and_a_bad_row_fails_alone(
+    apps, monkeypatch, loses_reply
+):
+    write, written = GroupWriter.write_together, []
+
+    def noting(*arguments):
+        written.append(write(*arguments))
+        return written[-1] and not loses_reply
+
+    monkeypatch.setattr(GroupWriter, "write_together", noting)
+    apps.sql("CREATE TABLE t (n INTEGER CHECK (n <> 11990), twice INTEGER)")
+    insert = statement("bulk-insert", "INSERT INTO t (n, twice) VALUES (:n, :b)")
+    steps = step("a", transform("{b: payload * 2, more: 0, n: payload}")), step("b", aggregator(insert))
+    [result] = apps.run(payload("1 to 12000") + job(*steps), DB)
+    assert True in written
+    assert [(each.number, each.errors[0].type) for each in result.failures()] == [
+        (11990, "DB:QUERY_EXECUTION")
+    ]
+    assert apps.sql("SELECT * FROM t") == [(n, 2 * n) for n in range(1, 12001) if n != 11990]

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 from hinny.connectors.sql.address import Address
@@ -85,8 +84,8 @@ class Connection(ABC):
         self.address, self.driver = address, driver
         self.cursor = driver.cursor()
         self.has_receipts = self.limits_lock_waits = False
-        # A `Database` looks at the table anew for each call, since it may have changed, but need not do this.
-        self._placeholder_rows = lru_cache(8)(self._spell_placeholder_rows)
+        #: By width and count. A `Database` plans each call anew, since its table may have changed.
+        self._placeholder_rows: dict[tuple[int, int], str] = {}
 
     # The session
 
@@ -336,7 +335,7 @@ class Connection(ABC):
     def insert_text(self, insert: Insert, count: int, *, returning: bool = True) -> str:
         """The statement for `count` rows."""
         if (text := insert.texts.get(count)) is None:
-            rows = self._placeholder_rows(len(insert.columns), count)
+            rows = self._rows_of_placeholders(len(insert.columns), count)
             overriding = " OVERRIDING SYSTEM VALUE" * any(
                 column.always_automatic for column in insert.columns
             )
@@ -349,9 +348,13 @@ class Connection(ABC):
             text = insert.texts[count] = self.literal(head) + rows + self.literal(tail)
         return text
 
-    def _spell_placeholder_rows(self, width: int, count: int) -> str:
-        starts = range(0, count * width, width)
-        return ",".join(f"({','.join(map(self.placeholder, range(at, at + width)))})" for at in starts)
+    def _rows_of_placeholders(self, width: int, count: int) -> str:
+        if (width, count) not in (known := self._placeholder_rows):
+            if len(known) > 8:
+                known.clear()
+            rows = (map(self.placeholder, range(at, at + width)) for at in range(0, count * width, width))
+            known[width, count] = ",".join(f"({','.join(row)})" for row in rows)
+        return known[width, count]
 
     def on_conflict(self, insert: Insert) -> str:
         # With nothing else to set, setting the key to itself still returns the row.

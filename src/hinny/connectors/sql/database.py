@@ -29,6 +29,7 @@ from hinny.connectors.sql.statements import (
 from hinny.connectors.sql.transaction import GroupWriter, transact
 from hinny.model.errors import UsageError
 from hinny.model.result import Result
+from hinny.model.tables import Table
 
 T = TypeVar("T")
 
@@ -213,6 +214,21 @@ class Database:
 
         with self._receipt(parsed, payloads) as receipt:
             return [1 if answer is None else answer for answer in self._pool.use(work)]
+
+    def execute_together(self, statement: str, groups: Sequence[Any], rows: Table) -> bool:
+        """For a sink's `write_together`: does what one `execute_many` for each group would, or nothing."""
+        parsed = parse(statement, self._address.kind)
+
+        def work(connection: Connection) -> bool:
+            plan = counting_planner(connection, parsed).plan_table(rows.columns, rows.cells())
+            if plan is None or not plan.undoable:
+                return False
+            prepare_receipts(connection)
+            receipts = [each and each.part(digest(parsed.text)) for each in map(Receipt.next, groups)]
+            return GroupWriter(connection).write_together(plan, receipts)
+
+        # Only on these does a commit cost more than a small group's rows.
+        return self._receipts and self._address.kind in ("sqlite", "postgresql") and self._pool.use(work)
 
     def transaction(self, work: Callable[[Statements], T], /) -> T:
         """Calls `work` with what runs statements. They are committed if it returns, and undone if it raises.

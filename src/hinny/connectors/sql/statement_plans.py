@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -50,6 +50,19 @@ class StatementPlanner(Planner):
                 self._table.add(plan, self._columns, positions, [value for row in rows for value in row])
             else:
                 plan.runs.append(Run(positions, self._sender(text, list(rows))))
+        return plan
+
+    def plan_table(self, names: Sequence[str], values: list[Any]) -> Plan | None:
+        """For rows in one flat list. None unless it is a plain insert, and each row is checked as it goes in."""
+        wanted, width = self._statement.names, len(names)
+        if not self._table or self._table.table.checks_late or not set(wanted) <= set(names):
+            return None
+        count, chosen = len(values) // width, values
+        if tuple(wanted) != tuple(names):
+            chosen = [None] * (count * len(wanted))
+            for offset, name in enumerate(wanted):
+                chosen[offset :: len(wanted)] = values[names.index(name) :: width]
+        self._table.add(plan := Plan(), self._columns, range(count), chosen)
         return plan
 
     def _sender(self, text: str, rows: list[Any]) -> Send:

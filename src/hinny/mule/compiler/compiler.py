@@ -80,6 +80,8 @@ class Compiler:
         #: For an expression or a processor that needs only the payload, the same without an event, and what
         #: gives it a payload that is more than a plain object.
         self.of_payload: dict[Callable[[Event], Any], tuple[Callable[[Any], Any], Expression]] = {}
+        #: For a processor that only writes its payload's rows, what writes those of several groups at once.
+        self.together: dict[Processor, Callable[..., bool]] = {}
         self.usage = Usage()
         #: The flow that is being compiled.
         self.current = Flow("", Node("", "", 0, self.properties))
@@ -272,6 +274,8 @@ class Compiler:
 
         if len(parts) == 1 and parts[0][0] in self.of_payload and not any(mappings.values()):
             self.of_payload[run] = self.of_payload[parts[0][0]]
+        if len(parts) == 1 and parts[0][0] in self.together:
+            self.together[run] = self.together[parts[0][0]]
         return run
 
 

@@ -42,7 +42,7 @@ def job(compiler: Compiler, node: Node, name: str, *, concurrency: int) -> Proce
     spelled = batch_steps.speller(compiler)
     records, completion = node.need_child("process-records"), node.child("on-complete")
     with compiler.measuring(inherited=False) as usage:
-        steps = batch_steps.build(compiler, records)
+        steps, block_size = batch_steps.build(compiler, records)
         with compiler.measuring() as closing:
             on_complete = unless_filtered(compiler.chain(completion.rest() if completion else []))
     if len(steps) > MOST_STEPS:
@@ -67,7 +67,7 @@ def job(compiler: Compiler, node: Node, name: str, *, concurrency: int) -> Proce
         name=name,
         steps=steps,
         on_complete=(complete,) if completion else (),
-        block_size=node.number(spelled("blockSize"), 100, least=1),
+        block_size=node.number(spelled("blockSize"), block_size, least=1),
         max_concurrency=concurrency,
         limit=FailureLimit(max(-1, node.number(spelled("maxFailedRecords"), 0, least=-(2**31)))),
         scheduling_strategy="round_robin" if strategy == "ROUND_ROBIN" else "ordered_sequential",

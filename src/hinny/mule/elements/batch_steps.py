@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
+from hinny.model.call import Group
 from hinny.model.errors import StoreError
 from hinny.model.record import Record
 from hinny.model.sink import Sink
 from hinny.model.step import AcceptPolicy, Step, UserFunction
+from hinny.model.tables import Table
 from hinny.mule.compiler.compiler import Compiler, located
 from hinny.mule.compiler.usage import EVERY, Usage, folded, overlap
 from hinny.mule.reading.markup import Node
@@ -25,6 +27,7 @@ from hinny.mule.runtime.spools import hold_items
 from hinny.mule.runtime.variables import ACCEPTED, RecordVariables
 from hinny.pickling import IMMUTABLE
 
+_ROWS_TOGETHER = 4000
 _POLICIES: dict[str, AcceptPolicy] = {
     "NO_FAILURES": "no_failures",
     "ONLY_FAILURES": "only_failures",
@@ -52,6 +55,8 @@ class _Part:
     hands_on: bool = False
     #: It is one script that needs only the payload, and this is the step's function for it.
     direct: Callable[[Any], Any] | None = None
+    #: It only writes its rows, and this writes those of several groups at once.
+    together: Callable[..., bool] | None = None
 
 
 @dataclass
@@ -66,7 +71,8 @@ class _Written:
     size: int
 
 
-def build(compiler: Compiler, records: Node) -> tuple[Step, ...]:
+def build(compiler: Compiler, records: Node) -> tuple[tuple[Step, ...], int]:
+    """The steps, and the size of a block unless the job gives one."""
     nodes = records.all("step")
     if not nodes:
         raise records.refusal("A job needs at least one <batch:step>.")
@@ -82,7 +88,10 @@ def build(compiler: Compiler, records: Node) -> tuple[Step, ...]:
         part.hands_on = overlap(usage.sets, read_after)
         part.needs_record = usage.sees_failures or part.hands_on or overlap(usage.reads, set_before)
         part.needs_record |= compiler.version == 3 and bool(usage.sets)
-    return tuple(chain.from_iterable(map(_steps, written)))
+    # Mule's small blocks spread slow calls over threads. Scripts wait for nothing, so they need none.
+    each_record = [part for step in written for part in (step.accept, step.processors) if part]
+    are_scripts = bool(each_record) and all(part.direct and not part.usage.effects for part in each_record)
+    return tuple(chain.from_iterable(map(_steps, written))), 1000 if are_scripts else 100
 
 
 def _read(compiler: Compiler, node: Node, position: int) -> _Written:
@@ -95,6 +104,7 @@ def _read(compiler: Compiler, node: Node, position: int) -> _Written:
             RecordVariables(
                 compiler.properties, compiler.version, copies=usage.mutates and bool(usage.reads)
             ),
+            together=compiler.together.get(run),
         )
 
     spelled = speller(compiler)
@@ -162,7 +172,14 @@ def _steps(written: _Written) -> list[Step]:
         elif aggregator.needs_record or aggregator.usage.mutates:
             steps.append(replace(step, kind="aggregator", size=written.size, function=function))
         else:
-            steps.append(replace(step, kind="aggregator", size=written.size, sink=_Writing(function.fn)))
+            steps.append(
+                replace(
+                    step,
+                    kind="aggregator",
+                    size=written.size,
+                    sink=_Writing(function.fn, aggregator.together),
+                )
+            )
     return steps
 
 
@@ -238,11 +255,19 @@ class _Writing(Sink):
     # Each half would repeat the writes that came before the error.
     may_be_split = False
 
-    def __init__(self, aggregate: Callable[[list[Any]], list[Any] | None]) -> None:
-        self._aggregate = aggregate
+    def __init__(self, aggregate: Callable[..., Any], together: Callable[..., bool] | None) -> None:
+        self._aggregate, self._together = aggregate, together
+        self.takes_tables, self.takes_together = bool(together), _ROWS_TOGETHER if together else 0
+        self._was_last_clean = False
 
     def write(self, payloads: list[Any], records: Sequence[Record]) -> list[Any] | None:
-        return self._aggregate(payloads)
+        entries: list[Any] | None = self._aggregate(list(payloads))
+        self._was_last_clean = entries is None
+        return entries
+
+    def write_together(self, groups: Sequence[Group], payloads: Sequence[Any]) -> bool:
+        is_worth_trying = self._was_last_clean and isinstance(payloads, Table)
+        return bool(is_worth_trying and self._together and self._together(groups, payloads))
 
 
 def _gathered(payloads: Iterable[Any]) -> tuple[Any, int]:

@@ -161,10 +161,17 @@ def _execute(compiler: Compiler, node: Node) -> Processor:
 @mule4.processor("db:bulk-insert", "db:bulk-update", "db:bulk-delete")
 def _bulk(compiler: Compiler, node: Node) -> Processor:
     operation, statement = Operation(compiler, node, "db:config"), _statement(compiler, node)
-    rows = compiler.expressions.rows(node, node.child_text("bulk-input-parameters"))
-    return lambda event: event.set_message(
-        operation.execute_many(event, statement(event), rows_of(rows(event)))
-    )
+    given = node.child_text("bulk-input-parameters")
+    rows = compiler.expressions.rows(node, given)
+
+    def run(event: Event) -> None:
+        event.set_message(operation.execute_many(event, statement(event), rows_of(rows(event))))
+
+    if (given or "payload").strip("#[] ") == "payload" and "#[" not in (node.child_text("sql") or ""):
+        compiler.together[run] = lambda *them: operation.database(Event()).execute_together(
+            statement(Event()), *them
+        )
+    return run
 
 
 @mule4.processor("db:stored-procedure")
