@@ -1,5 +1,6 @@
 import csv
 import io
+import random
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
@@ -12,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hinny.formats.safe import escape
+from hinny.model.errors import BadRecord
 from tests.formats.reading import records, written
 
 FORMATS = ["csv", "tsv", "json", "jsonl", "xml", "xlsx", "parquet"]
@@ -100,3 +102,21 @@ def test_an_empty_cell_of_pandas_is_written_as_an_empty_one(format, empty):
 def test_each_cell_is_escaped_as_it_would_be_alone(cells, delimiter):
     data = written([cells], header=False, delimiter=delimiter).decode()
     assert list(csv.reader(io.StringIO(data, newline=""), delimiter=delimiter)) == [list(map(escape, cells))]
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl", "json", "xml", "xlsx"])
+@pytest.mark.parametrize("value", [len, b"", "\ud83d", {"inner": [len]}], ids=ascii)
+def test_a_value_that_cannot_be_written_is_refused_with_its_fields_name(format, value):
+    with pytest.raises(BadRecord, match="Field 'second': "):
+        written([{"first": 1, "second": value, "third": "c"}], format)
+
+
+@pytest.mark.parametrize("quote_all", [False, True])
+def test_random_cells_are_quoted_and_made_safe_as_if_each_were_looked_at(quote_all):
+    draw = random.Random(5)
+    rows = [
+        {name: "".join(draw.choices("-5.=a,;\"'\n\r\t ", k=draw.randrange(4))) for name in "abc"}
+        for _ in range(5000)
+    ]
+    _, *read = csv.reader(io.StringIO(written(rows, quote_all=quote_all).decode(), newline=""))
+    assert read == [list(map(escape, row.values())) for row in rows]

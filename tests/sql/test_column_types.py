@@ -7,6 +7,7 @@ twin of that table, and compared there.
 import json
 import re
 import sqlite3
+from base64 import b64encode
 from contextlib import closing, suppress
 from datetime import timedelta
 from decimal import Decimal
@@ -208,28 +209,34 @@ def test_in_from_the_databases_own_text(request, kind):
     check(cases, errors, place.is_equal, lambda case: not case.is_ordinary or case.type.startswith("BIT"))
 
 
-def has_no_spelling(case):
-    """What a file cannot tell from another value, so that it cannot come back."""
-    is_json_string_or_null = case.type in ("json", "jsonb", "jsonb[]") and re.search(
-        "^'\"|null(\",|'$)", case.value
+def is_unclear_in(suffix, case):
+    """What the file could not tell from another value, and so refuses."""
+    is_json = (
+        case.type in ("json", "jsonb") and suffix == "jsonl" and case.value[1:-1] in ("null", '"123"', '""')
     )
-    is_no_bytes = case.family == "bytes" and case.value in ("''", "x''")
-    is_typed_by_its_value = case.type in ("", "ANY") or (case.type == "TEXT" and case.value.startswith("x'"))
-    return is_json_string_or_null or is_no_bytes or is_typed_by_its_value
+    is_in_a_list = case.type == "jsonb[]" and "null" in case.value
+    is_empty = case.family == "bytes" and case.value in ("''", "x''") and case.type != "BINARY(4)"
+    return is_json or is_in_a_list or is_empty
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl"])
 @pytest.mark.parametrize("kind", TYPES)
 def test_out_to_a_file_and_back(request, kind, suffix, tmp_path):
     place, path = Place(request, kind), tmp_path / f"values.{suffix}"
-    cases = [case for case in place.fill() if not has_no_spelling(case)]
-    options = {"spreadsheet_safe": False} if suffix == "csv" else {}
-    unwritten = carry(everything(place), files.write(path, **options))
-    errors = carry(files.read(path), sql.insert(place.url, "twin"))
-    assert {
-        case: unwritten[case.id]
-        for case in cases
-        if case.id in unwritten and case.is_ordinary and not re.search("range|inet|cidr", case.type)
-    } == {}
-    cases = [case for case in cases if case.id not in unwritten]
-    check(cases, errors, place.is_equal, lambda case: not case.is_ordinary or case.family == "bytes")
+    cases = place.fill()
+    unwritten = carry(everything(place), files.write(path))
+    options = {"spreadsheet_safe": True} if suffix == "csv" else {}
+    errors = carry(files.read(path, **options), sql.insert(place.url, "twin"))
+
+    def is_equal(case):
+        if case.type in ("", "ANY") or case.value == "x'00ff'":
+            # In SQLite a column may hold any type, and so does not turn a file's text back.
+            value = place.text_of("origin", case)
+            spelled = b64encode(value).decode() if isinstance(value, bytes) else str(value)
+            return str(place.text_of("twin", case)) == spelled
+        return place.is_equal(case)
+
+    check(cases, errors | unwritten, is_equal, lambda case: not case.is_ordinary or case.family == "bytes")
+    unfit = "CAST|" + (r"NaN|Infinity|9e999" if suffix == "jsonl" else r"\{.*(NaN|Infinity)")
+    refused = [case for case in cases if case.id in unwritten and not re.search(unfit, case.value)]
+    assert refused == [case for case in cases if is_unclear_in(suffix, case)]

@@ -2,37 +2,20 @@
 
 from __future__ import annotations
 
-import base64
-import dataclasses
 import json
 import re
 import uuid
-from collections.abc import Mapping
 from datetime import date, time
 from decimal import Decimal
-from enum import Enum
 from numbers import Real
 from typing import Any
 
 from hinny.model.errors import BadRecord
+from hinny.model.values import built_in, fields_of, naming_its_field, spelled
 
 # json cannot write a Decimal's digits as they are, so they pass through it as marked text.
 _MARK = uuid.uuid4().hex
 _MARKED = re.compile(f'"{_MARK}([^"]*)"')
-# A pydantic model may hold these, and each is its own text.
-_TEXT_LIKE = ("pydantic.networks", "pydantic_core", "ipaddress", "pathlib")
-
-
-def fields_of(value: Any) -> Mapping[Any, Any] | None:
-    """The fields of a dict, a dataclass, a named tuple or a pydantic model. None for any other value."""
-    if isinstance(value, dict | Mapping):
-        return value
-    if isinstance(value, type):
-        return None
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    method = getattr(value, "model_dump", None) or getattr(value, "_asdict", None)
-    return method() if method else None
 
 
 def refuse_nan(value: Any, name: object = "A value") -> None:
@@ -45,43 +28,43 @@ def refuse_nan(value: Any, name: object = "A value") -> None:
 def as_text(value: object, name: object = "A value") -> str:
     if type(value) is str:
         return value
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, Enum):
-        return as_text(value.value, name)
     refuse_nan(value, name)
-    return value.isoformat() if isinstance(value, date | time) else str(value)
+    return str(value) if (text := spelled(built_in(value))) is None else text
 
 
 def _plain(value: object) -> object:
     if isinstance(value, Decimal) and value.is_finite():
-        return f"{_MARK}{value:f}" if abs(value.adjusted()) < 100 else f"{_MARK}{value}"
-    if isinstance(value, date | time | uuid.UUID) or type(value).__module__.startswith(_TEXT_LIKE):
-        return as_text(value)
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
+        return f"{_MARK}{spelled(value)}"
+    if isinstance(value, date | time | uuid.UUID | bytes) and value == value:
+        return spelled(value)
+    if (plain := built_in(value)) is not value and plain is not None:
+        return plain
     if isinstance(value, set | frozenset):
         return sorted(value)
     if (fields := fields_of(value)) is not None:
-        return dict(fields) if isinstance(fields, Mapping) else fields
+        return dict(fields)
     raise TypeError(f"it holds a {type(value).__name__} that JSON has no form for")
 
 
 _encoder = json.JSONEncoder(default=_plain, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
 
 
-def encode_json(value: object) -> bytes:
-    """JSON with exact decimals, ISO dates and base64 bytes."""
+def _encode(value: object) -> bytes:
     try:
         text = _encoder.encode(value)
         return (_MARKED.sub(r"\1", text) if _MARK in text else text).encode()
-    except (TypeError, ValueError, RecursionError, BadRecord) as error:
-        if isinstance(fields := fields_of(value), Mapping):
-            for name, each in fields.items():
-                refuse_nan(each, name)
+    except (TypeError, ValueError, RecursionError) as error:
         raise BadRecord(f"The value cannot be sent as JSON: {str(error).rstrip('.')}.") from None
+
+
+def encode_json(value: object) -> bytes:
+    """JSON with exact decimals, ISO dates and base64 bytes."""
+    try:
+        return _encode(value)
+    except BadRecord as error:
+        for name, each in (fields_of(value) or {}).items():
+            refuse_nan(each, name)
+        raise naming_its_field(error, value, _encode) from None
 
 
 def _fraction(text: str) -> float | Decimal:

@@ -138,26 +138,28 @@ class Converter:
             self.finish()
         if (mark := stretch.separator) and self._columns.types:
             stretch.values, stretch.separator = [line.split(mark) for line in stretch.values], None
-        good = [at for at in range(len(stretch)) if at not in stretch.errors]
+        good = [(at, row) for at, row in enumerate(stretch.values) if at not in stretch.errors]
         keys = {name: stretch.names.index(name) if stretch.names else name for name in self._columns.types}
         readings: dict[str, dict[str, spellings.Readings[Any]]] = {}
         for column, convention in self._conventions.items():
             parse = spellings.number if self._columns.types[column] in _NUMBERS else spellings.moment
-            texts = {cell for at in good if isinstance(cell := stretch.values[at][keys[column]], str)}
+            texts = {cell for _, row in good if isinstance(cell := row[keys[column]], str)}
             readings[column] = {text: parse(text.strip()) for text in texts}
             convention.observe(readings[column].values())
         for column, kind in self._columns.types.items():
             key, is_usual = keys[column], point_is_decimal and kind in (float, Decimal)
-            for at in good:
-                value = cell = stretch.values[at][key]
-                if cell is None or (kind is not str and isinstance(cell, str) and not cell.strip()):
-                    stretch.values[at][key] = None
+            known, rule = readings.get(column), self._conventions.get(column)
+            for at, row in good if kind is not str else [it for it in good if type(it[1][key]) is not str]:
+                value = cell = row[key]
+                if cell is None or (isinstance(cell, str) and not cell.strip()):
+                    row[key] = None
                     continue
-                if column in readings and isinstance(cell, str):
-                    place = (self._name, stretch.lines[at], column, cell)
-                    value = self._conventions[column].settle(readings[column][cell], place, is_usual)
+                if known and rule and isinstance(cell, str):
+                    value, other = pair = known[cell]
+                    if value is not other and (other is not None or rule.given):
+                        value = rule.settle(pair, (self._name, stretch.lines[at], column, cell), is_usual)
                 try:
-                    stretch.values[at][key] = _cast(value, kind)
+                    row[key] = value if type(value) is kind and value is not cell else _cast(value, kind)
                 except Exception as error:  # A user's function may raise anything.
                     why = f"is not {WHAT[kind]}." if kind in WHAT else f"was refused: {error}"
                     stretch.errors.setdefault(at, f"{column} {reprlib.repr(cell)} {why}")

@@ -12,6 +12,9 @@ from hinny.formats.values import as_text
 from hinny.formats.writer import TextWriter
 from hinny.model.errors import UsageError
 
+_UNSURE = re.compile(rf"\n{SUSPECT}").search
+_SUSPECT = re.compile(rf"\n{SUSPECT}(?<!\n\n)(?<!-(?=\d[\d.]*$))", re.M).search
+
 
 @dataclass(kw_only=True)
 class CsvWriter(TableWriter, TextWriter):
@@ -28,23 +31,24 @@ class CsvWriter(TableWriter, TextWriter):
         check_marks(delimiter=self.delimiter, quote='"')
         if self.newline not in ("\n", "\r\n", "\r"):
             raise UsageError(f'newline={self.newline!r} must be "\\n" or "\\r\\n".')
-        mark = re.escape(self.delimiter)
         # Semicolons and tabs are quoted too, since a spreadsheet may take either for the separator.
-        self._quoted = re.compile("" if self.quote_all else f'[";\t\r\n{mark}]').search
-        self._unsure = re.compile(mark + SUSPECT).search
-        self._suspect = re.compile(rf"{mark}{SUSPECT}(?<!-(?=\d[\d.]*(?:{mark}|$)))").search
+        self._quoted = re.compile(f'[";\t\r\n{re.escape(self.delimiter)}]').search
 
     def make_row(self, cells: list[Any], keys: Mapping[Any, None]) -> tuple[str, int]:
         mark, texts = self.delimiter, [cell if type(cell) is str else as_text(cell) for cell in cells]
-        line = mark.join(texts)
-        # Most rows need no look at single cells.
-        is_plain = line.count(mark) < len(texts) and not (self.quote_all or '"' in line or "\n" in line)
-        is_plain &= not ("\r" in line or (";" in line and mark != ";") or ("\t" in line and mark != "\t"))
-        if self.spreadsheet_safe and (self._suspect if is_plain else self._unsure)(mark + line):
-            texts, is_plain = list(map(escape, texts)), False
-        if not is_plain:
-            line = mark.join(['"' + t.replace('"', '""') + '"' if self._quoted(t) else t for t in texts])
-        return self.encodable(line or '""'), len(line)
+        # A look at the whole line spares most rows a look at each cell.
+        line = "\n".join(texts)
+        is_odd = line.count("\n") >= len(texts) or "\r" in line or ";" in line or "\t" in line
+        if self.spreadsheet_safe and (_UNSURE if is_odd else _SUSPECT)("\n" + line):
+            texts = list(map(escape, texts))
+        if self.quote_all:
+            texts = ['"' + f'"{mark}"'.join([t.replace('"', '""') for t in texts]) + '"']
+        elif is_odd:
+            texts = ['"' + t.replace('"', '""') + '"' if self._quoted(t) else t for t in texts]
+        elif mark in line or '"' in line:
+            texts = ['"' + t.replace('"', '""') + '"' if mark in t or '"' in t else t for t in texts]
+        line = mark.join(texts) or '""'
+        return line if line.isascii() else self.encodable(line), len(line)
 
     def put_table(self, names: list[str], batches: Iterator[tuple[list[str], int]]) -> None:
         if self.header and names:

@@ -13,9 +13,10 @@ from hinny.formats.kinds import Row, most, words_over_figures
 from hinny.formats.reader import File, Reader
 from hinny.formats.stretch import Item, Stretch, first_items, gathered
 from hinny.formats.text import numbered_lines
-from hinny.formats.values import as_text, fields_of, plain
+from hinny.formats.values import as_text, plain
 from hinny.formats.writer import TextWriter
 from hinny.model.errors import BadRecord, UsageError
+from hinny.model.values import fields_of
 
 _ADVICE = "Count a header or a trailer in header= or footer=, or pass ragged=True to take any line."
 
@@ -79,14 +80,14 @@ class FixedWriter(TextWriter):
         if any(one.stop > other.start for one, other in pairwise(self._slices.values())):
             raise UsageError("Fields that are written may not overlap.")
 
-    def write(self, payload: Any) -> None:
+    def add(self, payload: Any) -> None:
         values, line = fields_of(payload), ""
         if values is None or not values.keys() <= self._slices.keys():
             raise BadRecord(f"A record has only the fields {', '.join(self.fields)}.")
         for name, part in self._slices.items():
             text, width = as_text(value := plain(values.get(name))), part.stop - part.start
             if len(text) > width or re.search("[\r\n]", text):
-                raise BadRecord(f"{name} does not fit into {width} characters on one line.")
+                raise BadRecord(f"{name!r} does not fit into {width} characters on one line.")
             pad = text.rjust if type(value) in (int, float, Decimal) else text.ljust
             line = line.ljust(part.start) + pad(width)
         self.put(line + self.newline)

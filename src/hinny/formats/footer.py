@@ -71,9 +71,7 @@ def _label(row: Row) -> str:
 def _is_stray(row: Row, sample: list[Row], records: Callable[[], Iterable[Stretch]]) -> bool:
     """It takes two signs, since any one of them may be a record's."""
     above, label = [each for each in sample if each.line < row.line], _label(row)
-    holes = [
-        at for at, cell in enumerate(row.cells) if not cell and above and all(r.cells[at] for r in above)
-    ]
+    holes = [at for at, c in enumerate(row.cells) if not c and above and all(r.cells[at] for r in above)]
     is_foreign = 0 in words_over_figures(row, above)
     if _TOTAL.search(label):
         is_sure = re.search(r"^(sub|grand)\W?total|:$", label, re.I)

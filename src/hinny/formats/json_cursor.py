@@ -29,7 +29,8 @@ _extent = json.JSONDecoder(parse_float=len, parse_int=len, object_pairs_hook=len
 
 
 def _depth_problem(value: Any, text: str) -> str | None:
-    level = [value] if text.count("[") + text.count("{") > limits.MAX_DEPTH and text[0] != '"' else []
+    is_nested = text[0] != '"' and ("[" in text or text.rfind("{") > 0)
+    level = [value] if is_nested and text.count("[") + text.count("{") > limits.MAX_DEPTH else []
     for _ in range(limits.MAX_DEPTH if level else 0):
         children = (parent.values() if isinstance(parent, dict) else parent for parent in level)
         level = [child for group in children for child in group if isinstance(child, dict | list)]
@@ -39,7 +40,8 @@ def _depth_problem(value: Any, text: str) -> str | None:
 def loads(text: str) -> Any:
     """One JSON value, with fractions as exact `Decimal`s. Raises `ValueError` with a clause that says why."""
     try:
-        value = _exact.decode(text)
+        value, end = _exact.raw_decode(text) if text[:1] == "{" else (None, -1)
+        value = value if end == len(text) else _exact.decode(text)
     except json.JSONDecodeError as error:
         raise ValueError(f"not JSON: {error.msg.removesuffix(' at')} at column {error.colno}.") from None
     except (RecursionError, ArithmeticError) as error:
@@ -68,6 +70,8 @@ class JsonCursor:
 
     def peek(self) -> str:
         """The first character of what comes next, or "" at the end."""
+        if (first := self._text[self._at : self._at + 1]) not in " \t\r\n":
+            return first
         while not (found := _NOT_SPACE.search(self._text, self._at)):
             self._at = len(self._text)
             if not self._read_more():

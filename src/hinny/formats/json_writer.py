@@ -9,14 +9,14 @@ from hinny.formats.writer import TextWriter
 class JsonLinesWriter(TextWriter):
     appendable = True
 
-    def write(self, payload: Any) -> None:
+    def add(self, payload: Any) -> None:
         self.put(as_json(payload) + "\n")
 
 
 class JsonWriter(TextWriter):
     _before = "["
 
-    def write(self, payload: Any) -> None:
+    def add(self, payload: Any) -> None:
         self.put(f"{self._before}\n{as_json(payload)}")
         self._before = ","
 

@@ -72,17 +72,20 @@ class Layout:
 
     def _is_regular(self, stretch: Stretch) -> bool:
         """Each row is a record as it stands. Looking at their text as a whole is what makes this fast."""
-        mark = stretch.separator
-        if not mark or not all(self.named) or any(line in stretch.lines for line in self.errors):
+        mark, rows, name = stretch.separator, stretch.values, max(self.names, key=len)
+        if stretch.errors or not all(self.named) or any(line in stretch.lines for line in self.errors):
             return False
-        text, bare = "\n".join(stretch.values) + "\n", mark * (len(self.names) - 1)
-        others = bytes(range(256)).translate(None, f"{mark}\n\x1a".encode())
+        text = "\n".join(rows if mark else stretch.texts) + "\n"
+        may_repeat = self.header and contains(text, name)
+        if not mark:
+            lines = stretch.lines[-1] - stretch.lines[0] + 1 + count_lines(stretch.texts[-1])
+            is_even = {*map(len, rows)} == {self.width} != {1} and all(map(any, rows))
+            return is_even and lines == count_lines(text) and not may_repeat
+        bare, others = mark * (self.width - 1), bytes(range(256)).translate(None, f"{mark}\n\x1a".encode())
         if text.encode(errors="replace").translate(None, others) != f"{bare}\n".encode() * len(stretch):
             return False
-        name = max(self.names, key=len)
-        may_repeat = self.header and contains(text, name) and (name + mark in text or mark + name in text)
-        has_empty = bare in stretch.values or (not bare and any(map(str.isspace, stretch.values)))
-        return not (may_repeat or has_empty)
+        has_empty = bare in rows or (not bare and any(map(str.isspace, rows)))
+        return not (has_empty or (may_repeat and (name + mark in text or mark + name in text)))
 
     def _row_by_row(self, stretch: Stretch, file: File) -> Iterator[Item]:
         names, since_gap = set(self.header or ()) or None, 3

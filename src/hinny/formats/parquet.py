@@ -12,8 +12,9 @@ from hinny.formats import limits
 from hinny.formats.reader import File, Reader, distinct
 from hinny.formats.stretch import Item, Stretch, gathered
 from hinny.formats.table_writer import TableWriter
-from hinny.formats.values import as_text, fields_of, plain
+from hinny.formats.values import as_text, plain
 from hinny.model.errors import BadRecord, InputError, needs_extra
+from hinny.model.values import fields_of
 
 with needs_extra("parquet"):
     import pyarrow as pa

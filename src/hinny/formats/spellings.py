@@ -6,7 +6,6 @@ month first. A reading is None where the text makes no sense that way.
 
 import re
 import unicodedata
-from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import TypeVar
@@ -42,14 +41,12 @@ def number(text: str) -> Readings[Decimal]:
     if plain := _PLAIN.fullmatch(text):
         value = Decimal(text)
         return value, None if plain[1] else value
-    signed = _SIGNED.fullmatch(_tidy(text))
-    if signed is None:
+    if (signed := _SIGNED.fullmatch(_tidy(text))) is None:
         return None, None
     sign, digits = "" if signed.lastindex == 4 else "-", signed[signed.lastindex or 0]
 
     def reading(pattern: re.Pattern[str]) -> Decimal | None:
-        match = pattern.fullmatch(digits)
-        if match is None:
+        if (match := pattern.fullmatch(digits)) is None:
             return None
         whole = "".join(filter(str.isdecimal, match["whole"]))
         return Decimal(f"{sign}{whole or 0}.{match['part'] or ''}{match['power'] or ''}")
@@ -79,8 +76,7 @@ _ISO = re.compile(r"\d{4}-?\d\d-?\d\d(T|$)")
 
 
 def clock(text: str) -> time | None:
-    match = _CLOCK.fullmatch(_tidy(text))
-    if match is None:
+    if (match := _CLOCK.fullmatch(_tidy(text))) is None:
         return None
     hour, half = int(match[1]), (match[3] or "").lower()
     if half:
@@ -96,9 +92,11 @@ def clock(text: str) -> time | None:
 def moment(text: str) -> Readings[datetime]:
     """Day first, and month first."""
     text = _tidy(text)
-    if _ISO.match(text):
-        with suppress(ValueError):
+    try:
+        if _ISO.match(text):
             return (datetime.fromisoformat(text),) * 2
+    except ValueError:
+        pass
     match = next(filter(None, (pattern.fullmatch(text) for pattern in _DATES)), None)
     if match is None:
         return None, None

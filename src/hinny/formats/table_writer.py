@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from hinny.formats import limits
-from hinny.formats.values import as_text, fields_of
+from hinny.formats.values import as_text
 from hinny.formats.writer import Writer
 from hinny.model.errors import BadRecord, UsageError
+from hinny.model.values import fields_of
 
 #: As many as a sheet holds.
 MAX_COLUMNS = 16_384
@@ -39,17 +40,19 @@ class TableWriter(Writer):
     def start(self, stream: IO[bytes]) -> None:
         super().start(stream)
         self.keys: dict[Any, None] = dict.fromkeys(self.columns or ())
-        self._rows: list[Any] = []
+        self._rows, self._names = list[Any](), list[Any]()
         self._size = self._width = self._batches = self.count = 0
         waiting = tempfile.TemporaryFile(dir=self.scratch_folder, prefix=".")  # noqa: SIM115
         self._waiting = self.cleanup.enter_context(waiting)
 
-    def write(self, payload: Any) -> None:
+    def add(self, payload: Any) -> None:
         fields, keys = payload if type(payload) is dict else fields_of(payload), self.keys
-        if fields is not None and (fields or keys):
-            if not fields.keys() <= keys.keys():
-                keys = self._widened(fields)
+        if fields and [*fields] == self._names:
+            self._add([*fields.values()], keys)
+        elif fields is not None and (fields or keys):
+            keys = keys if fields.keys() <= keys.keys() else self._widened(fields)
             self._add(list(map(fields.get, keys)), keys)
+            self._names = [*keys]
         elif isinstance(payload, list | tuple) and (len(payload) == len(keys) if keys else not self.header):
             self._add(list(payload), keys)
         else:

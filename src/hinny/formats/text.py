@@ -12,7 +12,6 @@ BLOCK = 2**17
 MARKS = {"\ufeff".encode(f"utf-{way}"): f"utf-{way[:2]}" for way in ("8", "32-le", "32-be", "16-le", "16-be")}
 # Windows ends a file that was joined from others with Ctrl-Z.
 BLANK = " \t\x1a"
-_OTHER_BREAKS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 
 
 def check_encoding(encoding: str | None) -> None:
@@ -79,9 +78,8 @@ def whole_lines(blocks: Iterable[str], name: str) -> Iterator[str]:
 
 def split_lines(text: str) -> list[str]:
     """The lines without their ends. Unlike `str.splitlines`, it takes a form feed and the like for data."""
-    if not any(mark in text for mark in _OTHER_BREAKS):
-        return text.splitlines()
-    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return text.removesuffix("\n").split("\n")
 
 
 def numbered_lines(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[tuple[int, str]]:

@@ -62,19 +62,15 @@ def _line_by_line(text: str, dialect: Dialect, line: int) -> Stretch | None:
     lines = range(line, line + len(texts))
     if not quote or quote not in text:
         return Stretch(lines, texts, texts, separator=dialect.delimiter)
-    if UNIT in text:
-        return None
     quoted = [at for at, row in enumerate(texts) if quote in row]
-    values = split_lines(text.replace(dialect.delimiter, UNIT))
-    reader = dialect.reader(map(texts.__getitem__, quoted))
+    values = "\n".join(texts).replace(dialect.delimiter, UNIT).split("\n")
     try:
-        for count, (at, cells) in enumerate(zip(quoted, reader, strict=False), 1):
-            if reader.line_num != count:
-                return None
-            values[at] = UNIT.join(cells)
-    except csv.Error:
+        # There are fewer rows than lines if a quote runs on into the next.
+        for at, row in zip(quoted, map(UNIT.join, dialect.reader([texts[at] for at in quoted])), strict=True):
+            values[at] = row
+    except (csv.Error, ValueError):
         return None
-    return Stretch(lines, values, texts, separator=UNIT)
+    return None if UNIT in text else Stretch(lines, values, texts, separator=UNIT)
 
 
 class _Cutter:
@@ -99,7 +95,8 @@ class _Cutter:
         self._waiting.extend(io.StringIO(text, newline=""))
         reader = self._dialect.reader(self._feed())
         while self._waiting:
-            self._taken, self._size = [], 0
+            self._taken.clear()
+            self._size = 0
             try:
                 cells, problem = next(reader) or [""], None
             except csv.Error as error:
@@ -113,15 +110,16 @@ class _Cutter:
             self.line += len(self._taken)
 
     def _feed(self) -> Iterator[str]:
-        while self._size <= limits.MAX_RECORD and len(self._taken) < limits.MAX_RECORD_LINES:
-            if not self._waiting:
-                if not (text := self.next_block()):
-                    return
-                self._waiting.extend(io.StringIO(text, newline=""))
-            self._taken.append(line := self._waiting.popleft())
-            self._size += len(line)
-            if len(line) > _MOST_CELLS:
-                self._check_width("".join(self._taken))
+        waiting, taken = self._waiting, self._taken
+        while self._size <= limits.MAX_RECORD and len(taken) < limits.MAX_RECORD_LINES:
+            if not waiting:
+                waiting.extend(io.StringIO(self.next_block(), newline=""))
+            if not waiting:
+                return
+            taken.append(line := waiting.popleft())
+            self._size += (size := len(line))
+            if size > _MOST_CELLS:
+                self._check_width("".join(taken))
             yield line
 
     def _check_width(self, row: str) -> None:

@@ -146,7 +146,8 @@ class Workbook:
                 if 0 < width < len(cells):
                     problem = f"column {len(cells)} holds a value, but lies outside the table."
                 cells += [None] * (width - len(cells))
-                if (text := "\t".join(map(as_text, cells))).strip() or problem:
+                text = "\t".join([cell if type(cell) is str else as_text(cell) for cell in cells])
+                if text.strip() or problem:
                     yield Item(number, cells, text, problem)
 
     def _value(self, text: str, kind: str, style: int) -> Any:

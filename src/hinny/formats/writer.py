@@ -1,13 +1,15 @@
 """What the writers of all formats share. A writer's fields are its options."""
 
 import codecs
+import io
 import zipfile
 from abc import ABC, abstractmethod
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from typing import IO, Any, ClassVar, cast
 
 from hinny.model.errors import BadRecord
+from hinny.model.values import naming_its_field
 
 
 @dataclass(kw_only=True)
@@ -33,9 +35,17 @@ class Writer(ABC):
             archive = self.cleanup.enter_context(zipfile.ZipFile(stream, "w"))
             self.stream = self.cleanup.enter_context(archive.open(entry, "w", force_zip64=True))
 
-    @abstractmethod
     def write(self, payload: Any) -> None:
         """Raises `BadRecord`, having written nothing, for a payload that the format cannot hold."""
+        try:
+            self.add(payload)
+        except BadRecord as error:
+            with closing(trying := replace(self, member=None)):
+                trying.start(io.BytesIO())
+                raise naming_its_field(error, payload, trying.add) from None
+
+    @abstractmethod
+    def add(self, payload: Any) -> None: ...
 
     def write_unparsed(self, text: str) -> None:
         """Writes the raw text of a row that could not be read."""

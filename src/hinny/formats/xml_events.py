@@ -27,27 +27,22 @@ def _batches(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[lis
     parser.buffer_text = True
     # Default values of attributes could multiply a document's size, as entities can.
     parser.specified_attributes = True
-    found, depth = list[Event](), 0
+    found, inside = list[Event](), list[str]()
 
     def error(problem: str) -> InputError:
         return InputError(f"{name} line {parser.CurrentLineNumber}: {problem}")
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        nonlocal depth
-        depth += 1
-        if depth > limits.MAX_DEPTH:
+        inside.append(tag)
+        if len(inside) > limits.MAX_DEPTH:
             raise error(f"the file is {limits.TOO_DEEP}")
         found.append((START, tag, attributes, parser.CurrentLineNumber))
-
-    def end(tag: str) -> None:
-        nonlocal depth
-        depth -= 1
-        found.append((END, tag, _NONE, 0))
 
     def refuse_entity(entity: str, *_: Any) -> None:
         raise error(f"the entity &{entity}; is refused, since entities can read files or fill the memory.")
 
-    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.StartElementHandler = start
+    parser.EndElementHandler = lambda _: found.append((END, inside.pop(), _NONE, 0))
     parser.CharacterDataHandler = lambda text: found.append((TEXT, text, _NONE, 0))
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
 

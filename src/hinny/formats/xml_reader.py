@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
-from itertools import count
+from itertools import chain
 from typing import Any
 
 from hinny.formats import envelope, limits
@@ -79,33 +79,35 @@ def _own(attributes: dict[str, str]) -> dict[str, Any]:
 
 def _record(first: Event, reading: Iterator[Event], name: str) -> Item:
     """Reads on to the end of the element that `first` starts."""
-    markup, elements = io.StringIO(), count(1)
-
-    def value(tag: str, attributes: dict[str, str]) -> Any:
-        if next(elements) > limits.MAX_RECORD_ELEMENTS:
-            limit = f"{limits.MAX_RECORD_ELEMENTS:,} elements, which is the limit"
-            raise InputError(f"{name} line {first[3]}: a record has more than {limit}.")
-        fields, text = _own(attributes) if attributes else {}, ""
-        pairs = "".join([f' {k}="{escape(v)}"' for k, v in attributes.items()]) if attributes else ""
-        markup.write(f"<{tag}{pairs}>")
-        while markup.tell() <= limits.MAX_RECORD and (event := next(reading))[0] != END:
-            if event[0] != START:
-                text += event[1]
-                markup.write(escape(event[1], quote=False))
-            elif (key := event[1]) in fields:
-                fields[key] = fields[key] if type(fields[key]) is list else [fields[key]]
-                fields[key].append(value(key, event[2]))
+    # For each open element: its attributes, its fields and the pieces of its text.
+    inside, markup, size, elements, value = list[Any](), io.StringIO(), 0, 0, None
+    for kind, text, attributes, _ in chain([first], reading):
+        if kind is START:
+            inside.append([attributes, _own(attributes) if attributes else {}, []])
+            pairs = "".join([f' {k}="{escape(v)}"' for k, v in attributes.items()]) if attributes else ""
+            text, elements = f"<{text}{pairs}>", elements + 1
+        elif kind is END:
+            attributes, fields, pieces = inside.pop()
+            if (own := "".join(pieces)) and fields and own.strip():
+                fields["#text"] = own
+            value = fields or (None if attributes and attributes.get("xsi:nil") in ("true", "1") else own)
+            if not inside:
+                break
+            if text not in (parent := inside[-1][1]):
+                parent[text] = value
+            elif type(parent[text]) is list:
+                parent[text].append(value)
             else:
-                fields[key] = value(key, event[2])
-        markup.write(f"</{tag}>")
-        if markup.tell() > limits.MAX_RECORD:
+                parent[text] = [parent[text], value]
+            text = f"</{text}>"
+        else:
+            inside[-1][2].append(text)
+            text = escape(text, quote=False) if "&" in text or "<" in text or ">" in text else text
+        if (size := size + markup.write(text)) > limits.MAX_RECORD:
             raise limits.too_large(name, first[3])
-        if fields:
-            return fields | {"#text": text} if text.strip() else fields
-        return None if attributes.get("xsi:nil") in ("true", "1") else text
-
-    with markup:
-        return Item(first[3], value(first[1], first[2]), markup.getvalue())
+        if elements > (most := limits.MAX_RECORD_ELEMENTS):
+            raise InputError(f"{name} line {first[3]}: a record has more than {most:,} elements, the limit.")
+    return Item(first[3], value, f"{markup.getvalue()}</{first[1]}>")
 
 
 @dataclass(slots=True, eq=False)

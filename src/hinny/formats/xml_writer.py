@@ -7,11 +7,13 @@ from typing import IO, Any
 from xml.parsers import expat
 
 from hinny.formats import limits
-from hinny.formats.values import as_text, fields_of, plain
+from hinny.formats.values import as_text, plain
 from hinny.formats.writer import TextWriter
 from hinny.model.errors import BadRecord, UsageError
+from hinny.model.values import fields_of
 
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_IS_PLAIN = re.compile("[ -%'-;=?-\ud7ff]*").fullmatch
 _IN_TEXT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
 _IN_ATTRIBUTE = _IN_TEXT | str.maketrans({'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
 
@@ -51,8 +53,9 @@ def _element(tag: str, value: Any, depth: int) -> str:
         return f"<{tag}>{_escaped(value, _IN_TEXT)}</{tag}>"
     attributes, content = [], []
     for key, item in ({"item": value} if fields is None else fields).items():
-        key = as_text(key)
-        if key == "#text":
+        if type(item) is type(key) is str and _is_name(key) and _IS_PLAIN(item):
+            content.append(f"<{key}>{item}</{key}>")
+        elif (key := as_text(key)) == "#text":
             content.append(_escaped(item, _IN_TEXT))
         elif key.startswith("@"):
             if plain(item) is not None:
@@ -81,7 +84,7 @@ class XmlWriter(TextWriter):
         self.put(f'<{root} xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance">')
         self.put("".join(f"<{tag}>" for tag in inner) + "\n")
 
-    def write(self, payload: Any) -> None:
+    def add(self, payload: Any) -> None:
         self.put(f"  {_element(self._tag, payload, len(self._around) + 1)}\n")
 
     def finish(self) -> None:

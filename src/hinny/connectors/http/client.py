@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urldefrag, urljoin, urlsplit
 
-from hinny.connectors.encoding import as_text, encode_json, fields_of
+from hinny.connectors.encoding import as_text, encode_json
 from hinny.connectors.http.auth import FORM, Auth, Basic
 from hinny.connectors.http.cache import Cache
 from hinny.connectors.http.response import NotFound, Rejected, Response, ServerError, StatusError
@@ -21,6 +21,7 @@ from hinny.model.call import Call, current_call
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import Misconfigured, Unavailable, UsageError
 from hinny.model.step import LOAD
+from hinny.model.values import fields_of
 
 Values = Mapping[str, Any]
 

@@ -8,12 +8,13 @@ import string
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from hinny.connectors.encoding import fields_of, refuse_nan
+from hinny.connectors.encoding import refuse_nan
 from hinny.connectors.mail.mailer import Mailer
 from hinny.connectors.mail.message import parse_addresses
 from hinny.model.errors import BadRecord, Misconfigured, UsageError
 from hinny.model.record import Record
 from hinny.model.sink import Sink
+from hinny.model.values import fields_of
 
 #: Text with {fields} of the payload in it, or a function of the payload.
 Template = str | Callable[[Any], Any]

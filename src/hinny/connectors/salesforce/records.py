@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from hinny.connectors.encoding import fields_of
 from hinny.connectors.salesforce.errors import Refused
 from hinny.model.errors import BadRecord
+from hinny.model.values import fields_of
 
 ID = re.compile(r"[a-zA-Z0-9]{15}([a-zA-Z0-9]{3})?")
 

@@ -1,13 +1,14 @@
 """Values that Python's own types cannot hold. Each acts as the plain type, and keeps the rest.
 
 Stored records name these classes, so they cannot move or change their names. A watermark knows a value by
-its `plain_value`.
+its `plain_value`, and a file writes its `json_source`.
 """
 
 from __future__ import annotations
 
 from datetime import datetime, timedelta
 from enum import Enum
+from json.encoder import encode_basestring
 from typing import Any, Self
 
 
@@ -16,11 +17,19 @@ class JsonString(str):
 
     __slots__ = ()
 
+    @property
+    def json_source(self) -> str:
+        return encode_basestring(self)
+
 
 class JsonNull(Enum):
     """A JSON document that is `null`, which is not SQL's NULL."""
 
     NULL = None
+
+    @property
+    def json_source(self) -> str:
+        return "null"
 
     def __bool__(self) -> bool:
         return False

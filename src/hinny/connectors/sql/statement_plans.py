@@ -53,7 +53,7 @@ class StatementPlanner(Planner):
         return plan
 
     def plan_table(self, names: Sequence[str], values: list[Any]) -> Plan | None:
-        """For rows in one flat list. None unless it is a plain insert, and each row is checked as it goes in."""
+        """For rows in one flat list. None unless it is a plain insert whose rows are checked at once."""
         wanted, width = self._statement.names, len(names)
         if not self._table or self._table.table.checks_late or not set(wanted) <= set(names):
             return None

@@ -5,17 +5,18 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Mapping
-from dataclasses import fields, is_dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from enum import Enum
 from json.encoder import encode_basestring
-from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
 from hinny.connectors.sql.errors import Refused
 from hinny.connectors.sql.exact import ExactFloat, Interval, JsonNull, JsonString, SessionTime
+from hinny.model.values import built_in
+from hinny.model.values import fields_of as as_mapping
+
+__all__ = ["DOCUMENTS", "NULL", "as_json", "as_mapping", "as_text", "fields_of", "naive_utc", "standard"]
 
 NULL = type(None)
 #: What is written as JSON wherever text is wanted.
@@ -25,28 +26,15 @@ _STANDARD |= {ExactFloat, Interval, SessionTime}
 # Python spells no longer an int.
 _MOST_BITS = 14_000
 _FAMILIES: list[tuple[Any, Callable[[Any], Any]]] = [
-    (Enum, lambda member: member.value),
     (str, str.__str__),
     (numbers.Integral, int),
     (float, float),
     (Decimal, Decimal),
     (bytes | bytearray | memoryview, bytes),
     (list | tuple | set | frozenset, list),
-    (PurePath, str),
+    (datetime, lambda moment: datetime.combine(moment.date(), moment.timetz())),
+    (timedelta, lambda span: timedelta(span.days, span.seconds, span.microseconds)),
 ]
-
-
-def as_mapping(payload: Any) -> Mapping[Any, Any] | None:
-    """The fields of a mapping, dataclass, named tuple or pydantic model."""
-    if isinstance(payload, Mapping):
-        return payload
-    if isinstance(payload, type):
-        return None
-    if is_dataclass(payload):
-        return {each.name: getattr(payload, each.name) for each in fields(payload)}
-    method = getattr(payload, "_asdict", None) or getattr(payload, "model_dump", None)
-    found = method() if method else None
-    return found if isinstance(found, Mapping) else None
 
 
 def fields_of(payload: Any) -> Mapping[Any, Any]:
@@ -72,38 +60,12 @@ def standard(value: Any) -> Any:
         return value
     if (mapping := as_mapping(value)) is not None:
         return dict(mapping)
+    if (plain := built_in(value)) is not value:
+        return standard(plain)
     for family, convert in _FAMILIES:
         if isinstance(value, family):
             return standard(convert(value))
-    return _from_library(value)
-
-
-def _from_library(value: Any) -> Any:
-    """The types are known by their names, so that no library need be imported."""
-    module, name = type(value).__module__, type(value).__name__
-    if module.startswith("pandas") and name in ("NAType", "NaTType"):
-        return None
-    if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):
-        return str(value)
-    if isinstance(value, datetime):
-        return datetime.combine(value.date(), value.timetz())
-    if isinstance(value, timedelta):
-        return timedelta(value.days, value.seconds, value.microseconds)
-    if module == "numpy" and getattr(getattr(value, "dtype", None), "kind", "") in ("b", "f", "i", "u"):
-        return standard(value.tolist())
-    if module in ("ipaddress", "pydantic.networks"):
-        return str(value)
-    if module == "psycopg.types.multirange":
-        return "{" + ",".join(map(_from_library, value)) + "}"
-    if module == "psycopg.types.range":
-        ends = ("" if end is None else quoted(as_text(standard(end))) for end in (value.lower, value.upper))
-        return "empty" if value.isempty else f"{value.bounds[0]}{','.join(ends)}{value.bounds[1]}"
-    raise Refused(f"a value of type {name} cannot be stored. Convert it in a step")
-
-
-def quoted(text: str) -> str:
-    """As an element of PostgreSQL's array or range."""
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    raise Refused(f"a value of type {type(value).__name__} cannot be stored. Convert it in a step")
 
 
 def as_text(value: Any) -> str:

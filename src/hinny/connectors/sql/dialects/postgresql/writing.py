@@ -15,7 +15,8 @@ from hinny.connectors.sql.errors import Refused
 from hinny.connectors.sql.exact import Interval
 from hinny.connectors.sql.fitting import are_plain_numbers, fit, joined, refuse_change
 from hinny.connectors.sql.tables import Column, Kind
-from hinny.connectors.sql.values import as_text, quoted, standard
+from hinny.connectors.sql.values import as_text, standard
+from hinny.model.values import quoted
 
 _DAY = r"\d\d\d\d-\d\d-\d\d"
 #: The dates and times that PostgreSQL has and Python has not, as the server spells them.
