@@ -219,6 +219,10 @@ class JobDefinition(Triggered):
             **self._options,
         )
 
+    def input_function(self) -> tuple[Callable[..., Any] | None, set[str]]:
+        """The job's own, and the names of the resources that it could ask for."""
+        return self._input, set(self._resources)
+
     def _reference(self) -> JobReference | None:
         for names in self._modules:
             if any(value is self for value in list(names.values())):

@@ -108,6 +108,13 @@ class Sink(ABC):
     def check(self, context: SinkContext) -> None:  # noqa: B027
         """Raises `UsageError` if the sink does not suit the instance. Runs before loading is committed."""
 
+    def probe(self) -> str | None:
+        """Tries the login and the place, for `hinny check --connect`, and says what it reached.
+
+        It writes nothing, and raises if the job could not work. None says that nothing can be tried.
+        """
+        return None
+
     def open(self, context: SinkContext) -> Sink | None:
         """Connects. Returns the sink that gets the later calls, or None for this one.
 

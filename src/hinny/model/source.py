@@ -91,6 +91,13 @@ class Source(ABC):
     def chunks(self, loading: Loading) -> Iterator[Chunk]:
         """Yields all the records in order. Raising fails the whole load."""
 
+    def probe(self) -> str | None:
+        """Tries the login and the place, for `hinny check --connect`, and says what it reached.
+
+        It reads no record, and raises if the job could not work. None says that nothing can be tried.
+        """
+        return None
+
     def __iter__(self) -> Iterator[Any]:
         """The payloads. Outside a job's input, a row that cannot be parsed raises `InputError`."""
         loading = current_loading.get() or Loading()

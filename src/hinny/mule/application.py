@@ -57,6 +57,8 @@ class Application:
                 problems.append(node.problem(f"A function replaces <{node.tag}>. {advice}"))
         #: Python for `--python`, with a function to fill in for each element that cannot run.
         self.stubs = compiler.replacements.stubs(compiler.refused)
+        #: For each database and SFTP configuration that a flow uses, what tries its login.
+        self.probes = compiler.probes
         #: In the order of files and lines. A flow that none of them concerns can still run.
         self.problems: list[Problem] = sorted(set(problems))
         #: Whether each can run. A top-level job of Mule 3 counts as a flow.

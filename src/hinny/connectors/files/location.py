@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import posixpath
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +23,7 @@ from hinny.connectors.files.servers import (
 )
 from hinny.connectors.files.servers import Server as Server
 from hinny.connectors.files.system import Entry, FileSystem, is_pattern
-from hinny.model.errors import UsageError, needs_extra
+from hinny.model.errors import Misconfigured, UsageError, needs_extra
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://", re.I)
 _LOGIN_OPTIONS = (*SFTP_OPTIONS, "storage_options")
@@ -53,6 +54,20 @@ class Location:
             return system.glob(self.path)
         entry = system.stat(self.path)
         return [entry] if entry and not entry.is_dir else []
+
+    def try_folder(self, *, creates: bool = False) -> str:
+        """Tries the login and this folder. With `creates`, it is to be written, and may be made first."""
+        with self.connect() as system:
+            folder = self.path
+            while not (found := system.stat(folder or ".")) and folder != posixpath.dirname(folder):
+                folder = posixpath.dirname(folder)
+            is_there = system.has_folder(self.path or ".")
+        if not (found and found.is_dir and (is_there or creates)):
+            raise Misconfigured(f"There is no folder {self if found and found.is_dir else self.at(folder)}.")
+        if creates and not self.server and not os.access(folder or ".", os.W_OK | os.X_OK):
+            raise Misconfigured(f"This user may not write in {folder or os.getcwd()}.")
+        untried = "; the right to write was not tried" * bool(creates and self.server)
+        return f"the folder {self.at(self.path or '.')}{' will be made' * (not is_there)}{untried}"
 
     def connect(self) -> FileSystem:
         if isinstance(self.server, Bucket):

@@ -84,6 +84,10 @@ class FileSink(Sink):
         instance = instance if instance.strip(".") else instance.replace(".", "%2E")
         return _OpenFile(self, self.location.at(self.location.path.replace(_INSTANCE, instance)), context)
 
+    def probe(self) -> str:
+        folder = posixpath.dirname(self.location.path.partition(_INSTANCE)[0])
+        return self.location.at(folder).try_folder(creates=True)
+
     def write(self, payloads: list[Any], records: Sequence[Record]) -> Sequence[Any] | None:
         raise UsageError("Write to the sink that open() returns, or use files.save().")
 

@@ -100,6 +100,14 @@ class FileSource(Source):
                 except FileNotFoundError:
                     raise InputError(f"{name} was moved or deleted before it could be read.") from None
 
+    def probe(self) -> str:
+        with self.location.connect() as system:
+            first, *others = self.location.matches(system) or self._nothing(system)
+            if not self.location.server and not os.access(first.path, os.R_OK):
+                raise InputError(f"This user may not read {first.path}.")
+            more = f", and {len(others):,} more" if others else ""
+            return f"{system.url(first.path)}, of {first.size:,} bytes{more}"
+
     def _read(self, system: FileSystem, entry: Entry, name: str, loading: Loading) -> Iterator[Chunk]:
         with ExitStack() as stack:
             stack.enter_context(whose_fault(name))

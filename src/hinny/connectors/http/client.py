@@ -164,6 +164,16 @@ class Client:
         request = _Request("GET", url, _lowered(headers), None)
         return self._judged(request, self._exchange(request), ())
 
+    def probe(self, url: str | None = None) -> str:
+        """Gets a token if one is needed, and sends OPTIONS, since some services act even on a GET."""
+        url = url or self.url_for("", {})
+        headers = self._headers if self._is_own(url) else {}
+        response = (self._send_signed if headers else self._transport.send)("OPTIONS", url, {**headers}, None)
+        self.close()
+        if response.status in (401, 407, 502, 503, 504):
+            raise (Misconfigured if response.status < 500 else Unavailable)(response.summary())
+        return f"{shown(url)} answers OPTIONS with {response.status}; no other request was tried"
+
     def close(self) -> None:
         """Closes the idle connections. The client can be used again."""
         self._transport.close()

@@ -67,6 +67,9 @@ class _BulkSink(Sink):
     def __post_init__(self) -> None:
         self.target = f"{self.method.upper()} {shown(self.client.url_for(self.path, self.values))}"
 
+    def probe(self) -> str:
+        return self.client.probe(self.client.url_for(self.path, self.values, self.params))
+
     def write(self, payloads: list[Any], records: Sequence[Record]) -> list[Any]:
         key, bodies, unsendable = next_key(), {}, {}
         for position, payload in enumerate(payloads):

@@ -81,6 +81,9 @@ class _Pages(Source):
                 "estimate, pass trust_total=False."
             )
 
+    def probe(self) -> str:
+        return self.client.probe(self.url)
+
     def _counted(self, paging: Offset | PageNumber, has_total: bool) -> Iterator[Page]:
         records, pages, content, more = 0, 0, None, None
         while True:

@@ -138,6 +138,11 @@ class Mailer:
         """Closes the idle connections. The mailer can be used again."""
         _hang_up_all(self._idle)
 
+    def probe(self) -> str:
+        """Tries the connection and the login, and sends nothing."""
+        hang_up(self.server.connect())
+        return f"{self.server.host}:{self.server.port}: {'logged in' if self.server.user else 'connected'}"
+
     def _deliver(self, envelope: Envelope, skip_refused: bool) -> None:
         try:
             kept = self._idle.pop()

@@ -108,6 +108,9 @@ class _MailSink(Sink):
             raise
         return [self._mailer.send(**parts)]
 
+    def probe(self) -> str:
+        return self._mailer.probe()
+
     def commit(self) -> None:
         self._mailer.close()
 

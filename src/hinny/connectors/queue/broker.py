@@ -138,6 +138,11 @@ class Broker:
 
         return StompLink(self.address)
 
+    def probe(self) -> str:
+        """Tries the login. A queue is not looked for, since a missing one is made when it is first used."""
+        self.connect().close()
+        return f"{self.address.protocol}://{self.address.host}:{self.address.port}: logged in"
+
     def deliver(self, destination: Destination, messages: Sequence[Message]) -> None:
         link = self._ready_link(destination)
         try:

@@ -53,6 +53,9 @@ class _Publisher(Sink):
         address, path = broker.address, "/".join(filter(None, [broker.address.vhost, exchange, queue]))
         self.target = f"{address.protocol}://{address.host}:{address.port}/{path}"
 
+    def probe(self) -> str:
+        return self._broker.probe()
+
     def open(self, context: SinkContext) -> Sink:
         opened = copy.copy(self)
         opened._context = context

@@ -104,6 +104,13 @@ class Client:
             pages(self.api, text, include_deleted=include_deleted, bulk=bulk, patience=self._patience())
         )
 
+    def probe(self, object: str | None = None, field: str | None = None) -> str:
+        """Tries the login, and whether this user sees the object and its field."""
+        origin = self.api.session().origin
+        if object:
+            self.api.field_type(object, field or "Id", 0)
+        return f"{origin}: {f'the object {object}' if object else 'logged in'}"
+
     def query_one(self, soql: str, params: Values | None = None) -> dict[str, Any] | None:
         """The only record, or None. Several are an error."""
         records = self.query(soql, params)

@@ -62,6 +62,9 @@ class _Saver(Sink):
     def open(self, context: SinkContext) -> Sink:
         return _Saver(self._org, self._target, context.notes)
 
+    def probe(self) -> str:
+        return self._org.probe(self._target.object, self._target.key)
+
     def write(self, payloads: list[Any], records: Sequence[Record]) -> list[Any]:
         group = current_group()
         label = group.id if group else ""

@@ -85,6 +85,9 @@ class _Query(Source):
         except Refused as refusal:
             raise InputError(f"Salesforce refused the query. {refusal}") from None
 
+    def probe(self) -> str:
+        return self.org.probe(self.outline.object, self.watermark.field if self.watermark else None)
+
     def _pages(self, soql: str) -> Iterator[list[Row]]:
         return pages(
             self.org.api,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -59,6 +60,8 @@ class Database:
 
     def probe(self) -> str:
         """Tries the login. Raises `Misconfigured` or `Unavailable`."""
+        if self._address.kind == "sqlite" and not os.path.exists(self._address.path):
+            return f"{self._address}: there is no such file yet"
         return self._pool.use(lambda connection: f"{self._address}: logged in")
 
     def _query(self, text: str) -> Statement:

@@ -80,6 +80,8 @@ class Compiler:
         #: For an expression or a processor that needs only the payload, the same without an event, and what
         #: gives it a payload that is more than a plain object.
         self.of_payload: dict[Callable[[Event], Any], tuple[Callable[[Any], Any], Expression]] = {}
+        #: What `hinny check --connect` tries, by its configuration's name or its server.
+        self.probes: dict[str, Callable[[], str]] = {}
         #: For a processor that only writes its payload's rows, what writes those of several groups at once.
         self.together: dict[Processor, Callable[..., bool]] = {}
         self.usage = Usage()

@@ -55,6 +55,7 @@ def database(compiler: Compiler, config: Node, connection: Node) -> sql.Database
     if more := compiler.properties.get(f"{setting.removesuffix('url')}options"):
         url += ("&" if "?" in url else "?") + more
     made = sql.Database(url, pool_size=32)
+    compiler.probes[config.need("name")] = made.probe
     compiler.shared[made] = url
     return made
 

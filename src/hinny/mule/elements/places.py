@@ -85,6 +85,7 @@ def server_of(compiler: Compiler, node: Node, **names: str) -> Server:
     )
     assert located.server
     compiler.shared["server", located.server.url] = located.server
+    compiler.probes[located.server.url] = located.at("/").try_folder
     return located.server
 
 
