@@ -5,7 +5,7 @@ from uuid import UUID
 import pytest
 
 from hinny.model.errors import InputError, UsageError
-from tests.formats.reading import outcomes, records
+from tests.formats.reading import outcomes, records, written
 
 
 def converted(kind, *cells, **options):
@@ -160,3 +160,8 @@ def test_columns_convert_json_and_xml_too():
 def test_wrong_columns_are_refused(columns):
     with pytest.raises(UsageError, match="columns="):
         records("a\n", columns=columns)
+
+
+def test_a_nested_value_and_an_empty_one_come_back_from_a_cell_if_they_are_declared():
+    rows = [{"tags": ["a", 1], "more": {"k": None}, "note": None}, {"tags": [], "more": None, "note": "007"}]
+    assert records(written(rows), columns={"tags": list, "more": dict, "note": str | None}) == rows

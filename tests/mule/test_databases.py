@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 import trustme
 
+from hinny import UsageError
 from hinny.connectors.sql.transaction import GroupWriter
 from hinny.mule.runtime.errors import FlowFailed
 from tests.mule.apps import DB, LOG, aggregator, job, log, payload, statement, step, transform
@@ -100,3 +101,10 @@ def test_groups_that_are_inserted_together_keep_their_receipts_and_a_bad_row_fai
         (11990, "DB:QUERY_EXECUTION")
     ]
     assert apps.sql("SELECT * FROM t") == [(n, 2 * n) for n in range(1, 12001) if n != 11990]
+
+
+def test_a_url_for_a_configuration_that_is_not_there_is_refused(apps):
+    with pytest.raises(UsageError, match=r"hinny\.db\.DB\.url sets nothing.*hinny\.db\.db\.url"):
+        apps.run(
+            statement("delete", "DELETE FROM t"), DB, properties={"hinny.db.DB.url": "sqlite:///copy.db"}
+        )

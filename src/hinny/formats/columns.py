@@ -13,14 +13,16 @@ from functools import lru_cache
 from typing import Any
 
 from hinny.formats import spellings
+from hinny.formats.json_cursor import loads
 from hinny.formats.stretch import Stretch
 from hinny.formats.values import as_text
 from hinny.model.errors import InputError, UsageError
 
-_NUMBERS = (int, float, Decimal)
-_DATES = (date, datetime)
+_NUMBERS, _DATES = (int, float, Decimal), (date, datetime)
 WHAT: dict[object, str] = {int: "a whole number", float: "a number", Decimal: "a number", date: "a date"}
 WHAT |= {datetime: "a date and time", time: "a time of day", bool: "true or false"}
+WHAT |= {dict: "a JSON object", list: "a JSON list"}
+_FROM_TEXT: dict[object, Callable[[str], Any]] = {time: spellings.clock, dict: loads, list: loads}
 
 
 @lru_cache(maxsize=4096)
@@ -47,7 +49,7 @@ class Columns:
         #: Which reading of a number, and of a date, the options ask for.
         self.mark = None if decimal is None else ".,".index(decimal)
         self.order = None if day_first is None else int(not day_first)
-        self.has_functions = not {str, *WHAT}.issuperset(self.types.values())
+        self.has_functions = not {str, as_text, *WHAT}.issuperset(self.types.values())
 
     def all_in(self, names: Iterable[str]) -> bool:
         return self.by_fold.keys() <= set(map(fold, names))
@@ -56,7 +58,7 @@ class Columns:
 def _kind(name: str, kind: Any) -> Callable[..., Any]:
     if typing.get_origin(kind) in (types.UnionType, typing.Union):
         choices = [choice for choice in typing.get_args(kind) if choice is not types.NoneType]
-        kind = choices[0] if len(choices) == 1 else None
+        kind = as_text if choices == [str] else choices[0] if len(choices) == 1 else None
     if not callable(kind):
         raise UsageError(f"columns= needs a type such as Decimal or date, or a function, for {name!r}.")
     return typing.cast("Callable[..., Any]", kind)
@@ -191,7 +193,7 @@ def _cast(value: Any, kind: Callable[..., Any]) -> Any:
         return value.date()
     elif kind is datetime and type(value) is date:
         return datetime.combine(value, time())
-    elif kind is time and (parsed := spellings.clock(value.strip())) is not None:
+    elif kind in _FROM_TEXT and type(parsed := _FROM_TEXT[kind](value.strip())) is kind:
         return parsed
     elif kind is bool:
         return spellings.TRUTHS[str(value).strip().lower()]

@@ -106,15 +106,15 @@ class Workbook:
         """The text of a cell or a shared string, and the names of the elements in it."""
         texts, inside, seen = {"t": "", "v": ""}, "", set()
         for event, value, _, _ in reading:
-            if event == START:
-                seen.add(inside := value.rpartition(":")[2])
-            elif event == END and value == until:
+            if event is START:
+                seen.add(inside := value.rpartition(":")[2] if ":" in value else value)
+            elif event is END and value == until:
                 break
-            elif event == END:
+            elif event is END:
                 inside = ""
             elif inside in texts and "rPh" not in seen:
-                texts[inside] += value
-                if len(texts[inside]) > limits.MAX_RECORD:
+                texts[inside] = text = texts[inside] + value
+                if len(text) > limits.MAX_RECORD:
                     raise InputError(f"{self._name} has a cell of over {limits.MAX_RECORD:,} characters.")
         # Some programs store a cell's text twice, inline and as its value.
         return texts["t"] or texts["v"], seen
@@ -125,7 +125,7 @@ class Workbook:
         cells: list[Any] = []
         number, column, size, problem = 0, 0, 0, None
         for event, tag, attributes, _ in reading:
-            if (name := tag.rpartition(":")[2]) == "c" and event == START:
+            if (name := tag.rpartition(":")[2] if ":" in tag else tag) == "c" and event is START:
                 place, kind = attributes.get("r"), attributes.get("t", "n")
                 column = column_index_from_string(place.rstrip("0123456789")) if place else column + 1
                 text, parts = self._content(reading, tag)

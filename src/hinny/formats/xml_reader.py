@@ -68,8 +68,8 @@ def _steps(path: str) -> list[str]:
 def _matches(inside: list[str], steps: list[str], anchored: bool) -> bool:
     if len(inside) < len(steps) or (anchored and len(inside) > len(steps)):
         return False
-    pairs = zip(reversed(inside), reversed(steps), strict=False)
-    return all(step in (tag, local_name(tag), "*") for tag, step in pairs)
+    pairs = zip(ends := inside[-len(steps) :], steps, strict=True)
+    return ends == steps or all(step in (tag, local_name(tag), "*") for tag, step in pairs)
 
 
 def _own(attributes: dict[str, str]) -> dict[str, Any]:
@@ -86,6 +86,8 @@ def _record(first: Event, reading: Iterator[Event], name: str) -> Item:
             inside.append([attributes, _own(attributes) if attributes else {}, []])
             pairs = "".join([f' {k}="{escape(v)}"' for k, v in attributes.items()]) if attributes else ""
             text, elements = f"<{text}{pairs}>", elements + 1
+            if elements > (most := limits.MAX_RECORD_ELEMENTS):
+                raise InputError(f"{name} line {first[3]}: a record is past the limit of {most:,} elements.")
         elif kind is END:
             attributes, fields, pieces = inside.pop()
             if (own := "".join(pieces)) and fields and own.strip():
@@ -105,8 +107,6 @@ def _record(first: Event, reading: Iterator[Event], name: str) -> Item:
             text = escape(text, quote=False) if "&" in text or "<" in text or ">" in text else text
         if (size := size + markup.write(text)) > limits.MAX_RECORD:
             raise limits.too_large(name, first[3])
-        if elements > (most := limits.MAX_RECORD_ELEMENTS):
-            raise InputError(f"{name} line {first[3]}: a record has more than {most:,} elements, the limit.")
     return Item(first[3], value, f"{markup.getvalue()}</{first[1]}>")
 
 
@@ -137,15 +137,15 @@ def _survey(reading: Iterator[Event], name: str) -> _Kind:
     inside, kinds = [_Kind("", "")], 0
     for kind, text, attributes, _ in reading:
         here = inside[-1]
-        if kind == START:
-            if text not in here.children:
-                here.children[text] = _Kind(f"{here.path}/{text}", local_name(text))
+        if kind is START:
+            if (child := here.children.get(text)) is None:
+                child = here.children[text] = _Kind(f"{here.path}/{text}", local_name(text))
                 if (kinds := kinds + 1) > _MOST_KINDS:
                     raise InputError(f"{name} has too many kinds of element. Pass record_path=.")
-            inside.append(child := here.children[text])
+            inside.append(child)
             child.count += 1
             child.attributes = child.attributes or attributes
-        elif kind == END:
+        elif kind is END:
             inside.pop()
         elif not here.has_text:
             here.has_text = not text.isspace()

@@ -25,12 +25,28 @@ from hinny.mule.runtime.paths import PathMap
 from hinny.mule.runtime.visit import Visit, log
 from hinny.triggers import Trigger
 
+_SETTINGS = ["hinny.sftp.knownHosts", "hinny.sftp.fingerprint", "hinny.salesforce.keyFile", "hinny.python"]
+_SETTINGS += ["hinny.tls.caFile", "hinny.tls.certFile", "hinny.tls.keyFile"]
 #: By path and options. These still have their secrets, so a job is looked for among them first.
 loaded: weakref.WeakValueDictionary[tuple[str, str], Application] = weakref.WeakValueDictionary()
 
 
+def _refuse_unknown_settings(sources: Sources) -> None:
+    """With a misspelt one, a run that was meant for a copy would reach the application's own database."""
+    known = []
+    for node in sources.elements:
+        kind, name = node.namespace.replace("sfdc", "salesforce"), node.attributes.get("name")
+        if name and kind in ("db", "salesforce", "jms"):
+            known += [f"hinny.{kind}.{name}.{what}" for what in ["url"] + ["options"] * (kind == "db")]
+    known += _SETTINGS
+    for name in sources.properties.given:
+        if name.startswith("hinny.") and name not in known:
+            raise UsageError(f"-D {name} sets nothing in this application. It has: {', '.join(known)}.")
+
+
 class Application:
     def __init__(self, sources: Sources, paths: PathMap, *, public: bool) -> None:
+        _refuse_unknown_settings(sources)
         self._compiler = compiler = Compiler(sources, paths, public=public)
         layout = sources.layout
         self.name, self.path = layout.name, layout.path

@@ -48,7 +48,7 @@ def fill_path(template: str, values: Mapping[str, Any]) -> str:
             raise UsageError(f"The path {shown(template)} needs a value for {min(missing)}=.")
         raise UsageError(
             f"The path {shown(template)} has no {{{min(values.keys() - names)}}}. "
-            "Pass query parameters as params={...}."
+            "Pass query parameters as params={...}, and options such as auth= to http.Client."
         )
     path = pieces[0]
     for position in range(1, len(pieces), 2):
