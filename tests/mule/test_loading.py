@@ -2,6 +2,7 @@
 
 import base64
 import shutil
+from unittest.mock import Mock
 
 import pytest
 from cryptography.hazmat.decrepit.ciphers.algorithms import Blowfish
@@ -215,7 +216,7 @@ VERIFIED = "Encrypt=yes&driver=ODBC+Driver+18+for+SQL+Server"
 )
 def test_a_connection_becomes_a_url_of_the_sql_connector(apps, monkeypatch, connection, url):
     made = []
-    monkeypatch.setattr(jdbc.sql, "Database", lambda given, **_: made.append(given))
+    monkeypatch.setattr(jdbc.sql, "Database", lambda given, **_: made.append(given) or Mock())
     assert (
         apps.problems(
             f'<db:config name="db"><db:{connection}/></db:config>' + flow(statement("select", "SELECT 1"))
