@@ -72,7 +72,10 @@ def run(
     def run_flow(settings: engine.Settings) -> list[Result]:
         given = {"-p": params, "--instance-id": instance_id, "--fresh": fresh, "--limit": limit}
         given |= {"--trial": trial, "--force": force, "--stop-after": stop_after, "--each": each}
-        options.refuse(given, f"is for Python jobs, and {target} is taken for a Mule application")
+        options.refuse(
+            given,
+            f"is for Python jobs, and {target} is taken for a Mule application, which takes -D NAME=VALUE",
+        )
         with running.importing(target, settings):
             application = targets.load_application(target, properties, path_map)
         with open_home(settings.home) as home, running.noting_errors(home, application.name):

@@ -13,14 +13,16 @@ from functools import lru_cache
 from typing import Any
 
 from hinny.formats import spellings
+from hinny.formats.json_cursor import loads
 from hinny.formats.stretch import Stretch
 from hinny.formats.values import as_text
 from hinny.model.errors import InputError, UsageError
 
-_NUMBERS = (int, float, Decimal)
-_DATES = (date, datetime)
+_NUMBERS, _DATES = (int, float, Decimal), (date, datetime)
 WHAT: dict[object, str] = {int: "a whole number", float: "a number", Decimal: "a number", date: "a date"}
 WHAT |= {datetime: "a date and time", time: "a time of day", bool: "true or false"}
+WHAT |= {dict: "a JSON object", list: "a JSON list"}
+_FROM_TEXT: dict[object, Callable[[str], Any]] = {time: spellings.clock, dict: loads, list: loads}
 
 
 @lru_cache(maxsize=4096)
@@ -47,7 +49,7 @@ class Columns:
         #: Which reading of a number, and of a date, the options ask for.
         self.mark = None if decimal is None else ".,".index(decimal)
         self.order = None if day_first is None else int(not day_first)
-        self.has_functions = not {str, *WHAT}.issuperset(self.types.values())
+        self.has_functions = not {str, as_text, *WHAT}.issuperset(self.types.values())
 
     def all_in(self, names: Iterable[str]) -> bool:
         return self.by_fold.keys() <= set(map(fold, names))
@@ -56,7 +58,7 @@ class Columns:
 def _kind(name: str, kind: Any) -> Callable[..., Any]:
     if typing.get_origin(kind) in (types.UnionType, typing.Union):
         choices = [choice for choice in typing.get_args(kind) if choice is not types.NoneType]
-        kind = choices[0] if len(choices) == 1 else None
+        kind = as_text if choices == [str] else choices[0] if len(choices) == 1 else None
     if not callable(kind):
         raise UsageError(f"columns= needs a type such as Decimal or date, or a function, for {name!r}.")
     return typing.cast("Callable[..., Any]", kind)
@@ -138,26 +140,28 @@ class Converter:
             self.finish()
         if (mark := stretch.separator) and self._columns.types:
             stretch.values, stretch.separator = [line.split(mark) for line in stretch.values], None
-        good = [at for at in range(len(stretch)) if at not in stretch.errors]
+        good = [(at, row) for at, row in enumerate(stretch.values) if at not in stretch.errors]
         keys = {name: stretch.names.index(name) if stretch.names else name for name in self._columns.types}
         readings: dict[str, dict[str, spellings.Readings[Any]]] = {}
         for column, convention in self._conventions.items():
             parse = spellings.number if self._columns.types[column] in _NUMBERS else spellings.moment
-            texts = {cell for at in good if isinstance(cell := stretch.values[at][keys[column]], str)}
+            texts = {cell for _, row in good if isinstance(cell := row[keys[column]], str)}
             readings[column] = {text: parse(text.strip()) for text in texts}
             convention.observe(readings[column].values())
         for column, kind in self._columns.types.items():
             key, is_usual = keys[column], point_is_decimal and kind in (float, Decimal)
-            for at in good:
-                value = cell = stretch.values[at][key]
-                if cell is None or (kind is not str and isinstance(cell, str) and not cell.strip()):
-                    stretch.values[at][key] = None
+            known, rule = readings.get(column), self._conventions.get(column)
+            for at, row in good if kind is not str else [it for it in good if type(it[1][key]) is not str]:
+                value = cell = row[key]
+                if cell is None or (isinstance(cell, str) and not cell.strip()):
+                    row[key] = None
                     continue
-                if column in readings and isinstance(cell, str):
-                    place = (self._name, stretch.lines[at], column, cell)
-                    value = self._conventions[column].settle(readings[column][cell], place, is_usual)
+                if known and rule and isinstance(cell, str):
+                    value, other = pair = known[cell]
+                    if value is not other and (other is not None or rule.given):
+                        value = rule.settle(pair, (self._name, stretch.lines[at], column, cell), is_usual)
                 try:
-                    stretch.values[at][key] = _cast(value, kind)
+                    row[key] = value if type(value) is kind and value is not cell else _cast(value, kind)
                 except Exception as error:  # A user's function may raise anything.
                     why = f"is not {WHAT[kind]}." if kind in WHAT else f"was refused: {error}"
                     stretch.errors.setdefault(at, f"{column} {reprlib.repr(cell)} {why}")
@@ -189,7 +193,7 @@ def _cast(value: Any, kind: Callable[..., Any]) -> Any:
         return value.date()
     elif kind is datetime and type(value) is date:
         return datetime.combine(value, time())
-    elif kind is time and (parsed := spellings.clock(value.strip())) is not None:
+    elif kind in _FROM_TEXT and type(parsed := _FROM_TEXT[kind](value.strip())) is kind:
         return parsed
     elif kind is bool:
         return spellings.TRUTHS[str(value).strip().lower()]

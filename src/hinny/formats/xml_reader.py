@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
-from itertools import count
+from itertools import chain
 from typing import Any
 
 from hinny.formats import envelope, limits
@@ -68,8 +68,8 @@ def _steps(path: str) -> list[str]:
 def _matches(inside: list[str], steps: list[str], anchored: bool) -> bool:
     if len(inside) < len(steps) or (anchored and len(inside) > len(steps)):
         return False
-    pairs = zip(reversed(inside), reversed(steps), strict=False)
-    return all(step in (tag, local_name(tag), "*") for tag, step in pairs)
+    pairs = zip(ends := inside[-len(steps) :], steps, strict=True)
+    return ends == steps or all(step in (tag, local_name(tag), "*") for tag, step in pairs)
 
 
 def _own(attributes: dict[str, str]) -> dict[str, Any]:
@@ -79,33 +79,35 @@ def _own(attributes: dict[str, str]) -> dict[str, Any]:
 
 def _record(first: Event, reading: Iterator[Event], name: str) -> Item:
     """Reads on to the end of the element that `first` starts."""
-    markup, elements = io.StringIO(), count(1)
-
-    def value(tag: str, attributes: dict[str, str]) -> Any:
-        if next(elements) > limits.MAX_RECORD_ELEMENTS:
-            limit = f"{limits.MAX_RECORD_ELEMENTS:,} elements, which is the limit"
-            raise InputError(f"{name} line {first[3]}: a record has more than {limit}.")
-        fields, text = _own(attributes) if attributes else {}, ""
-        pairs = "".join([f' {k}="{escape(v)}"' for k, v in attributes.items()]) if attributes else ""
-        markup.write(f"<{tag}{pairs}>")
-        while markup.tell() <= limits.MAX_RECORD and (event := next(reading))[0] != END:
-            if event[0] != START:
-                text += event[1]
-                markup.write(escape(event[1], quote=False))
-            elif (key := event[1]) in fields:
-                fields[key] = fields[key] if type(fields[key]) is list else [fields[key]]
-                fields[key].append(value(key, event[2]))
+    # For each open element: its attributes, its fields and the pieces of its text.
+    inside, markup, size, elements, value = list[Any](), io.StringIO(), 0, 0, None
+    for kind, text, attributes, _ in chain([first], reading):
+        if kind is START:
+            inside.append([attributes, _own(attributes) if attributes else {}, []])
+            pairs = "".join([f' {k}="{escape(v)}"' for k, v in attributes.items()]) if attributes else ""
+            text, elements = f"<{text}{pairs}>", elements + 1
+            if elements > (most := limits.MAX_RECORD_ELEMENTS):
+                raise InputError(f"{name} line {first[3]}: a record is past the limit of {most:,} elements.")
+        elif kind is END:
+            attributes, fields, pieces = inside.pop()
+            if (own := "".join(pieces)) and fields and own.strip():
+                fields["#text"] = own
+            value = fields or (None if attributes and attributes.get("xsi:nil") in ("true", "1") else own)
+            if not inside:
+                break
+            if text not in (parent := inside[-1][1]):
+                parent[text] = value
+            elif type(parent[text]) is list:
+                parent[text].append(value)
             else:
-                fields[key] = value(key, event[2])
-        markup.write(f"</{tag}>")
-        if markup.tell() > limits.MAX_RECORD:
+                parent[text] = [parent[text], value]
+            text = f"</{text}>"
+        else:
+            inside[-1][2].append(text)
+            text = escape(text, quote=False) if "&" in text or "<" in text or ">" in text else text
+        if (size := size + markup.write(text)) > limits.MAX_RECORD:
             raise limits.too_large(name, first[3])
-        if fields:
-            return fields | {"#text": text} if text.strip() else fields
-        return None if attributes.get("xsi:nil") in ("true", "1") else text
-
-    with markup:
-        return Item(first[3], value(first[1], first[2]), markup.getvalue())
+    return Item(first[3], value, f"{markup.getvalue()}</{first[1]}>")
 
 
 @dataclass(slots=True, eq=False)
@@ -135,15 +137,15 @@ def _survey(reading: Iterator[Event], name: str) -> _Kind:
     inside, kinds = [_Kind("", "")], 0
     for kind, text, attributes, _ in reading:
         here = inside[-1]
-        if kind == START:
-            if text not in here.children:
-                here.children[text] = _Kind(f"{here.path}/{text}", local_name(text))
+        if kind is START:
+            if (child := here.children.get(text)) is None:
+                child = here.children[text] = _Kind(f"{here.path}/{text}", local_name(text))
                 if (kinds := kinds + 1) > _MOST_KINDS:
                     raise InputError(f"{name} has too many kinds of element. Pass record_path=.")
-            inside.append(child := here.children[text])
+            inside.append(child)
             child.count += 1
             child.attributes = child.attributes or attributes
-        elif kind == END:
+        elif kind is END:
             inside.pop()
         elif not here.has_text:
             here.has_text = not text.isspace()

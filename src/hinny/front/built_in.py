@@ -28,6 +28,9 @@ class _WithoutTarget(Sink):
     def for_trial(self, folder: Callable[[], str]) -> Sink:
         return self
 
+    def probe(self) -> str:
+        return "it has no target"
+
 
 class Barrier(_WithoutTarget):
     """A streaming step runs once all records have arrived, and this one does nothing with them."""

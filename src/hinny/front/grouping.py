@@ -37,6 +37,9 @@ class _Grouped(Source):
     def __init__(self, source: Iterable[Any], key: Key) -> None:
         self.source, self._key_of = source, reader_of(key)
 
+    def probe(self) -> str | None:
+        return self.source.probe() if isinstance(self.source, Source) else None
+
     def _runs(self, loading: Loading) -> Iterator[tuple[str, bytes]]:
         """Neighbours that share a key are stored as one: (key, their file, lines and rows)."""
         source, count = self.source, 0

@@ -79,6 +79,8 @@ class Sink(ABC):
     streaming: bool = False
     #: A repeated `write` would do harm, and the sink cannot prevent that itself.
     at_most_once: bool = False
+    #: A group that is blamed for a doubtful error may be sent again in halves, as its write left nothing.
+    may_be_split: bool = True
     #: The step's accept policy, unless the job gives one.
     accept_policy: str = "no_failures"
     #: The sink implements `withdraw`, and `write` replaces what it wrote earlier for the same record.
@@ -111,6 +113,13 @@ class Sink(ABC):
 
     def check(self, context: SinkContext) -> None:  # noqa: B027
         """Raises `UsageError` if the sink does not suit the instance. Runs before loading is committed."""
+
+    def probe(self) -> str | None:
+        """Tries the login and the place, for `hinny check --connect`, and says what it reached.
+
+        It writes nothing, and raises if the job could not work. None says that nothing can be tried.
+        """
+        return None
 
     def open(self, context: SinkContext) -> Sink | None:
         """Connects. Returns the sink that gets the later calls, or None for this one.

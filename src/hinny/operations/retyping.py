@@ -23,7 +23,6 @@ from hinny.operations.examples import Examples, members, wrapped
 from hinny.store import inert
 
 _NUMBERS = (int, float, Decimal)
-_NAMES = WHAT | {dict: "a JSON object", list: "a JSON list"}
 
 
 class Unfit(ValueError):
@@ -78,7 +77,7 @@ def retyped(cell: Any, original: Any, shown: Any, examples: Sequence[Any]) -> An
         except Unfit as error:
             problem = problem or error
         except (ValueError, TypeError, LookupError, ArithmeticError):
-            problem = problem or Unfit(f"is not {_NAMES.get(kind, f'a {kind.__name__}')}.")
+            problem = problem or Unfit(f"is not {WHAT.get(kind, f'a {kind.__name__}')}.")
     assert problem
     raise problem
 

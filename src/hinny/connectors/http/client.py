@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urldefrag, urljoin, urlsplit
 
-from hinny.connectors.encoding import as_text, encode_json, fields_of
+from hinny.connectors.encoding import as_text, encode_json
 from hinny.connectors.http.auth import FORM, Auth, Basic
 from hinny.connectors.http.cache import Cache
 from hinny.connectors.http.response import NotFound, Rejected, Response, ServerError, StatusError
@@ -21,6 +21,7 @@ from hinny.model.call import Call, current_call
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import Misconfigured, Unavailable, UsageError
 from hinny.model.step import LOAD
+from hinny.model.values import fields_of
 
 Values = Mapping[str, Any]
 
@@ -162,6 +163,16 @@ class Client:
         """Reads a URL from `url_for` or `resolve`, past the cache."""
         request = _Request("GET", url, _lowered(headers), None)
         return self._judged(request, self._exchange(request), ())
+
+    def probe(self, url: str | None = None) -> str:
+        """Gets a token if one is needed, and sends OPTIONS, since some services act even on a GET."""
+        url = url or self.url_for("", {})
+        headers = self._headers if self._is_own(url) else {}
+        response = (self._send_signed if headers else self._transport.send)("OPTIONS", url, {**headers}, None)
+        self.close()
+        if response.status in (401, 407, 502, 503, 504):
+            raise (Misconfigured if response.status < 500 else Unavailable)(response.summary())
+        return f"{shown(url)} answers OPTIONS with {response.status}; no other request was tried"
 
     def close(self) -> None:
         """Closes the idle connections. The client can be used again."""

@@ -84,6 +84,8 @@ class Connection(ABC):
         self.address, self.driver = address, driver
         self.cursor = driver.cursor()
         self.has_receipts = self.limits_lock_waits = False
+        #: By width and count. A `Database` plans each call anew, since its table may have changed.
+        self._placeholder_rows: dict[tuple[int, int], str] = {}
 
     # The session
 
@@ -340,11 +342,7 @@ class Connection(ABC):
     def insert_text(self, insert: Insert, count: int, *, returning: bool = True) -> str:
         """The statement for `count` rows."""
         if (text := insert.texts.get(count)) is None:
-            width = len(insert.columns)
-            rows = ",".join(
-                f"({','.join(map(self.placeholder, range(first, first + width)))})"
-                for first in range(0, count * width, width)
-            )
+            rows = self._rows_of_placeholders(len(insert.columns), count)
             overriding = " OVERRIDING SYSTEM VALUE" * any(
                 column.always_automatic for column in insert.columns
             )
@@ -356,6 +354,14 @@ class Connection(ABC):
                 insert.texts.clear()
             text = insert.texts[count] = self.literal(head) + rows + self.literal(tail)
         return text
+
+    def _rows_of_placeholders(self, width: int, count: int) -> str:
+        if (width, count) not in (known := self._placeholder_rows):
+            if len(known) > 8:
+                known.clear()
+            rows = (map(self.placeholder, range(at, at + width)) for at in range(0, count * width, width))
+            known[width, count] = ",".join(f"({','.join(row)})" for row in rows)
+        return known[width, count]
 
     def on_conflict(self, insert: Insert) -> str:
         # With nothing else to set, setting the key to itself still returns the row.

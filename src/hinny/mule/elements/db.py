@@ -62,6 +62,7 @@ class Operation:
     def __init__(self, compiler: Compiler, node: Node, *configs: str) -> None:
         self.node, self._database = node, compiler.config(node, *configs)
         self.url = jdbc.url_of(compiler, self._database)
+        self._as_row = jdbc.as_row if self.url.startswith("postgres") else AnyCase
         # Values are converted to the types that the columns have.
         node.drop("parameter-types")
         node.ignore("queryTimeout", "queryTimeoutUnit", "fetchSize", "streaming")
@@ -80,7 +81,7 @@ class Operation:
 
     def select(self, event: Event, query: str, params: Mapping[str, Any], most: int) -> Any:
         with closing(self.database(event).select(query, params)) as rows:
-            return hold_items(map(AnyCase, islice(rows, most or None)))
+            return hold_items(map(self._as_row, islice(rows, most or None)))
 
     def execute_script(self, event: Event, script: str) -> list[int]:
         return [self.database(event).execute(each).affected_rows for each in _statements_in(script)]
@@ -160,10 +161,17 @@ def _execute(compiler: Compiler, node: Node) -> Processor:
 @mule4.processor("db:bulk-insert", "db:bulk-update", "db:bulk-delete")
 def _bulk(compiler: Compiler, node: Node) -> Processor:
     operation, statement = Operation(compiler, node, "db:config"), _statement(compiler, node)
-    rows = compiler.expressions.rows(node, node.child_text("bulk-input-parameters"))
-    return lambda event: event.set_message(
-        operation.execute_many(event, statement(event), rows_of(rows(event)))
-    )
+    given = node.child_text("bulk-input-parameters")
+    rows = compiler.expressions.rows(node, given)
+
+    def run(event: Event) -> None:
+        event.set_message(operation.execute_many(event, statement(event), rows_of(rows(event))))
+
+    if (given or "payload").strip("#[] ") == "payload" and "#[" not in (node.child_text("sql") or ""):
+        compiler.together[run] = lambda *them: operation.database(Event()).execute_together(
+            statement(Event()), *them
+        )
+    return run
 
 
 @mule4.processor("db:stored-procedure")
