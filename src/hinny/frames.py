@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from hinny.model.tables import Table, TextTable
 with needs_extra("frames"):
     import polars as pl
 
-__all__ = ["FrameTable", "frame_of", "pl"]
+__all__ = ["FrameTable", "frame_of", "from_arrow", "is_plain", "pl"]
 
 
 class FrameTable(Table):
@@ -25,7 +26,7 @@ class FrameTable(Table):
         return self.frame.height
 
     def column(self, name: str) -> list[Any]:
-        return self.frame[name].to_list()
+        return self.frame.to_series(self.columns.index(name)).to_list()
 
     def cells(self) -> list[Any]:
         width = len(self.columns)
@@ -53,6 +54,46 @@ class FrameTable(Table):
     @staticmethod
     def decode(data: bytes) -> FrameTable:
         return FrameTable(pl.read_ipc(data))
+
+
+def is_plain(values: pl.Series) -> bool:
+    """Whether each is a single value that Python has a type for, and can hold."""
+    dtype = values.dtype
+    if dtype == pl.Date or (dtype == pl.Datetime and dtype.time_unit != "ns"):  # type: ignore[attr-defined]
+        days = values.cast(pl.Date).cast(pl.Int32)
+        # Days since 1970, with one to spare for a time zone.
+        return bool(days.is_between(-719_161, 2_932_895).all())
+    return dtype.is_numeric() or dtype in (pl.String, pl.Boolean, pl.Null)
+
+
+def from_arrow(batch: Any, names: Sequence[str]) -> FrameTable | None:
+    """None unless its values are those that Arrow itself would give."""
+    import pyarrow as pa
+
+    def simpler(kind: Any) -> Any:
+        is_time = pa.types.is_timestamp(kind)
+        return (
+            pa.timestamp("us", kind.tz)
+            if is_time
+            else kind.value_type
+            if pa.types.is_dictionary(kind)
+            else kind
+        )
+
+    kinds = [simpler(kind) for kind in batch.schema.types]
+    if not all(
+        re.match(r"u?int|double|float$|bool|(large_)?string|date32|timestamp|decimal128", str(it))
+        for it in kinds
+    ):
+        return None
+    try:
+        frame = pl.DataFrame(batch.rename_columns(names).cast(pa.schema(zip(names, kinds, strict=True))))
+        return FrameTable(frame) if all(map(is_plain, frame)) else None
+    except (
+        pa.ArrowException,
+        pl.exceptions.PolarsError,
+    ):  # Such as nanoseconds, or a zone that is an offset.
+        return None
 
 
 def mask_of(flags: bytes) -> pl.Series:

@@ -1,9 +1,11 @@
 """A frame step keeps every guarantee that a plain one has."""
 
 import csv
+import json
 import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from random import Random
 
 import polars as pl
 import pytest
@@ -11,6 +13,7 @@ import pytest
 from hinny import Job, Retry, Unavailable, UsageError
 from hinny.connectors import files, sql
 from hinny.frames import FrameTable
+from hinny.model.sink import SinkContext
 from tests.crashes.place import Place
 from tests.engine.helpers import Target, counts, ended, retry, story
 from tests.sql.targets import opened
@@ -293,3 +296,65 @@ def test_a_frames_error_hides_a_value_of_another_row_under_another_name():
     job.step(lambda rows: rows.with_columns(_error=pl.format("as {}", pl.col("pan").shift(1))), frame=True)
     result = job.run({"n": n} for n in range(10, 20))
     assert [record.errors[0].message for record in result.failures()] == ["as ***"] * 9
+
+
+IN_FILES = VALUES | {
+    pl.String: ["a", "", None, "=1+1", "-3", "-x", " +", "'=", 'say "é"', "a;b", "two\nlines", "1,5", "\t"],
+    pl.Float64: [0.1, 0.0, -2.0, 1234.5678, 1e15, 1e-4, None],
+    pl.Float32: [0.1, 1e30, 1e-7, float("nan"), float("inf")],
+    pl.UInt64: [1, 2**63 + 1],
+    pl.Decimal(30, 12): [Decimal(0), Decimal("-0.000000001"), Decimal(10**15), None],
+    pl.Date: [date(2026, 1, 2), date(33, 1, 2), date.max, None],
+    pl.Datetime("ns"): [datetime(2026, 1, 2, 3, 4, 5, 600)],
+    pl.Datetime("ms", "Europe/Berlin"): [datetime(2026, 7, 2, 3, tzinfo=UTC), None],
+    pl.Categorical: ["a", "b"],
+    pl.Binary: [b"a", b""],
+    pl.Null: [None],
+}
+FILES = {
+    "a.csv": {},
+    "b.csv": {"delimiter": "|", "quote_all": True, "spreadsheet_safe": False, "newline": "\r\n"},
+    "c.tsv": {"encoding": "ascii"},
+    "d.parquet": {},
+}
+
+
+def random_frame(random, rows=12):
+    dtypes = random.sample(list(IN_FILES), random.choice([1, 2, 4]))
+    some = {
+        dtype: random.sample(IN_FILES[dtype], random.randint(1, len(IN_FILES[dtype]))) for dtype in dtypes
+    }
+    return pl.DataFrame(
+        [pl.Series(f"c{n}", random.choices(some[it], k=rows), it) for n, it in enumerate(dtypes)]
+    )
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_frame_gives_the_file_that_its_rows_give(seed, tmp_path):
+    random = Random(seed)
+    frames = [random_frame(random) for _ in range(random.choice([1, 2]))]
+    for name, options in FILES.items():
+        outcomes = []
+        for way in (FrameTable, pl.DataFrame.to_dicts):
+            sink = files.write(path := tmp_path / name, **options).open(SinkContext())
+            errors = [list(map(str, sink.write(way(frame), ()) or ())) for frame in frames]
+            sink.commit()
+            outcomes.append(
+                (errors, repr(pl.read_parquet(path).rows()) if "parq" in name else path.read_bytes())
+            )
+        assert outcomes[0] == outcomes[1]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_parquet_file_gives_a_frame_step_the_records_that_it_gives_a_plain_one(seed, tmp_path):
+    frame = random_frame(Random(seed), 30)
+    if seed % 5 == 0:
+        frame = frame.with_columns(far=pl.Series([1, 10**7, 1] * 10).cast(pl.Date))
+    frame.write_parquet(path := tmp_path / "in.parquet", row_group_size=7)
+    outcomes = []
+    for is_frame in (True, False):
+        job = Job("j", max_failed_records=-1, block_size=8)
+        job.step(lambda same: same, frame=is_frame)
+        records = job.run(files.read(path)).records()
+        outcomes.append([(it.source, it.status, json.dumps(it.input, default=str)) for it in records])
+    assert outcomes[0] == outcomes[1]

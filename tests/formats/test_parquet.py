@@ -80,7 +80,7 @@ def nested(levels):
         *(([1], ["a"]), ({"a": 1}, [1]), (None, {}), (None, "\ud83d"), (None, Decimal("NaN")), (1, 10**76)),
         *((None, time(1, tzinfo=UTC)), (None, timedelta.max), (None, object()), (None, nested(32))),
     ],
-    ids=ascii,
+    ids=lambda value: type(value).__name__,
 )
 def test_a_value_that_would_be_changed_fails_with_its_column(first, second):
     with pytest.raises(BadRecord, match="The column 'v'"):

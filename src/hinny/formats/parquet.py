@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import partial
 from itertools import islice
 from typing import IO, Any, NamedTuple
 from uuid import UUID
 
 from hinny.formats import limits
 from hinny.formats.reader import File, Reader, distinct
-from hinny.formats.stretch import Item, Stretch, gathered
+from hinny.formats.stretch import Stretch
 from hinny.formats.table_writer import TableWriter
 from hinny.formats.values import as_text, plain
 from hinny.model.errors import BadRecord, InputError, needs_extra
@@ -21,6 +20,7 @@ with needs_extra("parquet"):
     import pyarrow.parquet as pq
 
 _GROUP = 6  # Batches, of about a megabyte each, in a row group.
+_POOL = pa.system_memory_pool()  # Arrow's own keeps tens of megabytes that it no longer needs.
 _UNFIT = (pa.ArrowException, ValueError, OverflowError, LookupError)
 # Spark's times are in microseconds, and its year 9999 would overflow as nanoseconds.
 _READING = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True, "pre_buffer": False}
@@ -33,12 +33,12 @@ class ParquetReader(Reader):
         try:
             table = pq.ParquetFile(file.stream, buffer_size=2**16, **_READING)
             yield Stretch([], [], [], names=(names := distinct(table.schema_arrow.names)))
-            yield from gathered(self._items(table, names, file.name), names)
+            yield from self._stretches(table, names, file)
         except (*_UNFIT, OSError) as error:
             raise InputError(f"{file.name} is not a Parquet file, or is damaged: {error}") from None
 
-    def _items(self, table: Any, names: tuple[str, ...], name: str) -> Iterator[Item]:
-        line = 0
+    def _stretches(self, table: Any, names: tuple[str, ...], file: File) -> Iterator[Stretch]:
+        name, lines, keep = file.name, range(1), None if self.declared else file.loading.in_columns
         for number, group in enumerate(map(table.metadata.row_group, range(table.num_row_groups))):
             if group.total_byte_size > limits.MAX_UNPACKED:
                 raise InputError(f"{name} has a row group past the limit of {limits.MAX_UNPACKED:,} bytes.")
@@ -46,11 +46,14 @@ class ParquetReader(Reader):
                 # Repeated values are stored once, so only the rows that were read tell how large rows are.
                 size = max(batch.nbytes / len(batch), group.total_byte_size / group.num_rows, 1)
                 table.reader.set_batch_size(max(1, min(4 * len(batch), 2000, int(limits.CHUNK_SIZE / size))))
-                errors: dict[int, str] = {}
+                lines, errors = range(lines.stop, lines.stop + len(batch)), dict[int, str]()
+                if keep and (kept := keep(batch, names)):
+                    yield Stretch(lines, kept, [])
+                    continue
                 columns = [self._values(*pair, errors) for pair in zip(names, batch.columns, strict=True)]
-                for at, cells in enumerate(zip(*columns, strict=True)):
-                    text = "\t".join(["" if cell is None else str(cell) for cell in cells])
-                    yield Item(line := line + 1, list(cells), text, errors.get(at))
+                rows = list(map(list, zip(*columns, strict=True)))
+                texts = ["\t".join(["" if cell is None else str(cell) for cell in row]) for row in rows]
+                yield Stretch(lines, rows, texts, errors, None, names)
 
     def _values(self, name: str, column: Any, errors: dict[int, str], at: int = 0) -> Any:
         try:
@@ -119,6 +122,18 @@ def _arrow(shape: Any) -> Any:
     return pa.list_(_arrow(shape[0])) if type(shape) is list else _TYPES.get(shape, shape or pa.null())
 
 
+def _arrays(rows: Any, missing: int, kinds: list[Any]) -> Iterator[Any]:
+    """`rows` are lists of cells, or an Arrow table."""
+    columns = zip(*rows, strict=True) if type(rows) is list else rows.columns
+    for values, kind in zip([*columns, *[[None] * len(rows)] * missing], kinds, strict=True):
+        if isinstance(values, pa.ChunkedArray):
+            try:
+                values = values.cast(kind).combine_chunks()
+            except pa.ArrowException:  # Arrow goes by the types, and not by the values.
+                values = values.to_pylist()
+        yield pa.array(values, kind, memory_pool=_POOL)
+
+
 class ParquetWriter(TableWriter):
     def start(self, stream: IO[bytes]) -> None:
         super().start(stream)
@@ -141,9 +156,7 @@ class ParquetWriter(TableWriter):
     def put_table(self, names: list[str], batches: Iterator[tuple[list[Any], int]]) -> None:
         types = (_arrow(self._shapes.get(key)) for key in self.keys)
         schema = pa.schema(zip(distinct(names), types, strict=True))
-        columns = ([*zip(*rows, strict=True), *[[None] * len(rows)] * missing] for rows, missing in batches)
-        pool = pa.system_memory_pool()  # Arrow's own keeps tens of megabytes that it no longer needs.
-        arrays = (list(map(partial(pa.array, memory_pool=pool), each, schema.types)) for each in columns)
-        with pq.ParquetWriter(self.stream, schema, write_batch_size=64, memory_pool=pool) as file:
+        arrays = ([*_arrays(rows, missing, schema.types)] for rows, missing in batches)
+        with pq.ParquetWriter(self.stream, schema, write_batch_size=64, memory_pool=_POOL) as file:
             while group := [pa.record_batch(each, schema=schema) for each in islice(arrays, _GROUP)]:
                 file.write_table(pa.Table.from_batches(group))

@@ -26,7 +26,7 @@ class Stretch:
 
     lines: Sequence[int]
     #: As in a `Chunk`: payloads, lists of cells, or with `separator`, lines that split into cells.
-    values: list[Any]
+    values: Any
     texts: list[str]
     #: Why a row cannot be read, by its position.
     errors: dict[int, str] = field(default_factory=dict)

@@ -81,6 +81,12 @@ class TableWriter(Writer):
         self.keys, self._width, self.count = keys, len(cells), self.count + 1
         self._size += size + 100
 
+    def add_batch(self, rows: Any) -> None:
+        """Rows that have all the columns, and are as `put_table` takes them."""
+        self._set_aside()
+        self._rows, self._width, self.count = rows, len(self.keys), self.count + len(rows)
+        self._set_aside()
+
     def _set_aside(self) -> None:
         if self._rows:
             pickle.dump((self._rows, self._width), self._waiting)

@@ -20,7 +20,7 @@ class Chunk:
 
     `values` has one of three forms, from the most general to the cheapest to store:
 
-    - payloads;
+    - payloads, in a list or a `Table`;
     - with `columns`, a list or tuple of cells for each record, whose payload is then a dict;
     - with `columns` and `separator`, a line for each record that `line.split(separator)` cuts into
       exactly those cells, and that holds no "\\n".
@@ -29,7 +29,7 @@ class Chunk:
     its raw text. The records share no mutable object, and the source does not touch them again.
     """
 
-    values: list[Any]
+    values: Any
     columns: tuple[str, ...] | None = None
     separator: str | None = None
     file: str | None = None
@@ -43,7 +43,9 @@ class Chunk:
         return dict(zip(self.columns, value.split(self.separator) if self.separator else value, strict=True))
 
     def payloads(self) -> list[Any]:
-        if self.columns is None or self.errors:
+        if self.columns is None:
+            return list(self.values)
+        if self.errors:
             return [self.payload(position) for position in range(len(self.values))]
         rows = map(str.split, self.values, repeat(self.separator)) if self.separator else self.values
         return as_dicts(self.columns, rows)
@@ -79,6 +81,8 @@ class Loading:
     reshaped: bool = False
     #: The files that were read, by the names that their chunks have.
     files: dict[str, InputFile] = field(default_factory=dict)
+    #: For a job with a frame step: makes a `Table` of an Arrow batch and its columns' names, if it can.
+    in_columns: Callable[[Any, Sequence[str]], Any] | None = None
     #: Turns chunks into payloads for the user's own loop, without losing their lines and bad rows.
     follow: Callable[[Iterator[Chunk]], Iterator[Any]] | None = None
 

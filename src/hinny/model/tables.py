@@ -48,7 +48,8 @@ class Table(Sequence[Any]):
 
     def __getitem__(self, place: Any) -> Any:
         if isinstance(place, slice):
-            return self.dicts()[place]
+            start, stop, step = place.indices(len(self))
+            return self.cut(start, max(start, stop)) if step == 1 else self.dicts()[place]
         place = range(len(self))[place]
         return self.cut(place, place + 1).dicts()[0]
 

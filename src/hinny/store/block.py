@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from hinny import pickling
 from hinny.model.source import Chunk
-from hinny.model.tables import TextTable
+from hinny.model.tables import Table, TextTable
 from hinny.store import compression, inert, selections
 from hinny.store.entries import (
     CARRIED,
@@ -33,7 +33,7 @@ from hinny.store.entries import (
     among,
 )
 from hinny.store.selections import Selection
-from hinny.store.values import Load, Values
+from hinny.store.values import Load, Values, table_of
 
 _JUST = [among(outcome) for outcome in range(CARRIED + 1)]
 _FILTERED = among(ENDED, GONE)
@@ -58,6 +58,8 @@ class StoredBlock(NamedTuple):
 
 
 def encode_input(chunk: Chunk) -> bytes:
+    if isinstance(table := chunk.values, Table):
+        return pickling.dump((table.encode(), table.columns, None, chunk.file, chunk.lines, {}))
     rows = "\n".join(chunk.values) if chunk.separator and not chunk.errors else chunk.values
     return pickling.dump((rows, chunk.columns, chunk.separator, chunk.file, chunk.lines, chunk.errors))
 
@@ -166,13 +168,17 @@ class Block:
 
     def chunk(self) -> Chunk:
         """The input as it was loaded, decoded anew."""
-        rows, *rest = self._input()
-        return Chunk(rows.split("\n") if isinstance(rows, str) else rows, *rest)
+        rows, columns, *rest = self._input()
+        if isinstance(rows, bytes):
+            return Chunk(table_of(columns, rows).dicts(), None, *rest)
+        return Chunk(rows.split("\n") if isinstance(rows, str) else rows, columns, *rest)
 
     def _loaded_values(self) -> Values:
         rows, columns, separator, *rest = self._input()
         if isinstance(rows, str):
             payloads: Any = TextTable(columns, rows, separator, self.size)
+        elif isinstance(rows, bytes):
+            payloads = table_of(columns, rows)
         else:
             payloads = Chunk(rows, columns, separator, *rest).payloads()
         return Values(selections.between(0, self.size), payloads)

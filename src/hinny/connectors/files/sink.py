@@ -16,7 +16,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 from urllib.parse import quote
 
 import hinny.connectors.files.appending as appending
@@ -35,7 +35,7 @@ _INSTANCE = "{instance_id}"
 class FileSink(Sink):
     name = "write"
     size = 1000
-    streaming = True
+    streaming = takes_tables = True
 
     def __init__(
         self, location: Location, format: str | None, if_exists: str | None, options: dict[str, Any]
@@ -93,7 +93,7 @@ class FileSink(Sink):
 
 
 class _OpenFile(Sink):
-    streaming = True
+    streaming = takes_tables = True
 
     def __init__(self, sink: FileSink, location: Location, context: SinkContext) -> None:
         self._sink, self._location, self._notes = sink, location, context.notes
@@ -163,17 +163,29 @@ class _OpenFile(Sink):
         return Misconfigured(f'{self._url} exists already, and if_exists is "error". Move it away to go on.')
 
     def write(self, payloads: list[Any], records: Sequence[Record]) -> Sequence[Any] | None:
-        outcomes: list[BadRecord | None] = [None] * len(payloads)
         with whose_fault(self._url):
-            for at, payload in enumerate(payloads):
-                try:
-                    if isinstance(payload, str) and records and _failed_to_load(records[at]):
-                        self._writer.write_unparsed(payload)
-                    else:
-                        self._writer.write(payload)
-                except BadRecord as error:
-                    outcomes[at] = error
+            if getattr(payloads, "frame", None) is None:
+                outcomes = self._write_rows(payloads, records)
+            else:
+                from hinny.connectors.files.frames import write_frame
+
+                # The first row gives the file its columns.
+                outcomes, rest = self._write_rows(payloads[:1], ()), cast(Any, payloads[1:])
+                is_written = rest and write_frame(self._writer, rest)
+                outcomes += [None] * len(rest) if is_written else self._write_rows(rest, ())
         return outcomes if any(outcomes) else None
+
+    def _write_rows(self, payloads: list[Any], records: Sequence[Record]) -> list[BadRecord | None]:
+        outcomes: list[BadRecord | None] = [None] * len(payloads)
+        for at, payload in enumerate(payloads):
+            try:
+                if isinstance(payload, str) and records and _failed_to_load(records[at]):
+                    self._writer.write_unparsed(payload)
+                else:
+                    self._writer.write(payload)
+            except BadRecord as error:
+                outcomes[at] = error
+        return outcomes
 
     def commit(self) -> None:
         try:

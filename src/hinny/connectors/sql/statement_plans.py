@@ -52,7 +52,7 @@ class StatementPlanner(Planner):
                 plan.runs.append(Run(positions, self._sender(text, list(rows))))
         return plan
 
-    def plan_table(self, names: Sequence[str], values: list[Any]) -> Plan | None:
+    def plan_at_once(self, names: Sequence[str], values: list[Any]) -> Plan | None:
         """For rows in one flat list. None unless it is a plain insert whose rows are checked at once."""
         wanted, width = self._statement.names, len(names)
         if not self._table or self._table.table.checks_late or not set(wanted) <= set(names):

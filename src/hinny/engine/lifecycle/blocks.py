@@ -14,6 +14,7 @@ from hinny import pickling
 from hinny.engine.lifecycle.request import Opener, check_records
 from hinny.engine.lifecycle.tracing import Tracer
 from hinny.masking.secrets import scrub
+from hinny.model import tables
 from hinny.model.errors import InputError
 from hinny.model.source import Chunk, Loading, Source, current_loading
 from hinny.model.step import Plan
@@ -72,10 +73,17 @@ def _slice(chunk: Chunk, start: int, stop: int) -> Chunk:
     return Chunk(chunk.values[start:stop], chunk.columns, chunk.separator, chunk.file, lines, errors)
 
 
+def _kind(chunk: Chunk) -> object:
+    """Chunks of one kind can share a block."""
+    return chunk.columns, chunk.file, isinstance(chunk.values, tables.Table)
+
+
 def _join(pieces: list[Chunk]) -> Chunk:
     same_form = len({piece.separator for piece in pieces}) == 1
-    joined = Chunk([], pieces[0].columns, pieces[0].separator if same_form else None, pieces[0].file)
-    for piece in pieces:
+    are_tables = isinstance(pieces[0].values, tables.Table)
+    values = tables.join([piece.values for piece in pieces]) if are_tables else []
+    joined = Chunk(values, pieces[0].columns, pieces[0].separator if same_form else None, pieces[0].file)
+    for piece in () if are_tables else pieces:
         joined.errors.update((len(joined.values) + n, message) for n, message in piece.errors.items())
         if same_form or not piece.separator:
             joined.values += piece.values
@@ -117,7 +125,7 @@ def cut(chunks: Iterable[Chunk], plan: Plan) -> Iterator[tuple[Chunk, bytes]]:
     most_bytes = max(BLOCK_BYTES, 200 * plan.block_size)
     pieces, count, weight, before = list[Chunk](), 0, 0, 0
     for chunk in chunks:
-        if pieces and (chunk.columns, chunk.file) != (pieces[0].columns, pieces[0].file):
+        if pieces and _kind(chunk) != _kind(pieces[0]):
             yield from _encoded(_join(pieces), most_bytes)
             pieces, count, weight = [], 0, 0
         start, end = 0, len(chunk.values)
@@ -139,6 +147,10 @@ def chunks_of(
     opener: Opener, loading: Loading, tracer: Tracer, plan: Plan, skip: int = 0, limit: int | None = None
 ) -> Generator[Chunk, None, None]:
     """Reads the input: after the first `skip` records, at most `limit`."""
+    if any(step.frame for step in plan.steps):
+        from hinny.frames import from_arrow
+
+        loading.in_columns = from_arrow
     loading.follow, token = tracer.follow, current_loading.set(loading)
     stream: Any = None
     try:

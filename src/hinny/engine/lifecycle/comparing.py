@@ -11,6 +11,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from hinny.model.source import Chunk
+from hinny.model.tables import Table
 from hinny.store import selections
 from hinny.store.entries import RESOLVED
 from hinny.store.log import InstanceLog
@@ -143,12 +144,14 @@ class Samples:
     def see(self, chunk: Chunk) -> Chunk:
         if not self._samples:
             return chunk
-        form, keys = (chunk.columns, chunk.separator), iter(chunk.values)
+        form, keys = (chunk.columns, chunk.separator), chunk.values
         try:
             if form not in self._wanted:
                 self._wanted[form] = {self._key(each, form) for each in chain(*self._samples.values())}
             if not chunk.separator and self._field is _NONE:
                 keys = map(repr, chunk.payloads())
+            elif isinstance(chunk.values, Table):
+                keys = chunk.values.column(self._field)
             elif not chunk.separator:
                 good = (it for at, it in enumerate(keys) if at not in chunk.errors) if chunk.errors else keys
                 keys = map(
