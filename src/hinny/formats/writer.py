@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import zipfile
 from abc import ABC, abstractmethod
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -23,24 +22,15 @@ class Writer(ABC):
     scratch_folder = cast("str | None", None)
     scratch_prefix = "hinny-"
 
-    #: The file goes into a zip archive, under this name.
-    member: str | None = None
-
     def start(self, stream: IO[bytes]) -> None:
         self.stream, self.cleanup = stream, ExitStack()
-        if self.member:
-            # Its date stays at 1980, so that the same records give the same bytes.
-            entry = zipfile.ZipInfo(self.member)
-            entry.compress_type, entry.external_attr = zipfile.ZIP_DEFLATED, 0o100644 << 16
-            archive = self.cleanup.enter_context(zipfile.ZipFile(stream, "w"))
-            self.stream = self.cleanup.enter_context(archive.open(entry, "w", force_zip64=True))
 
     def write(self, payload: Any) -> None:
         """Raises `BadRecord`, having written nothing, for a payload that the format cannot hold."""
         try:
             self.add(payload)
         except BadRecord as error:
-            with closing(trying := replace(self, member=None)):
+            with closing(trying := replace(self)):
                 trying.start(io.BytesIO())
                 raise naming_its_field(error, payload, trying.add) from None
 

@@ -41,6 +41,15 @@ def packed(stream: IO[bytes], name: str) -> Iterator[IO[bytes]]:
         yield cast(IO[bytes], inner)
 
 
+@contextmanager
+def zipped(stream: IO[bytes], member: str) -> Iterator[IO[bytes]]:
+    """The member's date stays at 1980, so that the same records give the same bytes."""
+    entry = zipfile.ZipInfo(member)
+    entry.compress_type, entry.external_attr = zipfile.ZIP_DEFLATED, 0o100644 << 16
+    with zipfile.ZipFile(stream, "w") as archive, archive.open(entry, "w", force_zip64=True) as inner:
+        yield inner
+
+
 def is_zip(name: str) -> bool:
     return name.lower().endswith(".zip")
 

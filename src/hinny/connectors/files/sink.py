@@ -22,7 +22,7 @@ from urllib.parse import quote
 import hinny.connectors.files.appending as appending
 from hinny import formats
 from hinny.connectors.files.location import Location, locate
-from hinny.connectors.files.packing import packed, unpacked
+from hinny.connectors.files.packing import packed, unpacked, zipped
 from hinny.connectors.files.system import FileSystem, whose_fault
 from hinny.formats.writer import TextWriter
 from hinny.model.errors import BadRecord, InputError, Misconfigured, Unavailable, UsageError
@@ -40,12 +40,13 @@ class FileSink(Sink):
     def __init__(
         self, location: Location, format: str | None, if_exists: str | None, options: dict[str, Any]
     ) -> None:
-        self.location, self.if_exists, self.options = location, if_exists, options
+        self.location, self.if_exists, self.options = location, if_exists, dict(options)
+        self.member = self.options.pop("member", None)
         self.format = formats.format_of(str(location), format)
         if if_exists not in (None, "replace", "append", "error"):
             raise UsageError(f'if_exists={if_exists!r} must be "replace", "append" or "error".')
         self.adds = if_exists == "append"
-        writer = formats.writer(self.format, **options)
+        writer = formats.writer(self.format, **self.options)
         if if_exists == "append":
             if not writer.appendable:
                 raise UsageError(f"Records cannot be appended to {self.format}. Use CSV or JSON Lines.")
@@ -67,9 +68,8 @@ class FileSink(Sink):
         name = posixpath.basename(self.location.path)
         own = tempfile.mkdtemp(dir=folder()) if name in os.listdir(folder()) else folder()
         Path(own, name.replace(_INSTANCE, "trial")).touch()
-        return FileSink(
-            locate(os.path.join(own, name.replace(_INSTANCE, "trial"))), self.format, "replace", self.options
-        )
+        location = locate(os.path.join(own, name.replace(_INSTANCE, "trial")))
+        return FileSink(location, self.format, "replace", {**self.options, "member": self.member})
 
     def check(self, context: SinkContext) -> None:
         if context.incremental and self.if_exists is None and _INSTANCE not in self.location.path:
@@ -115,6 +115,7 @@ class _OpenFile(Sink):
                     with self._old(system) as old:
                         self._options = self._options_beside(old)
                 self._records = self._cleanup.enter_context(self._spool())
+                self._archive = self._cleanup.enter_context(ExitStack())
                 self._writer = self._start_writer()
         except BaseException:
             self.abort()
@@ -128,7 +129,8 @@ class _OpenFile(Sink):
         writer.scratch_folder, writer.scratch_prefix = self._scratch, f".hinny-{self._token}-"
         for stale in glob.glob(os.path.join(glob.escape(self._scratch), writer.scratch_prefix + "*")):
             shutil.rmtree(stale, ignore_errors=True)
-        writer.start(self._records)
+        member = self._sink.member
+        writer.start(self._archive.enter_context(zipped(self._records, member)) if member else self._records)
         self._cleanup.callback(writer.close)
         return writer
 
@@ -191,6 +193,7 @@ class _OpenFile(Sink):
         try:
             with whose_fault(self._url):
                 self._writer.finish()
+                self._archive.close()
                 with self._location.connect() as system:
                     if self._sink.if_exists == "append":
                         self._append(system)
