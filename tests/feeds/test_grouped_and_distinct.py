@@ -44,6 +44,7 @@ def test_a_group_that_spans_files_names_each_line_in_its_history_and_dead_letter
         ("order,item\no1,x\no1,y,z\no2,x\n", "order", "line 3.*group is unknown"),
         ("order,item\no1,x\n", "oder", "line 2 has no key.*It has: order, item"),
         ("order,item\n1,x\nx,y\n", lambda row: int(row["order"]), "line 3 has no key. ValueError"),
+        ("order,item\no1,x\n,y\n,z\n", "order", "line 3 has no key.*order is empty"),
         ("order,item\n" + "o1,x\n" * 11, "order", "More than 10 rows"),
     ],
 )
@@ -133,6 +134,14 @@ def test_distinct_judges_a_retried_record_by_the_key_that_it_then_has():
     retry(job, first, mended=[(5, {"id": 1, "fails": ""})])
     assert counts(retry(job, first, from_start=True)) == (5, 1, 0)
     assert [row["id"] for row in target.rows] == [1, 2]
+
+
+def test_records_with_an_empty_key_fail_and_are_not_dropped_as_duplicates():
+    job = Job("j", max_failed_records=-1)
+    job.distinct(["id", "part"])
+    rows = [(None, ""), (None, ""), (0, None), (0, None)]
+    result = job.run([{"id": n, "part": part} for n, part in rows])
+    assert [record.status for record in result.records()] == ["failed", "failed", "successful", "filtered"]
 
 
 def test_a_barrier_holds_every_record_back_until_all_have_arrived():

@@ -155,3 +155,95 @@ def test_the_id_of_a_completed_instance_gives_its_result():
     with pytest.raises(AlreadyDone) as caught:
         job.run([2], instance_id="D")
     assert isinstance(caught.value, UsageError) and caught.value.result.failed_records == 1
+
+
+def test_a_file_that_was_edited_after_a_kill_is_taken_as_mended(ledger):
+    ledger.kill()
+    ledger.write("tx.csv", up_to(1000), lambda n: n + (n == 999))
+    assert ledger.run() == 2
+    assert ledger.hinny(*ledger.advice("retry")) == 0, ledger.output
+    assert ledger.rows("SELECT * FROM tx ORDER BY id") == [(n, n + (n == 999)) for n in up_to(1000)]
+
+
+@pytest.mark.parametrize(("rows", "good"), [(2, 1), (1000, 400), (1000, 3)])
+def test_a_mended_file_is_known_however_few_of_its_rows_were_good(tmp_path, rows, good):
+    ledger = Ledger(tmp_path, options="max_failed_records=-1")
+    ledger.write("tx.csv", up_to(rows), lambda n: n if n <= good else "x")
+    assert ledger.run() == 3
+    ledger.write("tx.csv", up_to(rows))
+    assert ledger.run() == 2
+    assert ledger.hinny(*ledger.advice("retry")) == 0 and ledger.ids() == up_to(rows)
+
+
+def edit_job(ledger, old, new):
+    text = (job := ledger.folder / "job.py").read_text()
+    assert old in text
+    job.write_text(text.replace(old, new))
+
+
+@pytest.mark.parametrize("how", [(), ("--with", "tx.csv")])
+@pytest.mark.parametrize("bad", [up_to(1000), [7, 800]], ids=["all", "two"])
+def test_records_that_a_later_file_has_brought_mended_are_not_retried(tmp_path, bad, how):
+    ledger = Ledger(tmp_path, options="max_failed_records=-1")
+    ledger.write("tx.csv", up_to(1000), lambda n: f"${n}" if n in bad else n)
+    assert ledger.run("--instance-id", "first") == 3
+    ledger.write("tx.csv", bad)
+    assert ledger.run() == 0 and ledger.ids() == up_to(1000)
+    edit_job(ledger, 'int(row["amount"])', 'int(row["amount"].strip("$"))')
+    ledger.write("tx.csv", up_to(1000))
+    assert ledger.hinny("retry", "first", *how) == 2 and "--force" in ledger.output
+    assert ledger.hinny(*ledger.advice("dismiss")) == 0 and ledger.ids() == up_to(1000)
+
+
+def test_records_are_retried_after_a_later_file_with_other_rows(tmp_path):
+    ledger = Ledger(tmp_path, options="max_failed_records=-1")
+    for first in (0, 1000):
+        ledger.write("tx.csv", range(first + 1, first + 1001), lambda n: "$5" if n % 1000 == 7 else 5)
+        assert ledger.run("--instance-id", f"from-{first}") == 3
+    edit_job(ledger, 'int(row["amount"])', 'int(row["amount"].strip("$"))')
+    assert [ledger.hinny("retry", f"from-{first}") for first in (1000, 0)] == [0, 0]
+    assert ledger.ids() == up_to(2000)
+
+
+def test_a_file_that_is_now_read_in_another_way_mends_its_failed_records(tmp_path):
+    ledger = Ledger(tmp_path, options="max_failed_records=-1")
+    ledger.write("tx.csv", up_to(300), lambda n: '"1,000"' if n == 7 else n)
+    assert ledger.run() == 3
+    edit_job(ledger, "files.read(path)", 'files.read(path, columns={"amount": int}, decimal=".")')
+    assert ledger.hinny("retry", "last", "--with", "tx.csv") == 0, ledger.output
+    assert ledger.ids() == up_to(300) and ledger.rows("SELECT amount FROM tx WHERE id = 7") == [(1000,)]
+
+
+TOTAL = """
+job.input(lambda path="tx.csv": files.read(path, footer=1))
+@job.on_start
+def check_total(result):
+    total = sum(int(record.payload["amount"]) for record in result.records())
+    assert result.passed_over[0].text == f"TOTAL,{total}"
+"""
+
+
+@pytest.mark.parametrize(
+    ("again", "ids"),
+    [
+        ("1,10\n2,10\nTOTAL,99", []),
+        ("1,10\n2,5\nTOTAL,15", [1, 2]),
+        ("1,10\n2,6\n3,4\nTOTAL,20", [1, 2, 3]),
+    ],
+)
+def test_a_file_that_is_sent_again_is_checked_against_its_own_total(tmp_path, again, ids):
+    ledger = Ledger(tmp_path, read=TOTAL)
+    (tmp_path / "tx.csv").write_text("id,amount\n1,10\n2,5\nTOTAL,20\n")
+    assert ledger.run() == 1
+    (tmp_path / "tx.csv").write_text(f"id,amount\n{again}\n")
+    assert ledger.run() == 2
+    assert ledger.hinny(*ledger.advice("retry")) == (0 if ids else 1), ledger.output
+    assert ledger.ids() == ids
+
+
+def test_a_step_that_misnamed_a_column_is_mended_by_a_retry_from_the_start(ledger):
+    edit_job(ledger, '"amount": int', '"amont": int')
+    assert ledger.run() == 4 and "retry" in ledger.output and "--from-start" in ledger.output
+    edit_job(ledger, '"amont": int', '"amount": int')
+    assert ledger.hinny("retry", "last", "--from-start") == 0, ledger.output
+    assert ledger.ids() == up_to(1000)

@@ -95,7 +95,12 @@ def _next_commands(now: Standing, name: str) -> Iterator[tuple[str, str]]:
         yield f"cancel {name}", "give it up"
         return
     if now.can_resume:
-        yield f"resume {name}", "continue it"
+        yield f"resume {name}", "continue it" + ", without the failed records" * bool(result.failed_records)
+        if any(state.successful > result.successful_records for state in now.summary.steps[1:]):
+            yield (
+                f"retry {name} --from-start",
+                "the same, if you have changed a step that records have passed",
+            )
     if result.failed_records and not now.instance.purged:
         yield f"failures {name}", "list the failed records; --output FILE writes them, to mend"
     if now.can_retry:

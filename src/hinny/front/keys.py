@@ -20,6 +20,17 @@ def _field(payload: Any, name: str) -> Any:
         raise BadRecord(f"The record has no field {name!r}, which is its key.{has}") from None
 
 
+def _fields(payload: Any, names: Sequence[str]) -> list[Any]:
+    """Rows that only share the lack of a key are not the same."""
+    values = [_field(payload, name) for name in names]
+    for value in values:
+        if value is not None and (type(value) is not str or value.strip()):
+            return values
+    raise BadRecord(
+        f"Its {' and '.join(names)} is empty, but is its key. A function as the key may allow that."
+    )
+
+
 def spelled(key: Any) -> str:
     """The same text for keys that are equal in Python, and another for those that are not."""
     if isinstance(key, str):
@@ -45,7 +56,7 @@ def reader_of(key: Key) -> Callable[[Any], str]:
     if callable(key):
         return lambda payload: spelled(key(payload))
     if isinstance(key, str):
-        return lambda payload: spelled(_field(payload, key))
+        return lambda payload: spelled(_fields(payload, [key])[0])
     if not isinstance(key, list | tuple) or not key or not all(isinstance(name, str) for name in key):
         raise UsageError(f"key={key!r}: give a field, a list of fields, or a function of the record.")
-    return lambda payload: spelled([_field(payload, name) for name in key])
+    return lambda payload: spelled(_fields(payload, key))

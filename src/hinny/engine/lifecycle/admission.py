@@ -66,6 +66,9 @@ class Candidate:
     is_repeatable: bool = False
     input: Input = Input.UNREAD
     loaded: int = 0
+    #: In RESUME mode: its failed and pending records, and whether it is open.
+    left: int = 0
+    is_open: bool = True
     #: Its records are a poll's, or in FINISH mode, a poll is to follow.
     polls: bool = False
     #: One of the files that it read, and whether they gave all its records and are still there.
@@ -123,6 +126,8 @@ class Other:
     same_file: bool = False
     #: How many of its records the new input has too, where that may matter.
     shared: int = 0
+    #: It came later, and wrote what look like most of the failed and pending records of the one that goes on.
+    wrote_ours: bool = False
 
     @property
     def name(self) -> str:
@@ -340,7 +345,8 @@ def _open_instance(new: Candidate, other: Other) -> Decision | None:
             return Decision(
                 Action.CONTINUE, other, f"The input cannot be read, so {other.id} goes on with its own."
             )
-        return Decision(Action.FINISH, other)
+        if not (new.adds and new.checks_files and not new.force and _is_mended(new, other)):
+            return Decision(Action.FINISH, other)
     message = (
         f"{_standing(other)}, and the input has changed since. To finish it on its stored input, run `hinny "
         f"resume {other.name}`; if you have mended its file, `hinny retry {other.name} --with "
@@ -383,6 +389,13 @@ def _file(new: Candidate) -> str:
     return shlex.quote(new.file) if new.file else "FILE"
 
 
+def _is_mended(new: Candidate, other: Other) -> bool:
+    """Failed rows are those that mending changes, so they do not count towards the half."""
+    return bool(other.failed or other.pending) and 2 * other.shared > min(
+        other.loaded - other.failed, new.loaded
+    )
+
+
 def _files(new: Candidate, others: Sequence[Other]) -> Decision | None:
     if (
         not (new.file and new.checks_files)
@@ -422,6 +435,12 @@ def _repeat(new: Candidate, other: Other) -> str:
             "not have. If that instance did not end, resume it in its own home. To load the file here too, "
             f"pass {anyway}, which writes up to {_records(new.loaded)} a second time."
         )
+    if other.wrote_ours:
+        return (
+            f"{other.id} has since written what look like the {_records(new.left)} that {new.id} has left, "
+            f"mended. To leave it at that, run `hinny {'cancel' if new.is_open else 'dismiss'} "
+            f"{shlex.quote(new.id)}`. If they are other records, or you want them twice, pass --force."
+        )
     left = f"{other.failed:,} failed and {other.pending:,} pending"
     force = " --force" if other.status == Status.CANCELLED else ""
     if other.same_file or other.shared == other.loaded == new.loaded:
@@ -429,11 +448,11 @@ def _repeat(new: Candidate, other: Other) -> str:
         rest = f" For its {left}, run `hinny {command}`." if other.failed or other.pending else ""
         return (
             f"{other.id} has loaded a file with the same content as {new.file}, and wrote "
-            f"{_records(other.added)}.{rest} To load it again, pass {anyway}, which writes those "
-            f"{other.added:,} a second time."
+            f"{_records(other.added)}.{rest} To load it again, pass {anyway}, which writes "
+            f"{_records(other.added)} a second time."
         )
     again = f"pass {anyway}, which writes {_records(min(other.shared, other.added))} a second time"
-    if (other.failed or other.pending) and 2 * other.shared > min(other.loaded, new.loaded):
+    if _is_mended(new, other):
         return (
             f"{new.file} has {other.shared:,} of the {_records(other.loaded)} of {other.id}, which has "
             f"{left}. If it is that file mended, run `hinny retry {other.name} --with {_file(new)}{force}`. "

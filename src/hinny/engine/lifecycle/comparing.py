@@ -6,13 +6,14 @@ import pickle
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from itertools import chain, zip_longest
-from operator import itemgetter
+from itertools import chain, islice, zip_longest
+from operator import itemgetter, ne
 from typing import Any, NamedTuple
 
 from hinny.model.source import Chunk
 from hinny.model.tables import Table
 from hinny.store import selections
+from hinny.store.block import Block
 from hinny.store.entries import RESOLVED
 from hinny.store.log import InstanceLog
 
@@ -27,15 +28,17 @@ class Row(NamedTuple):
     is_open: bool = False
 
 
+def _rows_in(block: Block) -> Iterator[Row]:
+    every = selections.between(0, block.size)
+    settled = block.having(len(block.outcomes) - 1, RESOLVED) & ~block.failed
+    flags = selections.flags(settled).ljust(block.size, b"\0")
+    for position, payload in enumerate(block.values(every, entering=1).payloads):
+        yield Row(block.first + position, payload, not flags[position])
+
+
 def rows_of(log: InstanceLog) -> Iterator[Row]:
     """With their inputs as they were last mended."""
-    for block in log.each_block():
-        every = selections.between(0, block.size)
-        settled = selections.flags(block.having(len(block.outcomes) - 1, RESOLVED) & ~block.failed).ljust(
-            block.size, b"\0"
-        )
-        for position, payload in enumerate(block.values(every, entering=1).payloads):
-            yield Row(block.first + position, payload, not settled[position])
+    return chain.from_iterable(map(_rows_in, log.each_block()))
 
 
 def _equal(ours: Any, theirs: Any) -> bool:
@@ -97,6 +100,39 @@ def unmatched(old: Iterable[Row], new: Iterable[Row]) -> Iterator[tuple[bool, Ro
             ) WHERE place > CASE WHEN is_new THEN total - new ELSE new END) ORDER BY is_new, number"""
         for is_new, number, payload, is_open in db.execute(query):
             yield bool(is_new), Row(number, pickle.loads(payload), is_open)
+
+
+def shared(old: InstanceLog, new: InstanceLog) -> int:
+    """How many of the old one's records the new one has too."""
+    return old.summary.loaded - sum(not is_new for is_new, _ in unmatched(rows_of(old), rows_of(new)))
+
+
+def has_written_the_rest(later: InstanceLog, ours: InstanceLog) -> bool:
+    """Whether it has done most of our failed and pending records, mended, to judge by the first few.
+
+    A row is taken for ours if it agrees in the column that tells our rows apart best, and in all but one other.
+    They are looked for at the start of its input, and where they stand in ours.
+    """
+    done = (len(ours.summary.steps), False)
+    clean = {number for number, position, failed in ours.progress() if position >= done and not failed}
+    unfinished = islice((n for n in range(ours.summary.blocks) if n not in clean), _SAMPLED_BLOCKS)
+    rows = [row for number in unfinished for row in _rows_in(ours.block(number)) if type(row.input) is dict]
+    columns = list(zip(*map(_cells, rows), strict=False))
+    key = max(range(len(columns)), key=lambda column: len(set(columns[column])), default=0)
+    left = {_cells(row)[key]: row for row in rows if row.is_open and columns}
+    near = {later.block_of(min(row.number, later.summary.loaded)) for row in left.values()}
+    near.update(range(min(_SAMPLED_BLOCKS, later.summary.blocks)))
+    found = set()
+    for row in (row for number in near for row in _rows_in(later.block(number))):
+        cells = _cells(row) if type(row.input) is dict and not row.is_open else []
+        if len(cells) > key and cells[key] in left and sum(map(ne, cells, _cells(left[cells[key]]))) <= 1:
+            found.add(cells[key])
+    return 2 * len(found) > len(left)
+
+
+def _cells(row: Row) -> list[str]:
+    """Without their names, since the header may be what was mended."""
+    return list(map(str, row.input.values()))
 
 
 def _hash(payload: Any) -> int:

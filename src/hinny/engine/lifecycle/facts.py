@@ -24,6 +24,8 @@ from hinny.store.summary import Summary
 
 #: A new file is compared, row by row, with those of so many instances.
 _RECENT = 10
+#: An input with a smaller share of an instance's samples is not compared with it.
+_FEW = 0.25
 
 
 class Survey:
@@ -39,7 +41,7 @@ class Survey:
         #: The instances that this start has had go on, by number.
         self.tried: set[int] = set()
         self.samples = comparing.Samples()
-        self._same_records: dict[int, bool] = {}
+        self._compared: dict[int, dict[str, Any]] = {}
         #: Those that may have written the same file, once the targets have been asked.
         self.earlier: list[Other] = []
 
@@ -114,9 +116,25 @@ class Survey:
         compares = (other.is_at_rest and self._mode is Mode.RUN and request.started_by is StartedBy.CALL) or (
             request.is_repeatable and bool(request.labels) and has_labels
         )
-        return (
-            other if not compares else replace(other, same_records=self._has_same_records(instance, summary))
-        )
+        if not compares or self.run is None or instance.purged:
+            return other
+        if instance.number not in self._compared and self.run.summary.is_loaded and summary.is_loaded:
+            self._compared[instance.number] = self._compare(self.run, instance, summary, other)
+        return replace(other, **self._compared.get(instance.number, {}))
+
+    def _compare(self, run: Run, instance: Instance, summary: Summary, other: Other) -> dict[str, Any]:
+        with self._home.open_log(instance) as log:
+            # `on_start` has yet to read the lines around the records, such as a control total.
+            is_checked = self._plan.on_start[summary.starts_done :] and not summary.has_begun
+            texts = [[line[-1] for line in each.passed_over] for each in (summary, run.summary)]
+            if comparing.same_records(run.log, log) and not (is_checked and texts[0] != texts[1]):
+                return {"same_records": True}
+            # Once it is finished, nothing would tell any more that this file is its own, mended.
+            is_next = other.status == Status.INTERRUPTED and not (other.other_target or other.other_param)
+            adds = any(step.adds for step in self._plan.steps)
+            if is_next and adds and run.summary.files and self.samples.share(instance.number) >= _FEW:
+                return {"shared": comparing.shared(log, run.log)}
+        return {}
 
     def _added(self, summary: Summary) -> int:
         """Format 1 did not note which steps add, so the job's present ones tell."""
@@ -130,14 +148,6 @@ class Survey:
 
     def _other_param(self, summary: Summary, ignoring: list[str] | None = None) -> str:
         return params.difference(summary, self.params, self.defaults, ignoring or ())
-
-    def _has_same_records(self, instance: Instance, summary: Summary) -> bool:
-        if self.run is None or not (self.run.summary.is_loaded and summary.is_loaded) or instance.purged:
-            return False
-        if instance.number not in self._same_records:
-            with self._home.open_log(instance) as log:
-                self._same_records[instance.number] = comparing.same_records(self.run.log, log)
-        return self._same_records[instance.number]
 
     # Files that were written before
 
@@ -171,7 +181,11 @@ class Survey:
         same = {
             each.number: each for each in self._home.with_files(own.job, own.files) if not self._is_own(each)
         }
-        recent = {} if own.has_begun or own.fresh else {each.number: each for each, _ in self._recent()}
+        recent = {
+            each.number: each
+            for each, _ in self._recent()
+            if each.number > run.instance.number or not (own.has_begun or own.fresh)
+        }
         known = set()
         for number, instance in sorted((dict(islice(same.items(), _RECENT)) | recent).items()):
             with suppress(StoreError):
@@ -201,11 +215,14 @@ class Survey:
         }
         if other.added and not (other.other_target or found["other_param_but_path"]):
             share = self.samples.share(instance.number)
-            if not other.same_file and (share == 1 or (share >= 0.25 and (other.failed or other.pending))):
+            if not other.same_file:
                 with suppress(HinnyError), self._home.open_log(instance) as log:
-                    rows = comparing.unmatched(comparing.rows_of(log), comparing.rows_of(run.log))
-                    found["shared"] = other.loaded - sum(not is_new for is_new, _ in rows)
-            if other.same_file or found.get("shared"):
+                    if other.is_later and self._mode is Mode.RESUME:
+                        found["wrote_ours"] = comparing.has_written_the_rest(log, run.log)
+                    is_near = share == 1 or (share >= _FEW and (other.failed or other.pending))
+                    if is_near and not (run.summary.has_begun or run.summary.fresh):
+                        found["shared"] = comparing.shared(log, run.log)
+            if other.same_file or found.get("shared") or found.get("wrote_ours"):
                 found["rows_remain"] = summary.targets_unknown or targets.rows_remain(run, summary)
         # It is described for its files alone, so the rules for open instances pass it over.
         return replace(other, **found, is_open=False, was_tried=False, same_records=False)

@@ -43,7 +43,11 @@ class MendedSource:
 
     def __init__(self, run: Run, opener: Opener, stack: ExitStack) -> None:
         self._run, self._reader = run, loading.Reader(run, Loading(params=run.params))
-        self._old, self._new = _Spool(run, stack), _Spool(run, stack)
+        self._old, self._new, self._chunks = (_Spool(run, stack) for _ in range(3))
+        #: `on_start` is still to see the input, and must see the file as it is now and nothing else.
+        self._is_loaded_anew = (
+            bool(run.plan.on_start[run.summary.starts_done :]) and not run.summary.has_begun
+        )
         self._unparsed: dict[int, str] = {}
         done, example, describer = 0, 0, run.context.describer
         try:
@@ -59,26 +63,32 @@ class MendedSource:
             raise
         except Exception as error:
             raise UsageError(describer.of_input(error)) from None
+        hashes = self._reader.hashes().keys()
+        if done and hashes and hashes <= run.summary.files.keys() and self._count == run.summary.loaded:
+            # The file is the same, and only the way of reading it has changed.
+            self._old, self._new, done = _Spool(run, stack), _Spool(run, stack), 0
+            for old, new in zip(comparing.rows_of(run.log), self._rows(opener), strict=True):
+                if old.is_open:
+                    self._old.add(old)
+                    self._new.add(new)
         if done:
             self._refuse(
                 f"it has changed or lost {done:,} of the records that are done, such as record {example}"
             )
         self._is_paired = self._old.count == self._new.count
         self._check_partly_written()
-        later = (run.home.summary(each) for each in run.home.after(run.instance))
-        if (
-            self._new.count
-            and not self._is_paired
-            and (other := next((it for it in later if it.added), None))
-        ):
-            self._refuse(f"it has {self._new.count:,} new records, which {other.id} may have written since")
+        for other in map(run.home.summary, run.home.after(run.instance)):
+            if other.added and ((self._new.count and not self._is_paired) or hashes & other.files.keys()):
+                self._refuse(f"{other.id} may have written its {self._new.count:,} new records since")
 
     def _rows(self, opener: Opener) -> Iterator[Row]:
-        number = 1
-        for chunk, _ in self._reader.blocks(opener):
-            self._unparsed |= {number + position: why for position, why in chunk.errors.items()}
-            yield from map(Row, range(number, number + len(chunk.values)), chunk.payloads())
-            number += len(chunk.values)
+        self._count = 0
+        for chunk, encoded in self._reader.blocks(opener):
+            first, self._count = self._count + 1, self._count + len(chunk.values)
+            self._unparsed |= {first + position: why for position, why in chunk.errors.items()}
+            if self._is_loaded_anew:
+                self._chunks.add((chunk, encoded))
+            yield from map(Row, range(first, self._count + 1), chunk.payloads())
 
     def _refuse(self, why: str) -> None:
         summary = self._run.summary
@@ -102,7 +112,7 @@ class MendedSource:
     def changes(self) -> Iterator[tuple[int, Any]]:
         """(number, new input) for each record that is to start again."""
         partners = iter(self._new if self._is_paired else ())
-        for row in self._old:
+        for row in () if self._is_loaded_anew else self._old:
             partner = next(partners, None)
             yield row.number, partner.input if partner else REMOVED
 
@@ -110,8 +120,10 @@ class MendedSource:
         """Those that take no old record's place go to the end of the instance. The file counts as loaded."""
         run, rows = self._run, iter(() if self._is_paired else self._new)
         chunks = iter(lambda: Chunk([row.input for row in islice(rows, run.summary.block_size)]), Chunk([]))
-        before = run.summary.loaded
-        for chunk, encoded in blocks.cut(chunks, run.plan):
+        if self._is_loaded_anew:
+            run.log.forget_records()
+        before, run.summary.passed_over = run.summary.loaded, self._reader.loading.passed_over
+        for chunk, encoded in self._chunks if self._is_loaded_anew else blocks.cut(chunks, run.plan):
             run.reopen()
             loading.store_block(run, chunk, encoded)
         run.summary.files |= self._reader.hashes()

@@ -276,6 +276,8 @@ class _Start:
             id=summary.id,
             input=Input.LOADED if summary.is_loaded else Input.UNREADABLE,
             loaded=summary.loaded,
+            left=summary.failed + summary.pending,
+            is_open=held.instance.is_open,
             polls=summary.polls,
             file=next(iter(summary.files.values()), None),
             from_files=summary.from_files,

@@ -194,10 +194,25 @@ def _refusal(summary: Summary, number: int, problem: str) -> RunRefused:
     )
 
 
+def _last_group(summary: Summary, number: int, ledger: Ledger) -> int | None:
+    """The last that has a receipt, or 0. None if the target keeps no receipts."""
+    last = ledger.last_receipt(prefix := group_id_prefix(summary, number))
+    return None if last is None else int(last[len(prefix) :][:10] or 0)
+
+
+def dissolve_unwritten_groups(run: Run) -> None:
+    """So that their records may change. After a crash, a commit could still be on its way."""
+    groups = [each for each in run.log.open_groups() if each.id.startswith(run.summary.uid)]
+    for number in {each.step for each in groups if not run.has_crashed} & run.context.steps.keys():
+        last = _ask(run, number, partial(_last_group, run.summary, number))
+        for group in groups:
+            if last is not None and group.step == number and group.number > last and not group.marked:
+                run.log.close_group(group.number)
+
+
 def _problem(summary: Summary, number: int, ledger: Ledger) -> str | None:
-    state, prefix = summary.steps[number], group_id_prefix(summary, number)
-    last = ledger.last_receipt(prefix)
-    last_group = int(last[len(prefix) :][:10]) if last else 0
+    state, last = summary.steps[number], _last_group(summary, number, ledger)
+    last_group = last or 0
     if last_group > summary.groups:
         return "the target has had more from a copy of this home"
     if last is not None and last_group < state.last_written_group:

@@ -89,6 +89,8 @@ def _set_back(run: Run, how: Resumption, stack: ExitStack) -> int:
     if has_changed:
         run.context.steps = changed_steps.predecessors(run)
     # No record may be set back while it is in a group that is half sent.
+    if how.from_start or how.source:
+        targets.dissolve_unwritten_groups(run)
     with ExitStack() as settling:
         if run.log.open_groups():
             superseding.prepare(run, settling)
