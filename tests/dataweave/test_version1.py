@@ -54,6 +54,12 @@ CASES = [
     ("%function down(n) [] when n == 0 otherwise down(n - 1) + n\n---\ndown(2)", [1, 2]),
     ("%var down = (n) -> 0 when n == 0 otherwise down(n - 1)\n---\ndown(2)", 0),
     ("%type money = :string {format: '0.00'}\n---\npayload.id as :money", "7.00"),
+    (
+        "using (sum = sum payload.lines.n, max = max [1, 3]) [sum, max - 1, max when true otherwise 0]",
+        [2, 2, 3],
+    ),
+    ("[[1, 2] reduce ((n, sum = 0) -> sum + n), sum payload.lines.n, [[4]] map sum $]", [3, 2, [4]]),
+    ("read('<a>1</a>', 'application/xml', {supportDtd: false, maxEntityCount: 1}).a", "1"),
 ]
 
 
@@ -91,6 +97,12 @@ def test_xml_has_hyphens_and_repeated_keys_that_values_remember():
     source += "my-ns#all @(last-id: payload.r.@first-id): {(payload.r.*n), empty: {}}"
     text = dataweave.compile(source).render(dataweave.read('<r first-id="1"><n>a</n><n>b</n></r>', "xml"))
     assert text == '<my-ns:all xmlns:my-ns="urn:a" last-id="1"><n>a</n><n>b</n><empty></empty></my-ns:all>'
+
+
+def test_xml_takes_both_of_the_manuals_words_for_closing_tags():
+    for word in ("none", "never"):
+        source = f'%output application/xml writeDeclaration=false, inlineCloseOn="{word}"\n---\na: ""'
+        assert dataweave.compile(source).render() == "<a></a>"
 
 
 def test_a_mangled_script_gives_a_result_or_an_error_of_its_own():

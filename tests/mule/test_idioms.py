@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.mule.apps import LOG, aggregator, counts, flow, job, log, payload, step, transform, variable
+from tests.mule.apps import DB, LOG, aggregator, counts, flow, job, log, payload, step, transform, variable
 
 READ = '<file:read path="in.csv"/>'
 
@@ -116,3 +116,20 @@ def test_record_variables_that_a_streaming_commit_sets_reach_later_steps(apps):
     steps += step("last", log("#[payload] #[recordVars.twice]"))
     top = f'<batch:job name="j"><batch:process-records>{steps}</batch:process-records></batch:job>'
     assert apps.says(payload("[1, 2]") + '<batch:execute name="j"/>', top, version=3) == ["1 2", "2 4"]
+
+
+def test_a_bulk_operation_takes_a_payload_that_is_wrapped_in_an_array(apps):
+    apps.sql("CREATE TABLE t (n)")
+    insert = """<db:bulk-insert config-ref="db"><db:sql>INSERT INTO t VALUES (:n)</db:sql>
+        <db:bulk-input-parameters>#[[payload]]</db:bulk-input-parameters></db:bulk-insert>"""
+    apps.run(payload("{n: 1}") + insert, DB)
+    assert apps.sql("SELECT n FROM t") == [(1,)]
+
+
+def test_an_expression_inside_a_longer_sql_string_of_mule_3_is_refused(apps):
+    xml = '<db:generic-config name="db" url="jdbc:sqlite:test.db"/>' + flow(
+        """<db:update config-ref="db"><db:parameterized-query>
+        UPDATE t SET note = 'seen #[payload]'</db:parameterized-query></db:update>"""
+    )
+    [problem] = apps.problems(xml, version=3)
+    assert "inside a quoted string" in problem

@@ -22,6 +22,7 @@ from tests.mule.apps import (
     when,
 )
 from tests.servers import wait_until
+from tests.triggers.serving import health
 
 INSERT = statement("bulk-insert", "INSERT INTO t (n) VALUES (:n)")
 SECRET = "correct-horse-battery"
@@ -43,6 +44,15 @@ class Gate:
                 process.wait()
             self._is_open.set()
         return process.returncode
+
+    def run_and_stop(self):
+        """Gives the id of the instance."""
+        with subprocess.Popen(self._apps.command("run", "app")):
+            wait_until(lambda: self._server.requests)
+            name = health("j").latest.instance.id
+            self._apps.hinny("stop", name, "--wait", "1s")
+            self._is_open.set()
+        return name
 
 
 @pytest.fixture
@@ -164,3 +174,42 @@ def test_check_names_each_problem_and_the_flows_that_can_run(apps):
     code, [report], _ = apps.hinny("check", "app")
     assert (code, report["runnable"], report["flows"]) == (2, False, {"main": True, "other": False})
     assert [(each["file"], each["line"]) for each in report["problems"]] == [("src/main/mule/app.xml", 2)]
+
+
+WATCH = (
+    '<file:listener directory="in" {}><scheduling-strategy><fixed-frequency/></scheduling-strategy>'
+    "</file:listener>"
+)
+
+
+@pytest.mark.parametrize("source", ['<file:read path="in/a.csv"/>', WATCH.format('autoDelete="true"')])
+def test_a_run_names_the_stopped_instance_of_its_input_and_starts_no_other(apps, gate, source):
+    apps.file("in/a.csv", (apps.folder / "in.csv").read_text())
+    steps = step("a", gate.call), step("b", aggregator(INSERT, 'size="1"'))
+    apps.write(DB + flow(source + job(*steps, more='blockSize="1" maxConcurrency="1"')))
+    name = gate.run_and_stop()
+    code, [result], said = apps.hinny("run", "app")
+    assert (code, result["instance_id"], result["status"]) == (4, name, "stopped")
+    assert f"hinny resume {name}" in said and "no new file" not in said
+    assert apps.hinny("resume", name)[0] == 0
+    assert stored(apps) == list(range(1, 301))
+
+
+@pytest.mark.parametrize(
+    "more", ['autoDelete="true"', 'moveToDirectory="out" applyPostActionWhenFailed="false"']
+)
+def test_a_file_that_was_kept_since_it_failed_is_not_loaded_again_and_goes_after_a_retry(apps, more):
+    apps.sql("CREATE TABLE t (n INTEGER)")
+    file = apps.file("in/a.csv", "n\n1\n2\n")
+
+    def write(check):
+        insert = statement("insert", "INSERT INTO t VALUES (:n)", "{n: payload[0].n}")
+        apps.write(DB + flow(WATCH.format(more) + job(step("a", check + insert), more="")))
+
+    write(when("payload[0].n == '2'", FAIL))
+    (_, [first], _), (code, [second], _) = apps.hinny("run", "app"), apps.hinny("run", "app")
+    assert (code, second["instance_id"], stored(apps)) == (1, first["instance_id"], [1])
+    write("")
+    assert apps.hinny("retry", first["instance_id"])[0] == 0
+    assert apps.hinny("run", "app")[:2] == (0, [])
+    assert (stored(apps), file.exists()) == ([1, 2], False)

@@ -192,6 +192,47 @@ def test_a_table_listener_gives_each_new_row_once_also_when_it_ties(apps):
     assert [apps.says(body, DB) for _ in range(2)] == [["late"], []]
 
 
+def table_listener(apps, rows):
+    apps.sql("CREATE TABLE t (name, version)")
+    apps.sql(f"INSERT INTO t VALUES {rows}")
+    return f'<db:listener config-ref="db" table="t" watermarkColumn="version">{EVERY}</db:listener>'
+
+
+def test_after_an_outage_a_table_listener_goes_on_with_the_row_that_met_it(apps, web):
+    source, down = table_listener(apps, "('a', 1), ('b', 2), ('c', 2), ('d', 3)"), {"c"}
+    server = web(lambda request: (503, {}) if request.json["name"] in down else {})
+    body = source + f'<http:request method="POST" url="{server.url}" target="x"/>' + log("#[payload.name]")
+    with pytest.raises(mule.FlowFailed, match="503"):
+        apps.run(body, DB)
+    assert apps.logged == ["a", "b"]
+    down.clear()
+    assert [apps.says(body, DB) for _ in range(2)] == [["c", "d"], []]
+
+
+def test_a_row_on_which_a_served_flow_fails_needs_attention(apps):
+    source = table_listener(apps, "('a', 1), ('b', 2)")
+    with apps.serving(DB + flow(source + when("payload.name == 'a'", FAIL) + log("#[payload.name]"))):
+        wait_until(lambda: apps.logged)
+    [problem] = health("app/main").problems
+    assert problem.kind == "failed" and "no good" in problem.message
+
+
+def test_a_flow_that_cannot_be_served_needs_attention_until_it_can_or_is_gone(apps):
+    tick, broken = f"<scheduler>{EVERY}</scheduler>", "<no-such-element/>"
+
+    def serve(xml):
+        apps.load(xml).services(Settings())
+        return {name: [each.kind for each in health(name).problems] for name in ("j", "app/other", "app")}
+
+    apps.write("<flow", "cut.xml")
+    unused = f'<sub-flow name="unused">{broken}</sub-flow>'
+    found = serve(flow(tick + broken + job(step("a"))) + flow(broken, "other") + unused)
+    assert list(found.values()) == [["definition"]] * 3 and not health("app/unused").problems
+    assert "no-such-element" in health("j").problems[0].message
+    apps.write("", "cut.xml")
+    assert not any(serve(flow(tick + job(step("a")))).values())
+
+
 def jms_config(broker):
     url = urllib.parse.urlsplit(broker.url("stomp"))
     return f"""<jms:config name="q">

@@ -9,7 +9,8 @@ from hashlib import blake2b
 from pathlib import Path
 
 from hinny.connectors import files
-from hinny.engine import Halted, Settings, signals
+from hinny.engine import Halted, Notes, Settings, signals
+from hinny.front.reports import Reports
 from hinny.model.errors import HinnyError, UsageError
 from hinny.model.result import JobFailed, Result, Status
 from hinny.model.step import Plan
@@ -53,6 +54,8 @@ class Application:
         chosen = layout.label(layout.path) if layout.is_one_file and len(layout.files) > 1 else None
         offered = [node for node in sources.elements if chosen in (None, node.file)]
         problems = list(sources.problems)
+        #: Those of the files from which nothing was read, and whose flows are therefore not known.
+        self._unread = [each for each in problems if all(each.file != it.file for it in sources.elements)]
         self._flows: dict[str, list[Flow]] = {}
         for node in offered:
             if compiler.is_flow(node):
@@ -175,18 +178,36 @@ class Application:
 
     def services(self, settings: Settings) -> list[Trigger]:
         """The triggers of the flows that can run and are not stopped."""
-        triggers = []
+        triggers, unserved = [], {self.name: self._unread} if self._unread else {}
+        called = {called for flow in self._compiler.flows.values() for _, called in flow.calls}
         for name, (flow, *_) in self._flows.items():
-            if not self.flows[name]:
-                log.warning("The flow %s is not served. %s", name, self._why_not(name)[0])
-            elif flow.starter and not flow.is_started:
+            launch = self._launch(flow, settings)
+            if not flow.is_started:
                 log.info("The flow %s is not served, since its initialState is stopped.", name)
+            elif problems := self._why_not(name):
+                log.warning("The flow %s is not served. %s", name, problems[0])
+                # A source that is not supported looks like any other element.
+                may_have_source = flow.node.tag != "sub-flow" and flow not in called
+                if flow.starter or flow.source_problems or may_have_source:
+                    unserved |= dict.fromkeys(launch.shown_under, problems)
             elif flow.starter:
                 with Visit(settings).entered():
-                    if trigger := flow.starter.trigger(launch := self._launch(flow, settings)):
-                        trigger.jobs = launch.jobs or trigger.jobs
+                    if trigger := flow.starter.trigger(launch):
+                        trigger.jobs = launch.shown_under
                         triggers.append(trigger)
+        self._report(unserved, settings)
         return triggers
+
+    def _report(self, unserved: dict[str, list[Problem]], settings: Settings) -> None:
+        """By the names whose health shows it. Those of the last time are noted, since a flow may be gone."""
+        notes, key = Notes(settings.home, self.name), f"unserved {self.path}"
+        Reports(settings.home, [name for name in notes.get(key, ()) if name not in unserved]).clear(
+            "definition"
+        )
+        notes.change({key: list(unserved) or None})
+        for name, problems in unserved.items():
+            error = UsageError(str(problems[0]))
+            Reports(settings.home, [name]).note("definition", "A flow cannot be served.", error)
 
 
 def _concluded(

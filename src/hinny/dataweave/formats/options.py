@@ -13,7 +13,9 @@ from hinny.model.errors import UsageError
 Options = dict[str, Any]
 SKIP_NULL = ("", "arrays", "objects", "everywhere")
 # These tune Mule's buffers, and change no result.
-_IGNORED = ("streaming", "deferred", "bufferSize", "indexedReader", "optimizeFor")
+_IGNORED: tuple[str, ...] = ("streaming", "deferred", "bufferSize", "indexedReader", "optimizeFor")
+# XML with entities of its own is refused, whatever these say.
+_IGNORED += ("supportDtd", "maxEntityCount", "externalEntities")
 
 
 class Source(NamedTuple):

@@ -216,4 +216,4 @@ def condition(value: Any) -> bool:
     try:
         return to_boolean(value)
     except CoercionError:
-        raise Error(f"The condition of `if` must be a Boolean, but is {describe(value)}.") from None
+        raise Error(f"A condition must be a Boolean, but is {describe(value)}.") from None

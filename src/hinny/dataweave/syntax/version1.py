@@ -19,6 +19,9 @@ _INFIXES = re.compile(
 _LEVELS = ["or", "and", "== != ~=", "< <= > >= is", "+ - ++ -- >>", "* /", "as"]
 _BINDING = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators.split()}
 _OPERATOR = re.compile(r"(?:or|and|is|as)\b|[=!~<>]=|\+\+|--(?!-)|>>|[<>*/+]|-(?![->])")
+_WITH_OPERAND = re.compile(
+    rf"""\w+[ \t]+(?!{_INFIXES.pattern}|(?:or|and|is|as|when|unless|otherwise)\b)[\w$"'\[]"""
+)
 _DIRECTIVE = re.compile(r"%(?:dw|output|input|var|function|type|namespace)\b")
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _HYPHENATED = re.compile(r"[A-Za-z_]\w*(?:-\w+)*")
@@ -54,15 +57,14 @@ def _as_object(node: n.Node) -> n.Node:
 def _as_in_version_2(output: n.Directive) -> n.Directive:
     """JSON's skipNullOn has the words of XML's, and an empty element gets a closing tag."""
     given = {getattr(entry.key and entry.key.name, "value", ""): entry for entry in output.properties.entries}
-    at, skipped = output.at, given.get("skipNullOn")
+    at, skipped, closing = output.at, given.get("skipNullOn"), given.pop("inlineCloseOn", None)
     if "json" in output.format:
         if skipped and (word := getattr(skipped.value, "value", "")) in ("elements", "attributes"):
             skipped.value = n.Constant(at, "objects" if word == "elements" else "")
-        output.properties.entries = [entry for name, entry in given.items() if name != "inlineCloseOn"]
-    elif "xml" in output.format and "inlineCloseOn" not in given:
-        output.properties.entries.append(
-            n.Entry(at, n.Key(at, n.Constant(at, "inlineCloseOn")), n.Constant(at, "none"))
-        )
+        output.properties.entries = list(given.values())
+    elif "xml" in output.format and (not closing or getattr(closing.value, "value", "") == "never"):
+        closing = n.Entry(at, n.Key(at, n.Constant(at, "inlineCloseOn")), n.Constant(at, "none"))
+        output.properties.entries = [*given.values(), closing]
     return output
 
 
@@ -71,7 +73,7 @@ class Parser1(Parser):
 
     def __init__(self, source: str, name: str = "") -> None:
         super().__init__(source, name)
-        #: A name that the script declares is no operator, although it may be spelt like one.
+        #: A name that the script declares, such as `sum`, is an operator only before an operand.
         self._declared: set[str] = set()
         self._types = dict(_TYPES)
         self._without_otherwise: set[int] = set()
@@ -209,7 +211,7 @@ class Parser1(Parser):
             with self.nested():
                 return n.Unary(at, self._unary(), operator)
         word = self.sees(_PREFIXES)
-        if not word or word in self._declared or self.sees(_KEY):
+        if not word or self.sees(_KEY) or (word in self._declared and not self.sees(_WITH_OPERAND)):
             return self._selectors(self._primary())
         # Such an operator takes all that is to its right.
         self.take(_PREFIXES)

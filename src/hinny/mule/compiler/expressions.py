@@ -14,6 +14,8 @@ from hinny.mule.runtime.errors import EXPRESSION, failure
 from hinny.mule.runtime.event import Event, Expression
 from hinny.mule.runtime.records import single_valued
 
+PAYLOAD: Expression = attrgetter("payload")
+
 
 class Language(Protocol):
     def compile(self, node: Node, source: str, /) -> Expression:
@@ -59,7 +61,7 @@ class Expressions:
 
     def rows(self, node: Node, text: str | None) -> Expression:
         """The input of a bulk operation, by default the payload."""
-        return self.bare(node, text) if text and text.strip("#[] ") != "payload" else attrgetter("payload")
+        return self.bare(node, text) if text and unwrapped(text) != "payload" else PAYLOAD
 
     def plain(self, node: Node, text: str) -> Expression:
         expression = self.bare(node, text)
@@ -127,12 +129,17 @@ class Expressions:
 
     def check_fields(self, node: Node, text: str | None, needed: Iterable[str], where: str) -> None:
         """Refuses an object that is seen to lack a field, since every call would fail."""
-        given = _written_keys(text.strip().removeprefix("#[").removesuffix("]")) if text else []
+        given = _written_keys(unwrapped(text)) if text else []
         for name in needed if given is not None else ():
             if name.lower() not in map(str.lower, given or ()):
                 raise node.refusal(
                     f"<{node.tag}> has the parameter {name}, but its {where} give it no value."
                 )
+
+
+def unwrapped(text: str) -> str:
+    text = text.strip()
+    return text[2:-1].strip() if text.startswith("#[") else text
 
 
 def _written_keys(source: str) -> list[str] | None:

@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from itertools import islice
 from typing import Any
 
 from hinny.connectors import sql
 from hinny.connectors.sql.statement import parse
-from hinny.engine import JobState
+from hinny.engine import Halted, JobState
 from hinny.front.triggers import Schedule
+from hinny.model.errors import StoreError
 from hinny.model.result import Result
 from hinny.model.source import Loading
 from hinny.mule.compiler.compiler import Compiler, located
+from hinny.mule.compiler.expressions import PAYLOAD
 from hinny.mule.compiler.table import ERROR_TYPES, mule4
 from hinny.mule.elements import jdbc, procedures
 from hinny.mule.elements.scheduler import strategy_of
 from hinny.mule.reading.markup import Node
-from hinny.mule.running.starter import Launch, Scheduled, Starter, each_alone
+from hinny.mule.running.starter import Launch, Scheduled, Starter
 from hinny.mule.runtime.documents import Document
-from hinny.mule.runtime.errors import failure
+from hinny.mule.runtime.errors import MuleError, failure
 from hinny.mule.runtime.event import AnyCase, Event, Expression, Processor
 from hinny.mule.runtime.records import rows_of, single_valued
 from hinny.mule.runtime.spools import hold_items, in_groups
-from hinny.mule.runtime.visit import pause
+from hinny.mule.runtime.visit import Visit, log, pause
 from hinny.watermarks import Watermark
 
 _CONNECTIONS = [
@@ -161,13 +163,12 @@ def _execute(compiler: Compiler, node: Node) -> Processor:
 @mule4.processor("db:bulk-insert", "db:bulk-update", "db:bulk-delete")
 def _bulk(compiler: Compiler, node: Node) -> Processor:
     operation, statement = Operation(compiler, node, "db:config"), _statement(compiler, node)
-    given = node.child_text("bulk-input-parameters")
-    rows = compiler.expressions.rows(node, given)
+    rows = compiler.expressions.rows(node, node.child_text("bulk-input-parameters"))
 
     def run(event: Event) -> None:
         event.set_message(operation.execute_many(event, statement(event), rows_of(rows(event))))
 
-    if (given or "payload").strip("#[] ") == "payload" and "#[" not in (node.child_text("sql") or ""):
+    if rows is PAYLOAD and "#[" not in (node.child_text("sql") or ""):
         compiler.together[run] = lambda *them: operation.database(Event()).execute_together(
             statement(Event()), *them
         )
@@ -219,29 +220,54 @@ class _OnTableRow(Scheduled):
         super().__init__(schedule)
         self._operation, self._table, self._column = operation, table, column
 
-    def _new_rows(self, state: JobState) -> Iterable[Any]:
-        query = f"SELECT * FROM {self._table}"
-        if not self._column:
-            return hold_items(self._operation.select(Event(), query, {}, 0))
-        poll = Watermark(self._column).poll(Loading(state))
-        query += f" WHERE {self._column} >= :mark OR {self._column} IS NULL" * (poll.since is not None)
-        rows = self._operation.select(Event(), f"{query} ORDER BY {self._column}", {"mark": poll.since}, 0)
-        new = hold_items(row for row in rows if poll.is_new(row[self._column], row))
-        poll.finish()
-        return new
+    def _select(self, rest: str = "", mark: Any = None) -> Any:
+        return self._operation.select(Event(), f"SELECT * FROM {self._table} {rest}", {"mark": mark}, 0)
+
+    def _fire(self, flow: Launch, row: Any) -> None:
+        """A row on which the flow fails holds up no other, and does not come again."""
+        pause()
+        try:
+            flow.run(Event(row))
+        except MuleError as error:
+            if error.fault:
+                raise
+            log.error("%s", error)
+            Visit.current().errors.append(error)
+            flow.reports.note(f"failed-{self._table}", f"The flow failed on a row of {self._table}.", error)
+
+    def _poll(self, flow: Launch, state: JobState) -> None:
+        """If an outage or a signal cuts it short, the mark still passes the rows that are done."""
+        column, cut_short = self._column, None
+        asking, noting = (Watermark(column).poll(Loading(state)) for _ in range(2))
+        where = "" if asking.since is None else f"WHERE {column} >= :mark OR {column} IS NULL"
+        rows = self._select(f"{where} ORDER BY {column}", asking.since)
+        for row, is_new in zip(rows, [asking.is_new(row[column], row) for row in rows], strict=True):
+            if is_new and not cut_short:
+                try:
+                    self._fire(flow, row)
+                except (MuleError, Halted) as error:
+                    cut_short = error
+            if not (is_new and cut_short):
+                noting.is_new(row[column], row)
+        noting.finish()
+        state.save()
+        if cut_short:
+            raise cut_short
 
     def once(self, flow: Launch, payload: Document | None) -> list[Result]:
         if payload is not None:
             return super().once(flow, payload)
-        with JobState(flow.keys.notes.home, flow.owner) as state:
-            try:
-                rows = self._new_rows(state)
-            except Exception as error:
-                raise located(error, self._operation.node) from None
-            for row in rows:
-                pause()
-                each_alone(lambda: flow.run(Event(row)))  # noqa: B023
-            state.save()
+        try:
+            with JobState(flow.keys.notes.home, flow.owner) as state:
+                if self._column:
+                    self._poll(flow, state)
+                else:
+                    for row in self._select():
+                        self._fire(flow, row)
+        except StoreError:
+            raise
+        except Exception as error:
+            raise located(error, self._operation.node) from None
         return []
 
 

@@ -46,6 +46,8 @@ class FileListener(Starter):
     properties: Callable[[dict[str, Any]], dict[str, Any]] | None = None
     #: Whether a file that is left in place is passed over by the next `hinny run`.
     remembers: bool
+    #: Whether it deletes, moves or renames a file that went well.
+    puts_away: bool
     deletes: bool
     move_to: Callable[[Event], str | None]
     rename_to: Callable[[Event], str | None]
@@ -71,9 +73,9 @@ class FileListener(Starter):
             except HinnyError as error:
                 log.error("%s", located(error, self.node))
                 folder, name = self.move_to(arrival), None
-            if folder or name:
-                goal = self.place.locate(folder).path if folder else posixpath.dirname(file.path)
-                flow.keys.change({f"goal {file}": posixpath.join(goal, name or file.name)})
+            into = self.place.locate(folder).path if folder else posixpath.dirname(file.path)
+            goal = posixpath.join(into, name or file.name) if folder or name else None
+            flow.keys.change({f"goal {file}": goal})
 
     def _dispose(self, flow: Launch, file: files.File, went_well: bool) -> None:
         goal = flow.keys.get(f"goal {file}")
@@ -84,13 +86,12 @@ class FileListener(Starter):
             files.move(
                 file, files.File(goal, file.server), if_exists="replace" if self.overwrites else "rename"
             )
+            flow.keys.change({f"goal {file}": None})
             log.info("Moved %s to %s.", file.name, files.Location(goal, file.server))
         elif self.deletes and went_well:
             files.delete(file)
         elif self.deletes:
             log.warning("%s is not deleted, since it failed.", file)
-        if goal:
-            flow.keys.change({f"goal {file}": None})
 
     def _watching(
         self, flow: Launch, every: float, settle: float, visits: list[Visit] | None
@@ -145,21 +146,37 @@ class FileListener(Starter):
             trigger.close()
         return visits
 
+    def _reconsider_files_that_stay(self, flow: Launch, notes: Notes) -> None:
+        """One that was kept since it failed must not be loaded twice. It waits for a retry, or a cancel."""
+        for key, note in notes.under("file ").items():
+            if not note["stays"]:
+                continue
+            results = flow.results_of(note["instances"]) if self.puts_away and not note["raised"] else []
+            if results and all(each.open or each.status.is_completed for each in results):
+                notes.change({key: {**note, "stays": False}})
+            elif not self.remembers:
+                notes.change({key: None})
+
     def once(self, flow: Launch, payload: Document | None) -> list[Result]:
         if payload is not None:
             flow.run(self._event(*places.read(files.Location(payload.name))))
             return []
-        results = flow.finish_all()
-        if not self.remembers:
-            notes = Notes(flow.settings.home, flow.owner)
-            notes.change({key: None for key, note in notes.under("file ").items() if note["stays"]})
+        results, notes = flow.finish_all(), Notes(flow.settings.home, flow.owner)
+        self._reconsider_files_that_stay(flow, notes)
         visits = self._poll(flow, self.settle, is_attended=True)
         if signals.received() and not visits:
             raise Halted
+        results += [result for visit in visits for result in visit.wait()]
+        ours = {each.instance_id for each in results}
+        for note in notes.under("file ").values():
+            for left in flow.results_of(note["instances"] or ()):
+                if left.open and left.instance_id not in ours:
+                    log.warning("%s is still open, so its file is not taken again.", left.instance_id)
+                    results.append(left)
         if not visits and not results:
             log.info("There is no new file in %s.", self.place.locate(self.folder))
         Visit.current().errors += [error for visit in visits for error in visit.errors]
-        return results + [result for visit in visits for result in visit.wait()]
+        return results
 
     def trigger(self, flow: Launch) -> Trigger:
         settle, every = max(self.settle, _SETTLE), self.schedule.every
@@ -186,6 +203,7 @@ def _listener(compiler: Compiler, node: Node) -> Starter:
         settle=settling(node),
         remembers=node.flag("watermarkEnabled")
         | (node.choice("watermarkMode", modes, "DISABLED") != "DISABLED"),
+        puts_away=node.flag("autoDelete") or bool(node.get("moveToDirectory") or node.get("renameTo")),
         deletes=node.flag("autoDelete"),
         move_to=compiler.expressions.optional_text(node, node.get("moveToDirectory")),
         rename_to=compiler.expressions.optional_text(node, node.get("renameTo")),

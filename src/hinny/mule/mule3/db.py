@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hinny.connectors import sql
+from hinny.connectors.sql.statement import parse
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import mule3
 from hinny.mule.elements import jdbc, procedures
@@ -47,6 +48,10 @@ def _query(compiler: Compiler, node: Node) -> tuple[Callable[[Event], str], dict
                 params[name := f"hinny_{len(params)}"] = part
             text += part if isinstance(part, str) else f" :{name} "
         text = re.sub(r"' (:hinny_\d+) '", r" \1 ", text)
+        if params.keys() - {name for kind in ("postgresql", "mysql") for name in parse(text, kind).names}:
+            raise written.refusal(
+                "An expression inside a quoted string cannot be a parameter. Let it give the whole string."
+            )
         statement = lambda event: text  # noqa: E731
     for each in node.all("in-param", "inout-param"):
         each.ignore("type")

@@ -115,6 +115,7 @@ def _inbound(compiler: Compiler, node: Node) -> Starter:
         matches = name_pattern(pattern)
     except re.error as error:
         raise node.refusal(f"The filter's pattern is wrong: {error}.") from None
+    deletes = node.flag("autoDelete", node.namespace == "file")
     return FileListener(
         node=node,
         place=place,
@@ -126,7 +127,8 @@ def _inbound(compiler: Compiler, node: Node) -> Starter:
         settle=node.number("fileAge", 0) / 1000,
         properties=_properties,
         remembers=False,
-        deletes=node.flag("autoDelete", node.namespace == "file"),
+        puts_away=deletes,
+        deletes=deletes,
         move_to=optional(node, node.get("moveToDirectory") or node.get("archiveDir")),
         rename_to=optional(node, node.get("moveToPattern")),
         overwrites=False,

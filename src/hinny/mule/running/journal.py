@@ -1,6 +1,6 @@
 """Lets a repeated `hinny run` finish what the last one left, and start nothing twice.
 
-A run is noted in the home until none of its instances is interrupted. Each instance bears the run's token.
+A run is noted in the home until none of its instances is interrupted or stopped. They bear its token.
 """
 
 from __future__ import annotations
@@ -33,6 +33,8 @@ class _Note:
     files: Stamps = field(default_factory=dict)
     #: What the keys of object stores held before the flow changed them.
     stored: dict[str, Any] = field(default_factory=dict)
+    #: The jobs and ids of the instances that it left interrupted or stopped.
+    left: list[tuple[str, str]] = field(default_factory=list)
 
 
 class Journal:
@@ -69,6 +71,10 @@ class Journal:
         if (stored := self._keys.get(self._key)) is None:
             return False
         self._adopt(note := _Note(**stored))
+        if stopped := [each for each in self._flow.results_of(note.left) if each.status == Status.STOPPED]:
+            log.warning("The flow is not run anew until %s is resumed or cancelled.", stopped[0].instance_id)
+            self.results = stopped
+            return True
         labels = {job: self._keys.notes.labels_since(job, note.began) for job in self._flow.plans}
         ours = [(job, each) for job in labels for each in labels[job] if each.get("run") == note.token]
         has_ended = note.has_ended or any(job == self._last_job and "start" in each for job, each in ours)
@@ -121,7 +127,10 @@ class Journal:
 
     def close(self, results: list[Result]) -> bool:
         """Whether anything is left for the next run."""
-        is_left = not self._note.has_ended or any(each.status == Status.INTERRUPTED for each in results)
-        if not is_left:
-            self._keys.change({self._key: None})
+        left = [
+            (it.job, it.instance_id) for it in results if it.status in (Status.INTERRUPTED, Status.STOPPED)
+        ]
+        self._note.left = list(dict.fromkeys([*self._note.left, *left]))
+        is_left = bool(left) or not self._note.has_ended
+        self._keys.change({self._key: vars(self._note) if is_left else None})
         return is_left

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from hinny import engine
 from hinny.engine import Halted, Request, Settings
+from hinny.front.reports import Reports
 from hinny.front.triggers import Schedule
 from hinny.model.errors import Unavailable
 from hinny.model.result import Result
@@ -17,7 +18,7 @@ from hinny.mule.runtime.documents import Document
 from hinny.mule.runtime.errors import MuleError
 from hinny.mule.runtime.event import Event, Processor
 from hinny.mule.runtime.keys import Keys
-from hinny.mule.runtime.visit import Visit, log
+from hinny.mule.runtime.visit import Visit
 from hinny.triggers import Firing, ScheduleTrigger, Trigger
 
 
@@ -33,6 +34,19 @@ class Launch:
     plans: Mapping[str, Plan]
     keys: Keys
     settings: Settings
+
+    @property
+    def shown_under(self) -> list[str]:
+        """The names whose health tells how it fares."""
+        return self.jobs or [self.owner]
+
+    @property
+    def reports(self) -> Reports:
+        return Reports(self.settings.home, self.shown_under)
+
+    def results_of(self, instances: Iterable[tuple[str, str]]) -> list[Result]:
+        """How they stand now, by their jobs and ids. One that was purged is left out."""
+        return [result for job, id in instances if (result := self.keys.notes.result(job, id))]
 
     @contextmanager
     def fired(self, firing: Firing[Any], visits: list[Visit] | None = None) -> Iterator[Visit]:
@@ -87,14 +101,3 @@ class Scheduled(Starter):
         return ScheduleTrigger(
             flow.owner, self.schedule, fire, flow.settings, jobs=flow.jobs, overlap=self._overlap
         )
-
-
-def each_alone(run: Callable[[], None]) -> None:
-    """For one of a poll's items: its error is reported, and the others still come."""
-    try:
-        run()
-    except MuleError as error:
-        if error.fault:
-            raise
-        log.error("%s", error)
-        Visit.current().errors.append(error)

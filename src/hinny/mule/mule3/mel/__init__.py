@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from hinny.mule.compiler.compiler import Compiler
+from hinny.mule.compiler.expressions import unwrapped
 from hinny.mule.compiler.table import TABLES
 from hinny.mule.compiler.usage import EVERY
 from hinny.mule.mule3.mel import dates
@@ -130,7 +131,7 @@ class Mel:
 
     def target(self, node: Node, text: str) -> Callable[[Event, Any], None]:
         """For an expression that names where a value is to go."""
-        source = text.strip().removeprefix("#[").removesuffix("]") if text.lstrip().startswith("#[") else text
+        source = unwrapped(text)
         if (put := self._parse(node, source, assigned=True).put) is None:
             raise node.refusal(f"Nothing can be assigned to {text}.")
 
