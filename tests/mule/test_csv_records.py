@@ -103,3 +103,14 @@ def test_a_row_that_does_not_fit_fails_alone_with_its_line(apps):
     apps.file("in.csv", 'a,b\n1,x\\,y\n2\n"3"z,4\n5,6\n')
     [result] = apps.run(READ + job(step("s", LOG)))
     assert counts(result) == (2, 2, 0) and [each.source.line for each in result.failures()] == [3, 4]
+
+
+def test_an_input_line_can_name_any_character_as_the_quote(apps):
+    apps.file("in.txt", 'a\n"x\\y,z"\n')
+    script = r"""input payload application/csv quote='"', escape="\\" --- payload[0].a"""
+    transform = (
+        f"<ee:transform><ee:message><ee:set-payload>{script}</ee:set-payload></ee:message></ee:transform>"
+    )
+    assert apps.says('<file:read path="in.txt"/>' + transform + '<logger message="#[payload]"/>') == [
+        "x\\y,z"
+    ]

@@ -32,11 +32,11 @@ class Script:
     def __init__(
         self,
         source: str,
-        name: str = "",
-        names: Iterable[str] | None = None,
-        functions: Mapping[str, Callable[..., Any]] | None = None,
-        path: Iterable[str | os.PathLike[str]] = (),
-        version: int = 2,
+        name: str,
+        names: Iterable[str] | None,
+        functions: Mapping[str, Callable[..., Any]] | None,
+        path: Iterable[str | os.PathLike[str]],
+        version: int,
     ) -> None:
         allowed, folders = None if names is None else list(names), [Path(each) for each in path]
         self._arguments = (source, name, allowed, functions, folders, version)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import weakref
 from dataclasses import replace
+from functools import partial
 from hashlib import blake2b
 from pathlib import Path
 
@@ -158,23 +159,20 @@ class Application:
         has_journal = payload is not None or not starter.keeps_track
         visit, failure = journal.visit, None
         with signals.handled(), visit.entered(), journal.held():
-            if not (has_journal and journal.finish_earlier(self._changed_file)):
+            if not (has_journal and journal.finish_earlier(partial(places.changed, self._compiler))):
                 journal.begin()
                 try:
                     given = places.read(files.Location(str(payload.resolve())))[0] if payload else None
                     journal.results += starter.once(launch, given)
                 except (HinnyError, OSError, Halted) as error:
                     failure = error
-                visit.wait_for_side_work()
+                visit.wait_for_background()
                 if not signals.received():
                     journal.end()
             results = list({each.instance_id: each for each in [*journal.results, *visit.wait()]}.values())
             journal.close(results)
             ending = signals.received()
         return _concluded(flow, results, failure or next(iter(visit.errors), None), ending and ending.reason)
-
-    def _changed_file(self, stamps: dict[tuple[str, str], tuple[int, float]]) -> str | None:
-        return places.changed(self._compiler, stamps)
 
     def services(self, settings: Settings) -> list[Trigger]:
         """The triggers of the flows that can run and are not stopped."""

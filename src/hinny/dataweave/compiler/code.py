@@ -16,7 +16,7 @@ from hinny.dataweave.errors import OVERRUNS, overrun
 from hinny.dataweave.runtime.plain import SIMPLE
 from hinny.dataweave.runtime.values import hold
 
-_SETTLED = SIMPLE | {dict, list}
+_NO_STREAMS = SIMPLE | {dict, list}
 
 
 @dataclass(eq=False)
@@ -85,7 +85,7 @@ class Code:
         if variable.uses < 2:
             return ""
         name = variable.code
-        return f"if type({name}) not in {self.constant(_SETTLED)}: {name} = {self.calling(hold, name)}"
+        return f"if type({name}) not in {self.constant(_NO_STREAMS)}: {name} = {self.calling(hold, name)}"
 
     def finish(self, parameters: list[Variable], result: str) -> Any:
         lines = [f"def script({', '.join(each.code for each in parameters)}):", " try:"]

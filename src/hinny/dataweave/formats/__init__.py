@@ -8,7 +8,7 @@ from typing import IO, Any, NamedTuple
 
 from hinny.dataweave.errors import OVERRUNS, Error, overrun
 from hinny.dataweave.formats import csv, excel, json, native, simple, xml_reader, xml_writer
-from hinny.dataweave.formats.options import Options, Source, settle
+from hinny.dataweave.formats.options import Options, Source, with_defaults
 from hinny.dataweave.formats.xml_writer import XSI
 from hinny.dataweave.runtime.coercion import to_binary
 from hinny.dataweave.runtime.values import kind
@@ -17,12 +17,10 @@ from hinny.model.source import Chunk
 
 __all__ = ["BINARY", "DATAWEAVE", "JAVA", "JSON", "XSI", "chunks", "mime_type", "read", "render", "to_text"]
 
-JAVA, JSON, DATAWEAVE, BINARY = (
-    "application/java",
-    "application/json",
-    "application/dw",
-    "application/octet-stream",
-)
+JAVA = "application/java"
+JSON = "application/json"
+DATAWEAVE = "application/dw"
+BINARY = "application/octet-stream"
 _CHUNK = 2**16
 
 
@@ -71,14 +69,14 @@ def _format(mime: str) -> _Format:
 
 
 def check_output(mime: str, properties: Mapping[str, Any]) -> str:
-    settle(_format(mime).writer_options, properties)
+    with_defaults(_format(mime).writer_options, properties)
     return mime_type(mime)
 
 
 def check_input(mime: str, properties: Mapping[str, Any]) -> None:
     """Raises for a reader property or an encoding with which nothing could be read."""
     format = _FORMATS.get(mime_type(mime))
-    settle(format.reader_options if format else excel.READER, properties, mime)
+    with_defaults(format.reader_options if format else excel.READER, properties, mime)
 
 
 def read(
@@ -92,7 +90,7 @@ def read(
     """The value of a text. Parameters of the MIME type, as in `text/csv; header=false`, are properties."""
     is_workbook = mime_type(mime) == excel.MIME
     parse, known = (excel.read, excel.READER) if is_workbook else _format(mime)[:2]
-    options = settle(known, properties, mime)
+    options = with_defaults(known, properties, mime)
     if isinstance(source, str):
         source, options["encoding"] = source.encode(errors="replace"), "utf-8"
     stream = io.BytesIO(source) if isinstance(source, bytes | bytearray) else source
@@ -107,7 +105,7 @@ def read(
 
 def csv_records(stream: IO[bytes], mime: str, properties: Mapping[str, Any], name: str) -> Iterator[Chunk]:
     """The rows that `read` gives, with their lines. One that is broken or ragged has an error."""
-    options = settle(csv.READER, properties, mime)
+    options = with_defaults(csv.READER, properties, mime)
     return _translated(csv.chunks(Source(stream, name, options["encoding"]), options, ragged=False))
 
 
@@ -125,7 +123,7 @@ def _translated(values: Iterator[Any]) -> Iterator[Any]:
 def render(value: Any, mime: str = JSON, properties: Mapping[str, Any] | None = None) -> str:
     format = _format(mime)
     try:
-        return "".join(format.write(value, settle(format.writer_options, properties, mime)))
+        return "".join(format.write(value, with_defaults(format.writer_options, properties, mime)))
     except OVERRUNS as error:
         raise overrun(error) from None
 
@@ -133,7 +131,7 @@ def render(value: Any, mime: str = JSON, properties: Mapping[str, Any] | None = 
 def chunks(value: Any, mime: str = JSON, properties: Mapping[str, Any] | None = None) -> Iterator[bytes]:
     """The value's text, encoded, in pieces of about 64 KB."""
     format = _format(mime)
-    options = settle(format.writer_options, properties, mime)
+    options = with_defaults(format.writer_options, properties, mime)
     if format.write is simple.write_text and (kind(value) == "Binary" or mime_type(mime) == BINARY):
         return iter([to_binary(value)])
     return _translated(encode(format.write(value, options), options["encoding"] or "utf-8"))

@@ -34,7 +34,7 @@ def _parameters(mime: str, known: Options) -> Options:
     return {names[name]: value for name, value in (header.get_params() or [])[1:] if name in names}
 
 
-def settle(defaults: Options, given: Mapping[str, Any] | None, mime: str = "") -> Options:
+def with_defaults(defaults: Options, given: Mapping[str, Any] | None, mime: str = "") -> Options:
     known = {**defaults, "encoding": ""}
     options = {name: each[0] if type(each) is tuple else each for name, each in known.items()}
     for name, value in {**(_parameters(mime, known) if ";" in mime else {}), **(given or {})}.items():

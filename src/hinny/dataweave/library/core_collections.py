@@ -289,7 +289,7 @@ def _join_objects(left: Any, right: Any) -> Any:
 def _zoned(value: Any, zone: Any) -> Any:
     if not isinstance(value, datetime | time):
         value = datetime.combine(value, time())
-    return temporal.settle(temporal.bare(value).replace(tzinfo=zone))
+    return temporal.past_gap(temporal.bare(value).replace(tzinfo=zone))
 
 
 def _with_text(text: str, other: Any, order: int) -> Any:

@@ -18,7 +18,7 @@ _SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 def _beginning(first_reset: str, value: Any) -> Any:
     names = list(_FIRSTS)[list(_FIRSTS).index(first_reset) :]
     reset = {name: _FIRSTS[name] for name in names if hasattr(value, name)}
-    return temporal.settle(temporal.bare(value).replace(**reset))
+    return temporal.past_gap(temporal.bare(value).replace(**reset))
 
 
 def _beginning_of_week(value: Any) -> Any:

@@ -260,7 +260,7 @@ class Parser:
         if day is not None:
             value = datetime.combine(day + timedelta(1) if carry else day, clock)
             if "zone" in fields:
-                value = value.astimezone(fields["zone"]) if "offset" in fields else temporal.settle(value)
+                value = value.astimezone(fields["zone"]) if "offset" in fields else temporal.past_gap(value)
         return temporal.with_nanos(value, fields.get("n", 0) % 1000)
 
 

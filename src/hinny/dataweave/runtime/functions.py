@@ -91,7 +91,9 @@ class Declared(Function):
 
     @property
     def arities(self) -> frozenset[int]:  # type: ignore[override]
-        return declared_arities(self.signatures)
+        return frozenset(
+            n for s in self.signatures for n in range(len(s.types) + 1) if s.places(n) is not None
+        )
 
     def __call__(self, *arguments: Any) -> Any:
         body, values = self.choose(arguments)
@@ -121,10 +123,6 @@ class Declared(Function):
 
 
 ABSENT: Any = object()
-
-
-def declared_arities(signatures: Sequence[Signature]) -> frozenset[int]:
-    return frozenset(n for s in signatures for n in range(len(s.types) + 1) if s.places(n) is not None)
 
 
 class TailCall(NamedTuple):

@@ -88,13 +88,6 @@ class Builtin(Function):
             self.overloads.append((tuple(names[:count]), function))
             self.arities |= {count}
 
-    def on(self, kinds: str) -> Callable[[F], F]:
-        def register(function: F) -> F:
-            self.add(kinds, function)
-            return function
-
-        return register
-
     @property
     def takes_callback(self) -> bool:
         return any(kinds[1:] == ("Function",) for kinds, _ in self.overloads)

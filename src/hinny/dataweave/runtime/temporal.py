@@ -163,7 +163,7 @@ def time_of_day(value: time) -> timedelta:
     return clock - (value.utcoffset() or timedelta())
 
 
-def settle(moment: Any) -> Any:
+def past_gap(moment: Any) -> Any:
     """Moves a time that the clocks skipped to the one that they showed."""
     if isinstance(moment, datetime) and isinstance(moment.tzinfo, ZoneInfo):
         return moment.astimezone(UTC).astimezone(moment.tzinfo)
@@ -181,7 +181,7 @@ def shift(value: Any, period: Period | timedelta, sign: int = 1) -> Any:
     nanos, value = getattr(value, "nanos", 0), bare(value)
     if isinstance(period, Period) and isinstance(value, date):
         moved = add_months(value, sign * (period.years * 12 + period.months))
-        moved = settle(moved + timedelta(sign * period.days))
+        moved = past_gap(moved + timedelta(sign * period.days))
     elif isinstance(period, timedelta) and isinstance(value, datetime):
         zone = value.tzinfo
         moved = (value.astimezone(UTC) + sign * period).astimezone(zone) if zone else value + sign * period

@@ -45,9 +45,12 @@ class ExpressionParser(TypeParser):
         outer, self._in_guard = self._in_guard, guard
         try:
             with self.nested():
-                return self._infix_calls()
+                return self._loosest()
         finally:
             self._in_guard = outer
+
+    def _loosest(self) -> n.Node:
+        return self._infix_calls()
 
     def _infix_calls(self) -> n.Node:
         left = self._operators(0)
@@ -86,18 +89,21 @@ class ExpressionParser(TypeParser):
                 return n.Unary(at, self._unary() if tight else self._operators(0), operator)
         return self._selectors(self._primary())
 
-    def _primary(self) -> n.Node:
+    def _literal(self) -> n.Node | None:
+        """What both versions spell alike."""
         at = self.next()
-        if not self._in_guard and self.sees(_LAMBDA) and (function := self._lambda()):
-            return function
         if self.sees("{"):
             return self.object()
         if self.sees("["):
             return self.array()
-        if scalar := self.scalar():
-            return scalar
-        if dollars := self.take(DOLLARS):
-            return n.Name(at, dollars)
+        return n.Name(at, dollars) if (dollars := self.take(DOLLARS)) else self.scalar()
+
+    def _primary(self) -> n.Node:
+        at = self.next()
+        if not self._in_guard and self.sees(_LAMBDA) and (function := self._lambda()):
+            return function
+        if literal := self._literal():
+            return literal
         if namespace := self.prefix():
             name = self.enclosed() if self.sees("(") else self.field_name()
             return n.Object(at, [self.pair(name, namespace)])

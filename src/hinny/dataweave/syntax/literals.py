@@ -15,7 +15,6 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", **{sign: sign
 _TEXT = re.compile(r"\\u[0-9a-fA-F]{4}|\\.|[^\\$\"'`]+|[\"'`]", re.S)
 _REGEX = re.compile(r"/(?:[^/\\\n]|\\.)++/")
 _TEMPORAL = re.compile(r"\|[^|\n]+\|")
-_PREFIX = re.compile(r"[A-Za-z]\w*#(?=[\w\"'(])", re.A)
 _ATTRIBUTES = re.compile(r"@\(")
 _KEY_END = re.compile(r":(?!:)|@\(")
 
@@ -23,6 +22,8 @@ _KEY_END = re.compile(r":(?!:)|@\(")
 class LiteralParser(Scanner):
     #: Where the latest item of an array began. A condition after it is the item's, and not a pair's.
     item_at = -1
+    #: The prefix of a namespace, with its `#`.
+    prefix_pattern = re.compile(r"[A-Za-z]\w*#(?=[\w\"'(])", re.A)
 
     def expression(self) -> n.Node:
         raise NotImplementedError
@@ -83,7 +84,7 @@ class LiteralParser(Scanner):
 
     def prefix(self) -> n.Node | None:
         at = self.next()
-        return n.Name(at, found[:-1]) if (found := self.take(_PREFIX)) else None
+        return n.Name(at, found[:-1]) if (found := self.take(self.prefix_pattern)) else None
 
     def field_name(self) -> n.Node:
         at = self.next()

@@ -126,9 +126,16 @@ def expression_end(text: str, start: int = 0) -> int:
     except (CompileError, RecursionError):
         pass
     # What does not parse ends where its brackets balance. Compiling it then tells what is wrong.
+    if (end := closing_bracket(text, start)) is None:
+        raise parser.error("This `#[` is never closed.", start)
+    return end
+
+
+def closing_bracket(text: str, start: int) -> int | None:
+    """Where the brackets outside strings first balance."""
     depth = 0
     for found in _LOOSE.finditer(text, start):
         depth += {"[": 1, "]": -1}.get(found[0], 0)
         if not depth:
             return found.start()
-    raise parser.error("This `#[` is never closed.", start)
+    return None

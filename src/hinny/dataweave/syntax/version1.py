@@ -4,7 +4,7 @@ import re
 
 from hinny.dataweave.runtime.values import Namespace, TypeName
 from hinny.dataweave.syntax import nodes as n
-from hinny.dataweave.syntax.literals import DOLLARS, QUOTE
+from hinny.dataweave.syntax.literals import QUOTE
 from hinny.dataweave.syntax.parser import Parser
 from hinny.dataweave.syntax.scanner import COLON, EQUALS, NUMBER
 
@@ -70,6 +70,7 @@ def _as_in_version_2(output: n.Directive) -> n.Directive:
 
 class Parser1(Parser):
     reserved = frozenset({*_WORDS, "when", "unless", "otherwise", "using", "as", "is", "and", "or"})
+    prefix_pattern = _PREFIX
 
     def __init__(self, source: str, name: str = "") -> None:
         super().__init__(source, name)
@@ -134,22 +135,17 @@ class Parser1(Parser):
 
     # Expressions
 
-    def expression(self, *, guard: bool = False) -> n.Node:
+    def _loosest(self) -> n.Node:
         """`a when b otherwise c`. A `when` that has no `otherwise` is left for the item or the pair."""
-        outer, self._in_guard = self._in_guard, guard
-        try:
-            with self.nested():
-                at, branches, value = self.next(), [], self._infix_calls()
-                while (before := self.at) not in self._without_otherwise and (test := self._condition()):
-                    if not self.take("otherwise"):
-                        self._without_otherwise.add(before)
-                        self.at = before
-                        break
-                    branches.append((test, value))
-                    value = self._infix_calls()
-                return n.If(at, branches, value) if branches else value
-        finally:
-            self._in_guard = outer
+        at, branches, value = self.next(), [], self._infix_calls()
+        while (before := self.at) not in self._without_otherwise and (test := self._condition()):
+            if not self.take("otherwise"):
+                self._without_otherwise.add(before)
+                self.at = before
+                break
+            branches.append((test, value))
+            value = self._infix_calls()
+        return n.If(at, branches, value) if branches else value
 
     def _condition(self) -> n.Node | None:
         if not (word := self.take("when") or self.take("unless")):
@@ -222,14 +218,8 @@ class Parser1(Parser):
         at = self.next()
         if not self._in_guard and self.sees(_LAMBDA) and (function := self._lambda()):
             return function
-        if self.sees("{"):
-            return self.object()
-        if self.sees("["):
-            return self.array()
-        if scalar := self.scalar():
-            return scalar
-        if dollars := self.take(DOLLARS):
-            return n.Name(at, dollars)
+        if literal := self._literal():
+            return literal
         if name := self.take(_TYPE):
             return n.Constant(at, TypeName(name))
         if self.sees(_PREFIX) or self.sees(_KEY):
@@ -290,10 +280,6 @@ class Parser1(Parser):
         return n.Case(at, how, names, test, self.expression())
 
     # Keys, objects and arrays
-
-    def prefix(self) -> n.Node | None:
-        at = self.next()
-        return n.Name(at, found[:-1]) if (found := self.take(_PREFIX)) else None
 
     def field_name(self) -> n.Node:
         at = self.next()

@@ -18,6 +18,7 @@ from hinny.mule.compiler.table import ERROR_TYPES, TABLES
 from hinny.mule.compiler.usage import EVERY, Usage
 from hinny.mule.reading.markup import Node, computing
 from hinny.mule.reading.problems import Problem, Refusal, Unresolved
+from hinny.mule.reading.property_files import read_text
 from hinny.mule.reading.sources import Sources
 from hinny.mule.running.starter import Starter
 from hinny.mule.runtime.errors import EXPRESSION, MuleError, failure, qualified, typed
@@ -137,6 +138,10 @@ class Compiler:
         if len(self._asked) == asked:
             self._configs[node] = built
         return built
+
+    def text_of(self, node: Node) -> str:
+        """The element's own, or that of the resource that its `file` names."""
+        return read_text(self.layout.find(file)) if (file := node.fixed("file")) else node.text()
 
     def flow(self, node: Node) -> Flow:
         if node not in self.flows:

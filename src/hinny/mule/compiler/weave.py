@@ -24,6 +24,7 @@ from hinny.mule.compiler.table import TABLES
 from hinny.mule.compiler.usage import EVERY, Usage
 from hinny.mule.reading.markup import Node
 from hinny.mule.reading.problems import Problem, Refusal, Unresolved
+from hinny.mule.reading.property_files import read_text
 from hinny.mule.runtime import outcomes
 from hinny.mule.runtime.documents import (
     CSV,
@@ -34,9 +35,9 @@ from hinny.mule.runtime.documents import (
     Document,
     Format,
     as_document,
+    finished,
     is_array,
     opened,
-    settled,
     with_type,
 )
 from hinny.mule.runtime.errors import lineage, qualified
@@ -69,10 +70,6 @@ def _payload_for(shape: rows.Shape, items: rows.Shape) -> Expression:
     return get
 
 
-def _result_of_job(event: Event) -> Any:
-    return event.vars.get(outcomes.RESULT)
-
-
 def _read(content: Any, mime: str = "application/dw", properties: Any = None) -> Any:
     """Records reach an aggregator already parsed, where Mule would give their bytes."""
     if not isinstance(content, str | bytes):
@@ -93,6 +90,14 @@ def _about(ask: Callable[[Document], Any], value: Any) -> Any:
 
 def _caused_by(error: Any, name: str) -> bool:
     return bool(error) and qualified(name) in lineage(error["errorType"]["asString"])
+
+
+def source_of(compiler: Compiler, node: Node) -> tuple[str, str | None]:
+    """A script, and the resource that holds it if the element does not."""
+    if not (resource := node.fixed("resource")):
+        return node.text(), None
+    file = compiler.layout.find(resource)
+    return node.filled(read_text(file)), compiler.layout.label(file)
 
 
 class Host:
@@ -118,7 +123,6 @@ class Host:
     def script(
         self, node: Node, source: str, file: str | None, names: Collection[str], version: int
     ) -> dataweave.Script:
-        """`file` is the resource that holds the script, if it is not in the element."""
         compiler = self._compiler
         if not source:
             raise node.refusal(f"<{node.tag}> has an empty script.")
@@ -155,7 +159,7 @@ class Weave:
             "error": lambda event: event.error and event.error.view(),
             "message": Event.message,
             "correlationId": attrgetter("correlation_id"),
-            "batchJobResult": _result_of_job,
+            "batchJobResult": lambda event: event.vars.get(outcomes.RESULT),
             "dataType": lambda event: {"mimeType": _mime(event.payload), "mediaType": _mime(event.payload)},
             "authentication": lambda event: None,
             "app": lambda event: app,
@@ -195,7 +199,6 @@ class Weave:
         return dataweave.read(file.read_bytes(), mime, properties, name=file.name)
 
     def compile(self, node: Node, source: str, file: str | None = None) -> Expression:
-        """`file` is the resource that holds the script, if it is not in the element."""
         usage, flow = self._compiler.usage, {"name": self._compiler.current.name}
         if (source := source.strip()) == "payload":
             usage.sees_rows = True
@@ -213,9 +216,8 @@ class Weave:
         expression = _bound(script, [bindings[name] for name in script.uses], variables, shape)
         if script.format == JAVA and script.uses == ("payload",) and not script.inputs:
             self._compiler.of_payload[expression] = script.evaluate, bindings["payload"]
-        return (
-            knowing_the_event(expression) if ".^" in source or self._asks_for_failures(source) else expression
-        )
+        needs_event = ".^" in source or self._asks_for_failures(source)
+        return knowing_the_event(expression) if needs_event else expression
 
     @cached_property
     def _modules_ask(self) -> bool:
@@ -268,11 +270,7 @@ def _as_declared(getter: Expression, script: dataweave.Script) -> Expression:
     if "payload" not in script.inputs:
         return getter
     mime, properties = script.inputs["payload"]
-    given = "".join(
-        f'; {key}="{str(value).lower() if isinstance(value, bool) else value}"'
-        for key, value in properties.items()
-    )
-    format = Format(mime + given)
+    format = Format.for_reading(mime, properties)
 
     def get(event: Event) -> Any:
         if type(payload := event.payload) is CsvRow:
@@ -294,12 +292,8 @@ def _bound(
 ) -> Expression:
     evaluate = script.evaluate
     if script.format not in (None, JAVA):
-        mime = (
-            script.mime
-            if script.mime and dataweave.mime_type(script.mime) == script.format
-            else script.format
-        )
-        usual = Format(str(mime))
+        mime = str(script.mime)
+        usual = Format(mime if dataweave.mime_type(mime) == script.format else str(script.format))
 
         def written(event: Event) -> Any:
             values = [get(event) for get in getters]
@@ -310,7 +304,7 @@ def _bound(
 
     def plain(event: Event) -> Any:
         result = evaluate(*[get(event) for get in getters])
-        return result if type(result) in IMMUTABLE else settled(result)
+        return result if type(result) in IMMUTABLE else finished(result)
 
     if script.format == JAVA or not (variables or "payload" in script.uses):
         return plain

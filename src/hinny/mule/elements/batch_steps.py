@@ -17,7 +17,7 @@ from hinny.model.tables import Table
 from hinny.mule.compiler.compiler import Compiler, located
 from hinny.mule.compiler.usage import EVERY, Usage, folded, overlap
 from hinny.mule.reading.markup import Node
-from hinny.mule.runtime.documents import JSON, Document, Format, opened, settled
+from hinny.mule.runtime.documents import JSON, Document, Format, finished, opened
 from hinny.mule.runtime.errors import MuleError
 from hinny.mule.runtime.event import Event, Expression, Processor
 from hinny.mule.runtime.members import Carried, Members
@@ -60,7 +60,7 @@ class _Part:
 
 
 @dataclass
-class _Written:
+class _BatchStep:
     name: str
     policy: AcceptPolicy
     condition: str
@@ -94,18 +94,13 @@ def build(compiler: Compiler, records: Node) -> tuple[tuple[Step, ...], int]:
     return tuple(chain.from_iterable(map(_steps, written))), 1000 if are_scripts else 100
 
 
-def _read(compiler: Compiler, node: Node, position: int) -> _Written:
+def _read(compiler: Compiler, node: Node, position: int) -> _BatchStep:
     def part(build: Callable[[], Callable[[Event], Any]]) -> _Part:
         with compiler.measuring() as usage:
             run = build()
-        return _Part(
-            run,
-            usage,
-            RecordVariables(
-                compiler.properties, compiler.version, copies=usage.mutates and bool(usage.reads)
-            ),
-            together=compiler.together.get(run),
-        )
+        copies = usage.mutates and bool(usage.reads)
+        variables = RecordVariables(compiler.properties, compiler.version, copies=copies)
+        return _Part(run, usage, variables, together=compiler.together.get(run))
 
     spelled = speller(compiler)
     group = node.child("aggregator" if compiler.version == 4 else "commit")
@@ -123,7 +118,7 @@ def _read(compiler: Compiler, node: Node, position: int) -> _Written:
     policy = _POLICIES[node.choice(spelled("acceptPolicy"), _POLICIES, "NO_FAILURES")]
     name = node.get("name") or f"Batch_Step{position or ''}"
     shown = " ".join(node.attributes.get(spelled("acceptExpression"), "").split())[:200]
-    return _Written(name, policy, shown, accept, processors, aggregator, size)
+    return _BatchStep(name, policy, shown, accept, processors, aggregator, size)
 
 
 def _placed(condition: Callable[[Event], bool], node: Node) -> Callable[[Event], bool]:
@@ -144,7 +139,7 @@ def _directly(script: Callable[[Any], Any], prepared: Expression, node: Node) ->
             result = script(payload if type(payload) is dict else prepared(Event(payload)))
             if type(result) is dict and are_simple(map(type, result.values())):
                 return result
-            return storable(settled(result))
+            return storable(finished(result))
         except StoreError:
             raise
         except Exception as error:
@@ -153,7 +148,7 @@ def _directly(script: Callable[[Any], Any], prepared: Expression, node: Node) ->
     return transform
 
 
-def _steps(written: _Written) -> list[Step]:
+def _steps(written: _BatchStep) -> list[Step]:
     name, processors, aggregator = written.name, written.processors, written.aggregator
     accept = replace(_condition(written.accept), text=written.condition) if written.accept else None
     step = Step(name=name, accept=accept, accept_policy=written.policy)
@@ -172,14 +167,8 @@ def _steps(written: _Written) -> list[Step]:
         elif aggregator.needs_record or aggregator.usage.mutates:
             steps.append(replace(step, kind="aggregator", size=written.size, function=function))
         else:
-            steps.append(
-                replace(
-                    step,
-                    kind="aggregator",
-                    size=written.size,
-                    sink=_Writing(function.fn, aggregator.together),
-                )
-            )
+            sink = _Writing(function.fn, aggregator.together)
+            steps.append(replace(step, kind="aggregator", size=written.size, sink=sink))
     return steps
 
 

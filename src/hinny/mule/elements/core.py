@@ -32,13 +32,7 @@ from hinny.mule.runtime.documents import (
 from hinny.mule.runtime.errors import failure, qualified
 from hinny.mule.runtime.event import Event, Expression, Processor, name_among
 
-_LEVELS = {
-    "ERROR": logging.ERROR,
-    "WARN": logging.WARNING,
-    "INFO": logging.INFO,
-    "DEBUG": logging.DEBUG,
-    "TRACE": 5,
-}
+_LEVELS = {name: getattr(logging, name) for name in ("ERROR", "WARN", "INFO", "DEBUG")} | {"TRACE": 5}
 _MOST_LOGGED, _MOST_ITEMS_LOGGED = 1_000_000, 1000
 
 
@@ -112,10 +106,8 @@ def _set_payload(compiler: Compiler, node: Node) -> Processor:
 @both.processor("set-variable", harmless=True)
 def _set_variable(compiler: Compiler, node: Node) -> Processor:
     given = node.need("variableName")
-    name, value = (
-        compiler.expressions.text(node, given),
-        typed_value(compiler, node, node.child_text("value") or ""),
-    )
+    name = compiler.expressions.text(node, given)
+    value = typed_value(compiler, node, node.child_text("value") or "")
     compiler.usage.sets.add(EVERY if "#[" in given else given)
     return lambda event: event.set_variable(name(event), value(event))
 

@@ -258,7 +258,7 @@ class _OnTableRow(Scheduled):
         if payload is not None:
             return super().once(flow, payload)
         try:
-            with JobState(flow.keys.notes.home, flow.owner) as state:
+            with JobState(flow.keys.home, flow.owner) as state:
                 if self._column:
                     self._poll(flow, state)
                 else:

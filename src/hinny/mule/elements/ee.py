@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import mule4
-from hinny.mule.compiler.weave import Weave
+from hinny.mule.compiler.weave import Weave, source_of
 from hinny.mule.reading.markup import Node
-from hinny.mule.reading.property_files import read_text
 from hinny.mule.runtime.documents import opened
 from hinny.mule.runtime.event import Event, Expression, Processor
 
@@ -14,11 +13,10 @@ from hinny.mule.runtime.event import Event, Expression, Processor
 def _script(compiler: Compiler, node: Node) -> Expression:
     weave = compiler.expressions.language
     assert isinstance(weave, Weave)
-    if resource := node.fixed("resource"):
-        file = compiler.layout.find(resource)
-        return weave.compile(node, node.filled(read_text(file)), compiler.layout.label(file))
-    text = node.text()
-    return compiler.expressions.value(node, text) if text.startswith("#[") else weave.compile(node, text)
+    text, file = source_of(compiler, node)
+    return (
+        compiler.expressions.value(node, text) if text.startswith("#[") else weave.compile(node, text, file)
+    )
 
 
 @mule4.processor("ee:transform", harmless=True)

@@ -70,7 +70,7 @@ def _addresses(compiler: Compiler, node: Node, kind: str, attribute: str) -> Cal
     return evaluate
 
 
-def content_of(value: Any, content_type: str | None) -> dict[str, str]:
+def body_of(value: Any, content_type: str | None) -> dict[str, str]:
     document = as_document(value)
     return {"html" if "html" in (content_type or document.format.mime).lower() else "text": document.text()}
 
@@ -102,7 +102,7 @@ def _send(compiler: Compiler, node: Node) -> Processor:
     def run(event: Event) -> None:
         server.send(
             **{kind: evaluate(event) for kind, evaluate in addresses.items()},
-            **content_of(content(event), content_type(event)),
+            **body_of(content(event), content_type(event)),
             sender=sender(event),
             subject=subject(event),
             headers=headers(event),

@@ -17,7 +17,7 @@ from hinny.mule.elements import places
 from hinny.mule.elements.core import encoding_of, format_of
 from hinny.mule.elements.places import Place
 from hinny.mule.reading.markup import Node
-from hinny.mule.runtime.documents import Document, Format, format_of_file
+from hinny.mule.runtime.documents import Data, Document, Format, format_of_file
 from hinny.mule.runtime.event import Event, Message, Processor
 from hinny.mule.runtime.visit import pause
 
@@ -49,9 +49,7 @@ def _config(compiler: Compiler, node: Node) -> Place:
         connection.ignore("prngAlgorithm", "connectionTimeout", "connectionTimeoutUnit", "responseTimeout")
         connection.ignore("responseTimeoutUnit", "heartbeatInterval", "kexHeader")
         connection.drop("preferred-authentication-methods")
-        server = places.server_of(
-            compiler, connection, user="username", key_file="identityFile", known_hosts="knownHostsFile"
-        )
+        server = places.server_of(compiler, connection, "username")
     return Place(compiler.paths, connection.fixed("workingDir") if connection else "", server, encoding)
 
 
@@ -162,10 +160,8 @@ def _write(compiler: Compiler, node: Node) -> Processor:
     place, path = place_of(compiler, node), compiler.expressions.text(node, node.need("path"))
     content = compiler.expressions.value(node, node.child_text("content") or "#[payload]")
     mode = node.choice("mode", ("OVERWRITE", "APPEND", "CREATE_NEW"), "OVERWRITE")
-    makes_folders, encoding = (
-        node.flag("createParentDirectories", True),
-        encoding_of(node),
-    )
+    makes_folders = node.flag("createParentDirectories", True)
+    encoding = encoding_of(node)
     node.ignore("lock", "bufferSizeForWrite")
 
     def run(event: Event) -> None:
@@ -191,10 +187,9 @@ def _list(compiler: Compiler, node: Node) -> Processor:
     place, path = place_of(compiler, node), compiler.expressions.text(node, node.need("directoryPath"))
     matches, recursive, wait = matcher_of(compiler, node), node.flag("recursive"), settling(node)
 
-    def fetch(path: str) -> bytes:
+    def fetch(path: str) -> Data:
         with place.connected() as system:
-            content: bytes = places.content_of(system, path)
-            return content
+            return places.content_of(system, path)
 
     def message(entry: files.Entry) -> Message:
         name = str(files.Location(entry.path, place.server))

@@ -69,17 +69,13 @@ class _Listener(Starter):
         node.ignore("exchange-pattern", "keep-alive", "keepAlive", "responseTimeout")
         is_own = node.name == "inbound-endpoint"
         base: Endpoint = _config(compiler, node) if is_own else compiler.config(node, "http:listener-config")
-        self._base, self._is_mule3, self._public = (
-            f"/{base.path.strip('/')}",
-            compiler.version == 3,
-            compiler.public,
-        )
+        self._base = f"/{base.path.strip('/')}"
+        self._is_mule3 = compiler.version == 3
+        self._public = compiler.public
         path = "/" + "/".join(filter(None, f"{base.path}/{node.get('path', '/')}".split("/")))
         methods = tuple(node.fixed("allowedMethods").upper().replace(",", " ").split())
-        self._endpoint, self._format = (
-            replace(base, path=path, methods=methods),
-            format_of(node) if is_own else format_of(node, "outputMimeType", "outputEncoding"),
-        )
+        self._endpoint = replace(base, path=path, methods=methods)
+        self._format = format_of(node) if is_own else format_of(node, "outputMimeType", "outputEncoding")
         described = "#[exception.message]" if self._is_mule3 else "#[error.description]"
         self._response = _Response(
             compiler, node.child("response", "response-builder"), node, 200, "#[payload]"
@@ -89,10 +85,8 @@ class _Listener(Starter):
 
     def _attributes(self, request: HttpRequest) -> Mapping[str, Any]:
         headers = AnyCase({name.lower(): value for name, value in request.headers.items()})
-        query, uri = (
-            dict(parse_qsl(request.query, keep_blank_values=True)),
-            request.path + "?" * bool(request.query) + request.query,
-        )
+        query = dict(parse_qsl(request.query, keep_blank_values=True))
+        uri = request.path + "?" * bool(request.query) + request.query
         relative = "/" + request.path.removeprefix(self._base).lstrip("/")
         if self._is_mule3:
             known = {

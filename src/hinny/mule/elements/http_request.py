@@ -143,10 +143,8 @@ def _refused(response: http.Response, message: Message) -> MuleError:
 def _built(compiler: Compiler, builder: Node, name: str, key: str) -> Fields:
     """Mule 3 lists them one by one, or gives a map of them."""
     whole = builder.child(f"{name}s")
-    each, mapped = (
-        named_values(compiler, builder.all(name), key),
-        compiler.expressions.fields(builder, whole.need("expression") if whole else None),
-    )
+    each = named_values(compiler, builder.all(name), key)
+    mapped = compiler.expressions.fields(builder, whole.need("expression") if whole else None)
     return lambda event: {**mapped(event), **each(event)}
 
 
@@ -173,10 +171,8 @@ def request(compiler: Compiler, node: Node) -> Processor:
         raise node.refusal("The request has no url, and its configuration has no host.")
     node.ignore("requestStreamingMode", "sendCorrelationId", "correlationId", "parseResponse")
     node.only("followRedirects", "true")
-    address, method = (
-        expressions.text(node, url or node.get("path", "/")),
-        expressions.text(node, node.get("method", "GET")),
-    )
+    address = expressions.text(node, url or node.get("path", "/"))
+    method = expressions.text(node, node.get("method", "GET"))
     node.ignore("path")
     body = expressions.value(node, node.child_text("body") or node.get("source") or "#[payload]")
     mode = node.choice("sendBodyMode", ("AUTO", "ALWAYS", "NEVER"), config.body_mode)

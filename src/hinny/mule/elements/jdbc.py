@@ -89,10 +89,8 @@ def _url(compiler: Compiler, node: Node, setting: str) -> str:
     if url := node.fixed("url"):
         node.ignore("host", "port", "database")
         if _SQL_SERVER.fullmatch(url.strip()):
-            url, given = (
-                url.rstrip("; ") + "".join(f";{name}={{{value}}}" for name, value in given.items()),
-                {},
-            )
+            url = url.rstrip("; ") + "".join(f";{name}={{{value}}}" for name, value in given.items())
+            given = {}
         joint = "&" if "?" in url else "?"
         return _from_jdbc(
             compiler, node, url + (joint + urlencode(given) if given else ""), user, password, setting
@@ -108,14 +106,8 @@ def _url(compiler: Compiler, node: Node, setting: str) -> str:
     if kind == "oracle":
         service, instance = node.fixed("serviceName"), node.fixed("instance")
         return _oracle(user, password, place, service or instance, is_service=bool(service))
-    return _from_jdbc(
-        compiler,
-        node,
-        f"jdbc:mysql://{place}/{node.fixed('database')}?{urlencode(given)}",
-        user,
-        password,
-        setting,
-    )
+    url = f"jdbc:mysql://{place}/{node.fixed('database')}?{urlencode(given)}"
+    return _from_jdbc(compiler, node, url, user, password, setting)
 
 
 def _login(user: str, password: str) -> str:

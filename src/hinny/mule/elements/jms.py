@@ -124,7 +124,7 @@ class Listener(Starter):
         def fire(firing: Firing[list[queue.Message]]) -> None:
             with flow.fired(firing, visits) as visit:
                 flow.run(self._event(firing.data[0]))
-                visit.wait_for_side_work()
+                visit.wait_for_background()
 
         return QueueTrigger(flow.owner, self._subscription, fire, flow.settings)
 

@@ -20,7 +20,7 @@ from hinny.mule.runtime.visit import Visit
 Entry = tuple[float, Any]
 
 
-class Store:
+class ObjectStore:
     def __init__(
         self, compiler: Compiler, name: str, *, persistent: bool = True, ttl: float = 0, most: int = 0
     ) -> None:
@@ -80,11 +80,11 @@ class Store:
 
 
 @mule4.config("os:object-store", "os:private-object-store")
-def _store(compiler: Compiler, node: Node) -> Store:
+def _store(compiler: Compiler, node: Node) -> ObjectStore:
     node.ignore("expirationInterval", "expirationIntervalUnit", "config-ref")
     ttl = node.seconds("entryTtl", 0, "entryTtlUnit", "SECONDS")
     name = node.get("alias") or node.need("name")
-    return Store(
+    return ObjectStore(
         compiler,
         name,
         persistent=node.flag("persistent", True),
@@ -93,17 +93,12 @@ def _store(compiler: Compiler, node: Node) -> Store:
     )
 
 
-@mule4.config("os:config")
-def _config(compiler: Compiler, node: Node) -> None:
-    """It only names the manager of stores, and there is one."""
-
-
-def store_of(compiler: Compiler, node: Node, otherwise: Store | None = None) -> Store:
+def store_of(compiler: Compiler, node: Node, otherwise: ObjectStore | None = None) -> ObjectStore:
     if own := node.child("os:private-object-store"):
         return _store(compiler, own)
     if not node.get("objectStore"):
-        return otherwise or Store(compiler, "")
-    store: Store = compiler.config(node, "os:object-store", attribute="objectStore")
+        return otherwise or ObjectStore(compiler, "")
+    store: ObjectStore = compiler.config(node, "os:object-store", attribute="objectStore")
     return store
 
 

@@ -17,7 +17,9 @@ from hinny.model.call import current_call
 from hinny.model.errors import HinnyError
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.reading.markup import Node
+from hinny.mule.reading.problems import Unresolved
 from hinny.mule.runtime.documents import (
+    Data,
     Document,
     Format,
     as_file,
@@ -41,10 +43,9 @@ class Place:
     ) -> None:
         self._paths, self._folder, self.server, self.encoding = paths, folder, server, encoding
 
-    def locate(self, path: str, *, beside: str | None = None) -> files.File:
+    def locate(self, path: str) -> files.File:
         """A `File` is never taken for a pattern."""
-        base = self._folder if beside is None else beside
-        return files.File(self._paths.resolve(path, base, is_local=self.server is None), self.server)
+        return files.File(self._paths.resolve(path, self._folder, is_local=self.server is None), self.server)
 
     def _open(self) -> Iterator[files.FileSystem]:
         with files.Location("", self.server).connect() as system:
@@ -53,34 +54,31 @@ class Place:
     @contextmanager
     def connected(self) -> Iterator[files.FileSystem]:
         """In a job, each thread keeps its connection."""
-        if (
-            self.server
-            and (call := current_call.get())
-            and threading.current_thread().name[:10] != "hinny-mule"
-        ):
+        call, is_short_lived = current_call.get(), threading.current_thread().name.startswith("hinny-mule")
+        if self.server and call and not is_short_lived:
             yield call.resource(self._open)
         else:
             yield from self._open()
 
 
-def server_of(compiler: Compiler, node: Node, **names: str) -> Server:
-    """`names` gives the attribute for each of user, key_file and known_hosts."""
+def server_of(compiler: Compiler, node: Node, user: str) -> Server:
+    """`user` is the attribute that names the user."""
 
     def file(name: str) -> str | None:
-        if not (given := node.fixed(names[name])):
+        if not (given := node.fixed(name)):
             return None
-        with suppress(Exception):
+        with suppress(Unresolved):
             return str(compiler.layout.find(given))
         return compiler.paths.resolve(given)
 
     setting = compiler.properties.get
     located = files.locate(
         f"sftp://{node.fixed('host') or node.need('host')}:{node.number('port', 22)}",
-        user=node.fixed(names["user"]) or None,
+        user=node.fixed(user) or None,
         password=node.secret("password") or None,
         passphrase=node.secret("passphrase") or None,
-        key_file=file("key_file"),
-        known_hosts=file("known_hosts") or setting("hinny.sftp.knownHosts"),
+        key_file=file("identityFile"),
+        known_hosts=file("knownHostsFile") or setting("hinny.sftp.knownHosts"),
         host_key=setting("hinny.sftp.fingerprint"),
     )
     assert located.server
@@ -103,7 +101,7 @@ def attributes_of(entry: files.Entry) -> dict[str, Any]:
     }
 
 
-def content_of(system: files.FileSystem, path: str) -> Any:
+def content_of(system: files.FileSystem, path: str) -> Data:
     """A copy, so that the flow may move or overwrite the file before it has used what it read."""
     with system.open(path) as stream:
         return hold_bytes(pieces(stream))
@@ -150,12 +148,8 @@ def _append(system: files.FileSystem, path: str, document: Document) -> None:
     stream, call, context = document.open(), current_call.get(), current_context()
     with _appending:
         if call and call.group and context:
-            notes, key = (
-                context.sink_context(
-                    next(n for n, step in context.steps.items() if step.name == call.step)
-                ).notes,
-                call.group.next_call(),
-            )
+            number = next(number for number, step in context.steps.items() if step.name == call.step)
+            notes, key = context.sink_context(number).notes, call.group.next_call()
             size, begun = (entry.size if (entry := system.stat(path)) else 0), notes.get("appends", {})
             if (earlier := begun.get(key)) and earlier[0] == path:
                 later = [start for at, start in begun.values() if at == path and start > earlier[1]]

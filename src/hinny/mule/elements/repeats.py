@@ -15,7 +15,7 @@ from hinny.model.errors import Skip
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import both, mule3, mule4
 from hinny.mule.compiler.usage import Usage
-from hinny.mule.elements.object_store import Store, store_of
+from hinny.mule.elements.object_store import ObjectStore, store_of
 from hinny.mule.reading.markup import Node
 from hinny.mule.runtime.documents import as_document, opened
 from hinny.mule.runtime.errors import EXPRESSION, failure
@@ -32,7 +32,7 @@ def _key(value: Any) -> str:
 
 @dataclass
 class _Cache:
-    store: Store
+    store: ObjectStore
     key: Expression = lambda event: event.payload
     is_synchronized: bool = True
     usage: Usage = field(default_factory=Usage)
@@ -43,8 +43,8 @@ class _Cache:
             return self.locks.setdefault(key, threading.RLock()) if self.is_synchronized else nullcontext()
 
 
-def _in_memory(compiler: Compiler) -> Store:
-    return Store(compiler, "", persistent=False, most=_MOST_CACHED)
+def _in_memory(compiler: Compiler) -> ObjectStore:
+    return ObjectStore(compiler, "", persistent=False, most=_MOST_CACHED)
 
 
 @both.config(_STRATEGY)
@@ -97,7 +97,7 @@ def _validator(compiler: Compiler, node: Node) -> Processor:
     node.ignore("valueExpression", "storePrefix")
     usual = "#[correlationId]" if compiler.version == 4 else "#[message.id]"
     given = compiler.expressions.value(node, node.get("idExpression") or usual)
-    store = store_of(compiler, node, Store(compiler, "", persistent=False, ttl=_USUAL_TTL))
+    store = store_of(compiler, node, ObjectStore(compiler, "", persistent=False, ttl=_USUAL_TTL))
     raises = compiler.version == 4 or node.flag("throwOnUnaccepted")
     compiler.usage.sees_failures = True  # So that the step is given its record.
 

@@ -15,10 +15,8 @@ def schedule_of(strategy: Node) -> Schedule:
     """For Mule 4's fixed-frequency and cron, and their forerunners."""
     if "cron" in strategy.name:
         return Schedule(cron=strategy.need("expression"), timezone=strategy.get("timeZone") or None)
-    every, delay = (
-        strategy.seconds("frequency", 1000, "timeUnit"),
-        strategy.seconds("startDelay", 0, "timeUnit"),
-    )
+    every = strategy.seconds("frequency", 1000, "timeUnit")
+    delay = strategy.seconds("startDelay", 0, "timeUnit")
     return Schedule(every=max(every, SHORTEST), start_delay=max(delay, 0))
 
 

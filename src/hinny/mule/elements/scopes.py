@@ -33,10 +33,8 @@ def _for_each(compiler: Compiler, node: Node) -> Processor:
     given, is_mule3 = node.get("collection"), compiler.version == 3
     collection = compiler.expressions.bare(node, given or "payload")
     size = node.number("batchSize", 1)
-    counter, root = (
-        node.get("counterVariableName", "counter"),
-        node.get("rootMessageVariableName", "rootMessage"),
-    )
+    counter = node.get("counterVariableName", "counter")
+    root = node.get("rootMessageVariableName", "rootMessage")
     body = repeated(compiler, node.rest())
 
     def elements_of(items: Any) -> Iterable[Any]:
@@ -50,11 +48,8 @@ def _for_each(compiler: Compiler, node: Node) -> Processor:
         if size < 2:
             return split(items)
         groups = (list(map(opened, group)) for group in in_groups(split(items), size))
-        return (
-            map(items.format, groups)
-            if type(items) is Document and items.format.kind.endswith("json")
-            else groups
-        )
+        is_json = type(items) is Document and items.format.kind.endswith("json")
+        return map(items.format, groups) if is_json else groups
 
     def run(event: Event) -> None:
         message, members, items = event.message(), event.members, collection(event)
@@ -125,10 +120,8 @@ def _transact(database: Any, body: Processor, its_handlers: list[handlers.Handle
 
     def work(transaction: Any) -> None:
         event.become(entering)
-        event.transaction, event.members = (
-            (database, transaction),
-            entering.members and entering.members.guarded(),
-        )
+        event.transaction = (database, transaction)
+        event.members = entering.members and entering.members.guarded()
         try:
             body(event)
         except MuleError as error:
@@ -151,10 +144,8 @@ def _transact(database: Any, body: Processor, its_handlers: list[handlers.Handle
 @both.processor("until-successful", harmless=True)
 def _until_successful(compiler: Compiler, node: Node) -> Processor:
     expressions = compiler.expressions
-    retries, millis = (
-        expressions.number(node, "maxRetries", 5),
-        expressions.number(node, "millisBetweenRetries", 60_000),
-    )
+    retries = expressions.number(node, "maxRetries", 5)
+    millis = expressions.number(node, "millisBetweenRetries", 60_000)
     seconds, failed = 0, None
     if compiler.version == 3:
         node.ignore("objectStore-ref")
@@ -203,6 +194,6 @@ def _async(compiler: Compiler, node: Node) -> Processor:
     def run(event: Event) -> None:
         own = event.fork()
         own.members = own.transaction = None
-        Visit.current().set_aside(lambda: body(own), lane)
+        Visit.current().in_background(lambda: body(own), lane)
 
     return run

@@ -129,11 +129,9 @@ def _sized(node: Node) -> Check:
     def check(value: Any) -> str | None:
         if (size := _size(value)) < low:
             return f"value was expected to have a size of at least {low} but it was found to be of {size}"
-        return (
-            f"value was expected to have a size of at most {high} but it was found to be of {size}"
-            if size > high
-            else None
-        )
+        if size > high:
+            return f"value was expected to have a size of at most {high} but it was found to be of {size}"
+        return None
 
     return check
 

@@ -9,7 +9,7 @@ from datetime import datetime
 from hinny.mule.compiler.compiler import Compiler, Flow
 from hinny.mule.compiler.table import mule4
 from hinny.mule.compiler.usage import Usage
-from hinny.mule.elements.object_store import Store
+from hinny.mule.elements.object_store import ObjectStore
 from hinny.mule.reading.markup import Node
 from hinny.mule.running.starter import Starter
 from hinny.mule.runtime.errors import MuleError, failure
@@ -18,19 +18,19 @@ from hinny.mule.runtime.visit import Visit, pause
 
 
 @mule4.config("vm:config")
-def _config(compiler: Compiler, node: Node) -> dict[str, Store]:
+def _config(compiler: Compiler, node: Node) -> dict[str, ObjectStore]:
     node.drop("connection")
     queues = {}
     for each in node.need_child("queues").all("queue"):
         each.ignore("maxOutstandingMessages")
         persistent = each.choice("queueType", ("TRANSIENT", "PERSISTENT"), "TRANSIENT") == "PERSISTENT"
-        queues[each.need("queueName")] = Store(
+        queues[each.need("queueName")] = ObjectStore(
             compiler, f"vm:{each.need('queueName')}", persistent=persistent
         )
     return queues
 
 
-def _queue(compiler: Compiler, node: Node) -> tuple[str, Store]:
+def _queue(compiler: Compiler, node: Node) -> tuple[str, ObjectStore]:
     queues, name = compiler.config(node, "vm:config"), node.fixed("queueName") or node.need("queueName")
     node.ignore("sendCorrelationId", "correlationId", "numberOfConsumers", "primaryNodeOnly")
     node.only("transactionalAction", "JOIN_IF_POSSIBLE", "NONE", "NOT_SUPPORTED")
@@ -46,11 +46,8 @@ def _attributes(event: Event, name: str) -> dict[str, object]:
 def _listening(compiler: Compiler, user: Node, name: str) -> Flow | None:
     for node in compiler.elements:
         source = node.children[0] if node.tag == "flow" and node.children else node
-        if (
-            source.tag == "vm:listener"
-            and source.get("queueName") == name
-            and node.get("initialState") != "stopped"
-        ):
+        is_listening = source.tag == "vm:listener" and source.get("queueName") == name
+        if is_listening and node.get("initialState") != "stopped":
             return compiler.call(user, node)
     return None
 
@@ -81,7 +78,7 @@ def _publish(compiler: Compiler, node: Node) -> Processor:
         if flow is None:
             store.put(str(uuid.uuid4()), sent.payload)
         elif node.name == "publish":
-            Visit.current().set_aside(lambda: flow.run(sent), f"vm {name}")
+            Visit.current().in_background(lambda: flow.run(sent), f"vm {name}")
         else:
             try:
                 flow.run(sent)

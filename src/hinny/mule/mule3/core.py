@@ -53,9 +53,7 @@ def _chain(compiler: Compiler, node: Node) -> Processor:
 
 @mule3.processor("expression-component", harmless=True)
 def _component(compiler: Compiler, node: Node) -> Processor:
-    file = node.fixed("file")
-    text = str(compiler.properties.get(f"file::{file}")) if file else node.text()
-    statements = compiler.expressions.bare(node, text)
+    statements = compiler.expressions.bare(node, compiler.text_of(node))
     return lambda event: statements(event) and None
 
 

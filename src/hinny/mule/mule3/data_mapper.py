@@ -51,11 +51,8 @@ class _Field:
         if value == "":
             return None
         if self.type == "date" and isinstance(value, str):
-            return (
-                dates.parse_time(value, self.format)
-                if self.format and "T" not in value
-                else dates.moment(value)
-            )
+            is_formatted = self.format and "T" not in value
+            return dates.parse_time(value, str(self.format)) if is_formatted else dates.moment(value)
         return _TYPES[self.type](value) if self.type in _TYPES else value
 
     def written(self, value: Any) -> str:

@@ -40,10 +40,7 @@ def _query(compiler: Compiler, node: Node) -> tuple[Callable[[Event], str], dict
         statement = expressions.text(node, (dynamic or node).text())
     else:
         written, text = node.need_child("parameterized-query"), ""
-        source = (
-            compiler.properties.get(f"file::{file}") if (file := written.fixed("file")) else written.text()
-        )
-        for part in expressions.parts(written, str(source)):
+        for part in expressions.parts(written, compiler.text_of(written)):
             if not isinstance(part, str):
                 params[name := f"hinny_{len(params)}"] = part
             text += part if isinstance(part, str) else f" :{name} "
@@ -92,7 +89,6 @@ def _operation(compiler: Compiler, node: Node) -> Processor:
 
 @mule3.processor("db:bulk-execute")
 def _script(compiler: Compiler, node: Node) -> Processor:
-    operation, file = Operation(compiler, node, *_CONFIGS), node.fixed("file")
-    text = str(compiler.properties.get(f"file::{file}")) if file else node.text()
-    script = compiler.expressions.text(node, text)
+    operation = Operation(compiler, node, *_CONFIGS)
+    script = compiler.expressions.text(node, compiler.text_of(node))
     return lambda event: setattr(event, "payload", operation.execute_script(event, script(event)))

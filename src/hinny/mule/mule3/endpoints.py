@@ -53,14 +53,8 @@ def _with_connector(compiler: Compiler, node: Node) -> Node:
 
 
 def _place(compiler: Compiler, node: Node) -> Place:
-    if _with_connector(compiler, node).namespace == "file":
-        return Place(compiler.paths)
-    return Place(
-        compiler.paths,
-        server=places.server_of(
-            compiler, node, user="user", key_file="identityFile", known_hosts="knownHostsFile"
-        ),
-    )
+    is_local = _with_connector(compiler, node).namespace == "file"
+    return Place(compiler.paths, server=None if is_local else places.server_of(compiler, node, "user"))
 
 
 def _folder(text: str) -> str:
@@ -70,29 +64,18 @@ def _folder(text: str) -> str:
 @mule3.processor(*tags("outbound-endpoint"))
 def _outbound(compiler: Compiler, node: Node) -> Processor:
     place, expressions = _place(compiler, node), compiler.expressions
-    node.ignore(
-        "mimeType",
-        "autoDelete",
-        "pollingFrequency",
-        "fileAge",
-        "readFromDirectory",
-        "moveToDirectory",
-        "recursive",
-    )
+    # A connector that also serves inbound endpoints has these.
+    node.ignore("autoDelete", "pollingFrequency", "fileAge", "readFromDirectory", "moveToDirectory")
+    node.ignore("recursive", "mimeType")
     folder = expressions.text(node, node.get("path") or node.need("writeToDirectory"))
     name = expressions.optional_text(node, node.get("outputPattern"))
     mode, encoding = "APPEND" if node.flag("outputAppend") else "OVERWRITE", encoding_of(node)
 
     def run(event: Event) -> None:
         chosen = name(event) or event.vars.get("originalFilename") or f"{uuid.uuid4()}.dat"
+        path = place.locate(posixpath.join(_folder(folder(event)), chosen)).path
         with place.connected() as system:
-            places.write(
-                system,
-                place.locate(posixpath.join(_folder(folder(event)), chosen)).path,
-                event.payload,
-                mode,
-                encoding,
-            )
+            places.write(system, path, event.payload, mode, encoding)
 
     return run
 
@@ -150,14 +133,12 @@ def _mail(compiler: Compiler, node: Node) -> Processor:
         key: optional(node, node.get(name) or node.get(f"{name}Addresses") or node.get(f"{name}Address"))
         for key, name in names.items()
     }
-    subject, content_type = (
-        optional(node, node.get("subject")),
-        node.fixed("mimeType") or node.fixed("contentType"),
-    )
+    subject = optional(node, node.get("subject"))
+    content_type = node.fixed("mimeType") or node.fixed("contentType")
 
     def run(event: Event) -> None:
         given: dict[str, Any] = {key: value(event) for key, value in fields.items()}
-        given |= email.content_of(shown(seen(event.payload)), content_type)
+        given |= email.body_of(shown(seen(event.payload)), content_type)
         server.send(**given, subject=subject(event) or "[No Subject]")
 
     return run

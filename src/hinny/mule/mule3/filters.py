@@ -32,10 +32,8 @@ def _test(compiler: Compiler, node: Node) -> Callable[[Event], bool]:
                 compiler.named(node, node.need("ref"), lambda each: each.tag in _FILTERS, "filter"), _test
             )
         case "regex-filter":
-            search, text = (
-                java_regex(node.need("pattern")).search,
-                compiler.expressions.shown(node, node.get("value", "#[payload]")),
-            )
+            search = java_regex(node.need("pattern")).search
+            text = compiler.expressions.shown(node, node.get("value", "#[payload]"))
             return lambda event: bool(search(text(event)))
         case "wildcard-filter":
             fold = str if node.flag("caseSensitive", True) else str.lower

@@ -29,10 +29,8 @@ class _Watermark:
     def __init__(self, compiler: Compiler, node: Node) -> None:
         expressions, self.node = compiler.expressions, node
         node.ignore("object-store-ref")
-        self.variable, self.default = (
-            node.need("variable"),
-            expressions.value(node, node.need("default-expression")),
-        )
+        self.variable = node.need("variable")
+        self.default = expressions.value(node, node.need("default-expression"))
         self.selector = node.choice("selector", ("", "MIN", "MAX", "FIRST", "LAST"), "")
         text = node.need("selector-expression") if self.selector else node.get("update-expression")
         self.expression = expressions.plain(node, text) if text else None

@@ -53,7 +53,7 @@ def _vm_outbound(compiler: Compiler, node: Node) -> Processor:
         sent = Event(event.payload, AnyCase(event.outbound))
         sent.session_vars = event.session_vars
         if not waits:
-            return Visit.current().set_aside(lambda: unless_filtered(flow.run)(sent), f"vm {path}")
+            return Visit.current().in_background(lambda: unless_filtered(flow.run)(sent), f"vm {path}")
         flow.run(sent)
         event.session_vars, event.outbound = sent.session_vars, {}
         return event.set_message(sent.payload, AnyCase(sent.outbound))

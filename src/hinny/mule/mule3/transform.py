@@ -6,10 +6,10 @@ from hinny.dataweave import check_input
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import mule3
 from hinny.mule.compiler.usage import EVERY
+from hinny.mule.compiler.weave import source_of
 from hinny.mule.mule3.core import mel_of
 from hinny.mule.mule3.weave import retyped
 from hinny.mule.reading.markup import Node
-from hinny.mule.reading.property_files import read_text
 from hinny.mule.runtime.event import Event, Expression, Processor, name_among
 
 #: By the end of an element's name: the event's dict, and the attribute that names the entry.
@@ -37,11 +37,7 @@ def _put(event: Event, field: str, name: str, value: object) -> None:
 
 
 def _script(compiler: Compiler, node: Node) -> tuple[str, str, Expression]:
-    weave, place = mel_of(compiler).weave, _place(node)
-    if resource := node.fixed("resource"):
-        file = compiler.layout.find(resource)
-        return *place, weave.compile(node, node.filled(read_text(file)), compiler.layout.label(file))
-    return *place, weave.compile(node, node.text())
+    return *_place(node), mel_of(compiler).weave.compile(node, *source_of(compiler, node))
 
 
 def _input(compiler: Compiler, node: Node) -> Processor:

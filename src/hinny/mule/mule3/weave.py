@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 from hinny import dataweave
@@ -11,7 +10,7 @@ from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.usage import EVERY
 from hinny.mule.compiler.weave import Host, current_event, knowing_the_event
 from hinny.mule.reading.markup import Node
-from hinny.mule.runtime.documents import JAVA, Document, Format, opened, settled, with_type
+from hinny.mule.runtime.documents import JAVA, Document, Format, finished, opened, with_type
 from hinny.mule.runtime.event import Event, Expression, Variables
 from hinny.mule.runtime.spools import hold_bytes
 
@@ -19,22 +18,15 @@ from hinny.mule.runtime.spools import hold_bytes
 FIELDS = {"flowVars": "vars", "recordVars": "record_vars", "sessionVars": "session_vars"}
 FIELDS |= {"inboundProperties": "attributes", "outboundProperties": "outbound"}
 
-#: These cannot all be written as parameters of a media type.
-_MARKS = ("separator", "quote", "escape", "header", "encoding")
-
 
 def retyped(value: Any, mime: str, properties: Mapping[str, Any]) -> Any:
     """Text, as the script is told to read it. A Java value stays what it is."""
     own = value.format if type(value) is Document else Format(JAVA)
     if not (own.kind != JAVA or isinstance(opened(value), str | bytes)) or not (mime or properties):
         return value
-    mime = mime or own.mime
-    given = "".join(
-        f'; {name}="{dataweave.to_string(each)}"' for name, each in properties.items() if name not in _MARKS
-    )
-    marks = {name: properties[name] for name in _MARKS if name in properties}
-    kept = own.properties if dataweave.mime_type(mime) == own.kind else {}
-    return with_type(value, Format(mime + given, {**kept, **marks}))
+    format = Format.for_reading(mime or own.mime, properties)
+    kept = own.properties if format.kind == own.kind else {}
+    return with_type(value, Format(format.mime, {**kept, **format.properties}))
 
 
 class Weave1:
@@ -43,13 +35,11 @@ class Weave1:
 
     def offer(self, name: str, function: Callable[..., Any]) -> None:
         """Lets scripts call a global function of MEL, which takes the event first."""
-        self._host.functions[name] = partial(_with_event, function)
+        self._host.functions[name] = lambda *arguments: function(current_event(), *arguments)
 
     def compile(self, node: Node, source: str, file: str | None = None) -> Expression:
-        script, usage = (
-            self._host.script(node, source.strip(), file, ["payload", *FIELDS], 1),
-            self._compiler.usage,
-        )
+        script = self._host.script(node, source.strip(), file, ["payload", *FIELDS], 1)
+        usage = self._compiler.usage
         usage.reads.update([EVERY] * bool(set(script.uses) - {"payload"}))
         usage.sees_rows = True
         mime, properties = script.inputs.get("payload", ("", {}))
@@ -63,13 +53,9 @@ class Weave1:
             values = [value_of(event, name) for name in script.uses]
             result = script.evaluate(*values)
             if script.format in (None, JAVA):
-                return settled(result)
+                return finished(result)
             # Mule 3 parses nothing by itself, so the result is its text.
             format = Format(str(script.mime), script.properties(*values), takes_data=True)
             return format(hold_bytes(dataweave.chunks(result, str(script.format), format.properties)))
 
         return knowing_the_event(evaluate)
-
-
-def _with_event(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(current_event(), *arguments)

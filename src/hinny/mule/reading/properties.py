@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 from hinny.masking import secrets
 from hinny.mule.reading.layout import Layout
@@ -98,6 +97,3 @@ class Properties:
         """Whether a value given with -D must stay out of the store."""
         value = self.given[name]
         return name in self.secrets or bool(_SECRET_NAME.search(name)) or secrets.scrub(value) != value
-
-    def resource(self, name: str) -> Path:
-        return self._layout.find(name)

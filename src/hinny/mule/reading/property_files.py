@@ -31,7 +31,7 @@ def read_text(file: Path, encoding: str = "") -> str:
 def parse(text: str, name: str) -> dict[str, str]:
     if not name.lower().endswith((".yaml", ".yml")):
         entries = (entry for line in _logical_lines(text) if (entry := _ENTRY.fullmatch(line)))
-        return {_unescaped(entry[1]): _unescaped(entry[2]) for entry in entries}
+        return {unescaped(entry[1]): unescaped(entry[2]) for entry in entries}
     try:
         with needs_extra("mule"):
             import yaml
@@ -64,7 +64,8 @@ def _logical_lines(text: str) -> Iterator[str]:
             begun = ""
 
 
-def _unescaped(text: str) -> str:
+def unescaped(text: str) -> str:
+    """Reads Java's backslashes."""
     return _ESCAPE.sub(lambda e: chr(int(e[1][1:], 16)) if len(e[1]) > 1 else _CONTROLS.get(e[1], e[1]), text)
 
 

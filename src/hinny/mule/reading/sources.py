@@ -115,12 +115,7 @@ class Sources:
             return False
 
     def _load(self, node: Node) -> None:
-        node.ignore(
-            "name",
-            "order",
-            "ignore-unresolvable",
-            "ignoreUnresolvablePlaceholders",
-        )
+        node.ignore("name", "order", "ignore-unresolvable", "ignoreUnresolvablePlaceholders")
         attribute = "file" if self.version == 4 else "location"
         optional = node.flag("ignore-resource-not-found") or node.flag("ignoreResourceNotFound")
         usual = _OF_JAVA if self.version == 3 else ""

@@ -55,7 +55,7 @@ class Journal:
         """Runs of one command at the same time each have a note of their own."""
         for number in itertools.count():
             self._key = f"run {self._command} {number}"
-            with self._keys.notes.lease(f"run {self._command} {number}") as lease:
+            with self._keys.lease(f"run {self._command} {number}") as lease:
                 if lease.acquire():
                     yield
                     return
@@ -75,7 +75,7 @@ class Journal:
             log.warning("The flow is not run anew until %s is resumed or cancelled.", stopped[0].instance_id)
             self.results = stopped
             return True
-        labels = {job: self._keys.notes.labels_since(job, note.began) for job in self._flow.plans}
+        labels = {job: self._keys.labels_since(job, note.began) for job in self._flow.plans}
         ours = [(job, each) for job in labels for each in labels[job] if each.get("run") == note.token]
         has_ended = note.has_ended or any(job == self._last_job and "start" in each for job, each in ours)
         changed = has_changed(note.files) if has_ended else None

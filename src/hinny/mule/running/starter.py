@@ -46,7 +46,7 @@ class Launch:
 
     def results_of(self, instances: Iterable[tuple[str, str]]) -> list[Result]:
         """How they stand now, by their jobs and ids. One that was purged is left out."""
-        return [result for job, id in instances if (result := self.keys.notes.result(job, id))]
+        return [result for job, id in instances if (result := self.keys.result(job, id))]
 
     @contextmanager
     def fired(self, firing: Firing[Any], visits: list[Visit] | None = None) -> Iterator[Visit]:
@@ -96,7 +96,7 @@ class Scheduled(Starter):
         def fire(firing: Firing[float]) -> None:
             with flow.fired(firing) as visit:
                 self.once(flow, None)
-                visit.wait_for_side_work()
+                visit.wait_for_background()
 
         return ScheduleTrigger(
             flow.owner, self.schedule, fire, flow.settings, jobs=flow.jobs, overlap=self._overlap

@@ -40,6 +40,13 @@ class Format:
     properties: Mapping[str, Any] = field(default_factory=dict)
     takes_data: bool = False
 
+    @staticmethod
+    def for_reading(mime: str, properties: Mapping[str, Any]) -> Format:
+        """Most of a reader's properties become parameters of the type. A quote or a backslash could not."""
+        own = Format(mime, properties).reading
+        rest = (f'; {name}="{dataweave.to_string(it)}"' for name, it in properties.items() if name not in own)
+        return Format(mime + "".join(rest), own)
+
     def __call__(self, content: Any) -> Document:
         return Document(self, data=content) if self.takes_data else Document(self, value=content)
 
@@ -235,7 +242,7 @@ def opened(value: Any) -> Any:
     return value.value() if type(value) is Document else value
 
 
-def settled(result: Any) -> Any:
+def finished(result: Any) -> Any:
     """A script's result without its formats, and with any stream read to its end."""
     result = dataweave.plain(result)
     return hold_items(result) if isinstance(result, Iterator) else result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -97,14 +98,8 @@ def storable(payload: Any) -> Any:
     """A step's result, as the engine takes it."""
     if payload is None:
         return NULL
-    if (
-        type(payload) is Document
-        and payload.format.kind == JSON
-        and payload.has_data
-        and not payload.format.takes_data
-    ):
-        try:
+    is_json = type(payload) is Document and payload.format.kind == JSON
+    if is_json and payload.has_data and not payload.format.takes_data:
+        with suppress(dataweave.Error):
             return Format(JSON, payload.format.properties)(payload.value())
-        except dataweave.Error:
-            return payload
     return payload

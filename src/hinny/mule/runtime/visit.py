@@ -1,4 +1,4 @@
-"""One run of a flow: the instances that it starts, and the work that it sets aside."""
+"""One run of a flow: the instances that it starts, and its work in the background."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ log = logging.getLogger("hinny.mule")
 Submit = Callable[[Plan, Request], Handle]
 #: How many instances one flow or job may have unfinished before it waits, since each holds files open.
 _MOST_UNDERWAY = 16
-_SIDE_THREADS = 16
+_BACKGROUND_THREADS = 16
 
 _current: ContextVar[Visit | None] = ContextVar("hinny.mule.visit", default=None)
 _backlog: ContextVar[deque[Callable[[], None]] | None] = ContextVar("hinny.mule.backlog", default=None)
@@ -60,12 +60,12 @@ class Visit:
         self.watermark: tuple[str, Mapping[str, Any]] | None = None
         #: Is told an object store's key and its value, before the flow itself changes that.
         self.before_storing: Callable[[str, Any], None] | None = None
-        #: Errors of work that was set aside, and of rows and files that the flow was run for.
+        #: Errors of the rows, files and messages that the flow was run for.
         self.errors: list[Exception] = []
         self._started: list[Handle | Result] = []
         self._underway: dict[str, deque[int]] = {}
         self._lanes: dict[str, ThreadPoolExecutor] = {}
-        self._aside: set[Future[None]] = set()
+        self._background: set[Future[None]] = set()
         self._lock = threading.Lock()
 
     @staticmethod
@@ -107,22 +107,22 @@ class Visit:
     def wait(self) -> list[Result]:
         """For all the work and all the instances, those that they start in turn included."""
         results: list[Result] = []
-        self.wait_for_side_work()
+        self.wait_for_background()
         while len(results) < len(self._started):
             results.append(self._result(len(results)))
         return results
 
-    # Work on the side
+    # Work in the background
 
-    def set_aside(self, work: Callable[[], None], lane: str = "") -> None:
+    def in_background(self, work: Callable[[], None], lane: str = "") -> None:
         """What has a `lane` runs in order. In a job it runs at once, so that no crash can lose it."""
         if current_call.get() is None:
             with self._lock:
                 if lane not in self._lanes:
-                    self._lanes[lane] = ThreadPoolExecutor(1 if lane else _SIDE_THREADS, "hinny-mule")
+                    self._lanes[lane] = ThreadPoolExecutor(1 if lane else _BACKGROUND_THREADS, "hinny-mule")
                 future = self._lanes[lane].submit(copy_context().run, self._guarded, work)
-                self._aside.add(future)
-            future.add_done_callback(self._aside.discard)
+                self._background.add(future)
+            future.add_done_callback(self._background.discard)
         elif (backlog := _backlog.get()) is not None and lane:
             backlog.append(work)
         else:
@@ -140,8 +140,8 @@ class Visit:
         except Exception as error:
             log.error("%s", error)
 
-    def wait_for_side_work(self) -> None:
-        while self._aside:
+    def wait_for_background(self) -> None:
+        while self._background:
             time.sleep(0.01)
         for lane in self._lanes.values():
             lane.shutdown()

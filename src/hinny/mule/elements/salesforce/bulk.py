@@ -125,12 +125,9 @@ def _create_job(compiler: Compiler, node: Node) -> Processor:
         event.set_message(job := _ingest(client, settings, list(sent.values())))
         if job["state"] != "JobComplete":
             if members and sent:
-                is_ours = "InvalidBatch" in (job.get("errorMessage") or "")
-                raise (
-                    Misconfigured(jobs.failure(job))
-                    if is_ours
-                    else Unavailable(jobs.failure(job), maybe_sent=True)
-                )
+                if "InvalidBatch" in (job.get("errorMessage") or ""):
+                    raise Misconfigured(jobs.failure(job))
+                raise Unavailable(jobs.failure(job), maybe_sent=True)
             log.warning("%s: %s", node.place, jobs.failure(job))
         elif unplaced := job.get("numberRecordsFailed", 0):
             for position, error in _refusals(client, job, sent) if members else ():

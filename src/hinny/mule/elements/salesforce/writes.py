@@ -70,12 +70,6 @@ def _item(outcome: salesforce.Outcome) -> dict[str, Any]:
     }
 
 
-def _operation(node: Node) -> str:
-    return node.choice("operation", ("insert", "update", "upsert", "delete"), "insert").replace(
-        "insert", "create"
-    )
-
-
 def target_of(compiler: Compiler, node: Node, verb: str) -> list[Callable[[Event], str | None]]:
     """The object and the external id, without which every record would fail."""
     kind = "objectType" if "objectType" in node.attributes else "type"
@@ -155,11 +149,10 @@ def _write(compiler: Compiler, node: Node) -> Processor:
 def _create_job(compiler: Compiler, node: Node) -> Processor:
     """Its batches are written as they are created, so a job is only what they have in common."""
     client_of(compiler, node)
-    operation = _operation(node)
-    object, request = (
-        compiler.expressions.text(node, node.need("type")),
-        compiler.expressions.fields(node, node.child_text("create-job-request")),
-    )
+    given = node.choice("operation", ("insert", "update", "upsert", "delete"), "insert")
+    operation = "create" if given == "insert" else given
+    object = compiler.expressions.text(node, node.need("type"))
+    request = compiler.expressions.fields(node, node.child_text("create-job-request"))
     return lambda event: event.set_message(
         {**request(event), "id": None, "operation": operation, "object": object(event), "state": "Open"}
     )

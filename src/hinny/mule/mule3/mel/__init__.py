@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from hinny.dataweave.syntax.parser import closing_bracket
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.expressions import unwrapped
 from hinny.mule.compiler.table import TABLES
@@ -22,7 +23,6 @@ from hinny.mule.reading.problems import Refusal, Unresolved
 from hinny.mule.runtime.errors import EXPRESSION, failure
 from hinny.mule.runtime.event import Event, Expression
 
-_BRACKETS = re.compile(r"""[\[\]]|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""", re.S)
 _EVALUATOR = re.compile(r"\s*([a-z][\w-]*):(?!:)(.*)", re.S)
 _OLDER_SPELLINGS = {"variable": "flowVars['{}']", "header": "message.inboundProperties['{}']"}
 _OLDER_SPELLINGS |= {"map-payload": "payload['{}']"}
@@ -57,8 +57,7 @@ class Mel:
         for top in self._compiler.elements:
             for node in (each for each in top.descendants() if each.tag == "global-functions"):
                 with suppress(Refusal, Unresolved):
-                    file = node.fixed("file")
-                    text = str(self._compiler.properties.get(f"file::{file}")) if file else node.text()
+                    text = self._compiler.text_of(node)
                     self._functions |= definitions(text, self._functions, self._constants)
         for name in self._functions.keys() - {"dw"}:
             self.weave.offer(name, self._functions[name])
@@ -72,12 +71,9 @@ class Mel:
         return self._scripts[arguments](event)
 
     def end(self, text: str, start: int) -> int:
-        depth = 0
-        for found in _BRACKETS.finditer(text, start):
-            depth += {"[": 1, "]": -1}.get(found[0], 0)
-            if not depth:
-                return found.start()
-        raise MelSyntaxError("A #[ is never closed.")
+        if (end := closing_bracket(text, start)) is None:
+            raise MelSyntaxError("A #[ is never closed.")
+        return end
 
     def _parse(self, node: Node, source: str, *, assigned: bool = False) -> Term:
         if (older := _EVALUATOR.fullmatch(source)) and older[1] in _OLDER_SPELLINGS:

@@ -89,23 +89,16 @@ def _format(value: Any, other: Any = ISO, zone: tzinfo | None = None) -> str:
 
 
 def _in_zone(value: Any, zone: Any) -> Any:
-    zone = to_zone(zone)
-    return (
-        DateFormat(value.pattern, zone)
-        if isinstance(value, DateFormat)
-        else _as(DateTime, value.astimezone(zone))
-    )
+    if isinstance(value, DateFormat):
+        return DateFormat(value.pattern, to_zone(zone))
+    return _as(DateTime, value.astimezone(to_zone(zone)))
 
 
 def _moved(unit: str, sign: int) -> Callable[[datetime, Any], datetime]:
     def move(value: datetime, amount: Any) -> datetime:
         count: Any = {unit: sign * int(amount)}
-        return _as(
-            DateTime,
-            shift(
-                _as(datetime, value), Period(**count) if unit in ("years", "months") else timedelta(**count)
-            ),
-        )
+        period = Period(**count) if unit in ("years", "months") else timedelta(**count)
+        return _as(DateTime, shift(_as(datetime, value), period))
 
     return move
 

@@ -53,11 +53,8 @@ def _alike(left: Any, right: Any) -> tuple[Any, Any]:
     """Text is compared with a number as a number, and with a boolean as one."""
     if isinstance(left, bool) or isinstance(right, bool):
         return (text(left), text(right)) if isinstance(left, str) or isinstance(right, str) else (left, right)
-    return (
-        (number(left), number(right))
-        if isinstance(left, _NUMBERS) != isinstance(right, _NUMBERS)
-        else (left, right)
-    )
+    is_mixed = isinstance(left, _NUMBERS) != isinstance(right, _NUMBERS)
+    return (number(left), number(right)) if is_mixed else (left, right)
 
 
 def equal(left: Any, right: Any) -> bool:
@@ -269,15 +266,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Math.round": lambda value: math.floor(number(value) + Decimal("0.5")),
     "Math.random": lambda: Decimal(repr(random.random())),
     **dict.fromkeys(
-        (
-            "str2long",
-            "str2integer",
-            "long2integer",
-            "double2integer",
-            "double2long",
-            "decimal2integer",
-            "decimal2long",
-        ),
+        (f"{old}2{new}" for old in ("str", "long", "double", "decimal") for new in ("integer", "long")),
         lambda value: None if value in (None, "") else whole(value),
     ),
     **dict.fromkeys(("num2str", "toString"), lambda value: None if value is None else text(value)),

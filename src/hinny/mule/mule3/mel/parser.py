@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from hinny.model.errors import UsageError
 from hinny.mule.mule3.mel import java
 from hinny.mule.mule3.mel.scope import Scope
+from hinny.mule.reading.property_files import unescaped
 from hinny.mule.runtime import outcomes
 from hinny.mule.runtime.event import Event
 
@@ -18,7 +19,6 @@ _TOKEN = re.compile(
     r"|[=!<>~+*-]=|\+\+|--|&&|\|\||\.\?|\?:|\S|\Z)",
     re.S,
 )
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.S)
 _LEVELS = (("==", "!=", "~="), ("<", "<=", ">", ">=", "contains"), ("+", "-"), ("*", "/", "%"))
 _CONSTANTS = {"null": None, "nil": None, "true": True, "false": False, "empty": java.EMPTY}
 _PACKAGES = ("java", "javax", "org", "com")
@@ -45,11 +45,6 @@ class Term(NamedTuple):
 
 def _is_word(token: str) -> bool:
     return bool(re.fullmatch(r"[^\W\d][\w$]*|\$", token))
-
-
-def _unescaped(found: re.Match[str]) -> str:
-    code = found[1]
-    return chr(int(code[1:], 16)) if len(code) > 1 else {"n": "\n", "t": "\t", "r": "\r"}.get(code, code)
 
 
 class Parser:
@@ -222,11 +217,9 @@ class Parser:
         terms = [operand()]
         while self._take(*signs):
             terms.append(operand())
-        return (
-            terms[0]
-            if len(terms) == 1
-            else Term(lambda scope: join(java.truth(each.get(scope)) for each in terms))
-        )
+        if len(terms) == 1:
+            return terms[0]
+        return Term(lambda scope: join(java.truth(each.get(scope)) for each in terms))
 
     def _binary(self, level: int = 0) -> Term:
         if level == len(_LEVELS):
@@ -313,13 +306,10 @@ class Parser:
             start, arguments = self._at, self._arguments()
             if name == "dw":
                 written = self._tokens[start + 1 : self._at - 1 : 2]
-                if (
-                    len(written) != len(arguments)
-                    or len(written) > 2
-                    or any(each[0] not in "'\"" for each in written)
-                ):
+                are_texts = len(written) == len(arguments) and all(each[0] in "'\"" for each in written)
+                if not are_texts or len(written) > 2:
                     raise MelSyntaxError("dw() takes a script and a media type, each written out as text.")
-                self.scripts.append(tuple(_ESCAPE.sub(_unescaped, each[1:-1]) for each in written))
+                self.scripts.append(tuple(unescaped(each[1:-1]) for each in written))
             else:
                 self.names.add(name)
                 self.changes = True
@@ -349,7 +339,7 @@ class Parser:
         if token in _CONSTANTS:
             return _constant(_CONSTANTS[self._next()])
         if len(token) > 1 and token[0] in "'\"":
-            return _constant(_ESCAPE.sub(_unescaped, self._next()[1:-1]))
+            return _constant(unescaped(self._next()[1:-1]))
         if token[:1].isdigit():
             digits = self._next().rstrip("lLdDfFB")
             return _constant(Decimal(digits) if "." in digits else int(digits))
