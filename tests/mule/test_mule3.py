@@ -449,3 +449,20 @@ def test_a_jms_queue_feeds_a_job(apps, broker):
     application.run_flow("main")
     application.run_flow("j")
     assert apps.logged == ["test", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("'a,b;c,,'.split('(,|;)')", "[a, b, c]"),
+        ("'a,b;c,'.split('(,|;)', -1)", "[a, b, c, ]"),
+        ("'a,b;c'.split('(,|;)', 2)", "[a, b;c]"),
+        ("'a,b'.split(',', 1)", "[a,b]"),
+        ("'ab'.split('')", "[a, b]"),
+        (r"'5 USD'.replaceAll('(\\d) USD', '\\$$1')", "$5"),
+        ("new SimpleDateFormat('dd/MM/yy').parse('01/02/85').format('yyyy')", "1985"),
+        ("new SimpleDateFormat('dd/MM/yy').parse('01/02/25').format('yyyy')", "2025"),
+    ],
+)
+def test_texts_are_split_replaced_and_parsed_as_in_java(apps, expression, expected):
+    assert apps.says(log(f"#[{expression}]"), version=3) == [expected]

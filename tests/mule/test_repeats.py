@@ -2,6 +2,7 @@
 
 import time
 
+from hinny.engine import Notes
 from tests.mule.apps import FAIL, LOG, counts, handled, job, log, payload, step, variable, when
 
 STRATEGY = (
@@ -67,3 +68,10 @@ def test_a_handler_takes_the_duplicate_in_a_flow(apps):
     )
     body = payload("['a', 'b', 'a']") + f"<foreach>{variable('id', 'payload')}{check}</foreach>"
     assert apps.says(body) == ["a", "b", "again"]
+
+
+def test_expired_entries_leave_the_home(apps):
+    store = '<os:object-store name="s" entryTtl="1" entryTtlUnit="MILLISECONDS"/>'
+    for key in "ab":
+        apps.run(payload("1") + f'<os:store objectStore="s" key="{key}"/>', store)
+    assert list(Notes(None, "app").under("store ")) == ["store s\nb"]

@@ -46,15 +46,16 @@ def _literal(text: str) -> re.Pattern[str]:
     return re.compile(re.escape(text))
 
 
-def _split(text: str, separator: str | re.Pattern[str]) -> list[str]:
-    """As in Java, empty parts at the end are dropped."""
+def split(text: str, separator: str | re.Pattern[str], limit: int = 0) -> list[str]:
+    """As in Java, empty parts at the end are dropped, unless there is a limit. One below 0 is no bound."""
     if isinstance(separator, str):
         parts = text.split(separator) if separator else list(text)
     else:
         cuts = [found.span() for found in separator.finditer(text) if found.end()]
+        cuts = cuts[: limit - 1] if limit > 0 else cuts
         starts, ends = [0, *(end for _, end in cuts)], [*(start for start, _ in cuts), len(text)]
         parts = [text[start:end] for start, end in zip(starts, ends, strict=True)]
-    while parts and not parts[-1]:
+    while parts and not (parts[-1] or limit):
         parts.pop()
     return parts if text else [""]
 
@@ -85,8 +86,8 @@ MODULE.add("startsWith", "String String", str.startswith, null=False)
 MODULE.add("endsWith", "String String", str.endswith, null=False)
 MODULE.add("contains", "String String", str.__contains__)
 MODULE.add("contains", "String Regex", lambda text, wanted: bool(pattern(wanted.source).search(text)))
-MODULE.add("splitBy", "String String", _split, null=None)
-MODULE.add("splitBy", "String Regex", lambda text, wanted: _split(text, pattern(wanted.source)))
+MODULE.add("splitBy", "String String", split, null=None)
+MODULE.add("splitBy", "String Regex", lambda text, wanted: split(text, pattern(wanted.source)))
 MODULE.add("joinBy", "Stream String", lambda array, glue: glue.join(map(to_string, items(array))), null=None)
 MODULE.add("match", "String Regex", _match, null=None)
 MODULE.add("matches", "String Regex", lambda text, r: bool(pattern(r.source).fullmatch(text)), null=False)

@@ -27,6 +27,7 @@ class ObjectStore:
         self._keys, self._properties, self._prefix = compiler.keys, compiler.properties, f"store {name}\n"
         self._memory = None if persistent else OrderedDict[str, Entry]()
         self._ttl, self._most, self.lock = ttl, most, compiler.keys.lock
+        self._swept_at = 0.0
 
     def _is_live(self, entry: Entry | None) -> bool:
         return entry is not None and (self._ttl <= 0 or time.time() - entry[0] < self._ttl)
@@ -53,6 +54,9 @@ class ObjectStore:
 
     def put(self, key: str, value: Any) -> None:
         with self.lock:
+            if self._memory is None and 0 < self._ttl < time.time() - self._swept_at:
+                self._swept_at, stored = time.time(), self._keys.under(self._prefix)
+                self._keys.change({name: None for name, entry in stored.items() if not self._is_live(entry)})
             self.change({key: (time.time(), conceal(value, self._properties))})
             if self._most and self._memory is None:
                 self.change(dict.fromkeys(list(self._stored())[: -self._most]))

@@ -72,9 +72,14 @@ def format_time(value: Any, pattern: str, zone: tzinfo | None = None) -> str:
 def parse_time(value: str, pattern: str) -> datetime:
     letters, schema = re.sub("'.*?'", "", pattern), {"format": pattern}
     if re.search("[XZz]", letters):
-        return _instant(COERCIONS["DateTime"](value, schema).bare())
-    found = (to_local_datetime if re.search("[Hhk]", letters) else to_date)(value, schema).bare()
-    return found if isinstance(found, datetime) else datetime.combine(found, time())
+        found = _instant(COERCIONS["DateTime"](value, schema).bare())
+    elif re.search("[Hhk]", letters):
+        found = to_local_datetime(value, schema).bare()
+    else:
+        found = datetime.combine(to_date(value, schema), time())
+    # Unlike DataWeave, Java's older formats put a year of two digits at most 20 years ahead.
+    is_last_century = letters.count("y") == 2 and found.year > now().year + 20
+    return found.replace(year=found.year - 100) if is_last_century else found
 
 
 def _parse(format: DateFormat, text: str) -> datetime:

@@ -13,6 +13,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from hinny.dataweave import java_regex
+from hinny.dataweave.library.core_scalars import split
 from hinny.mule.mule3.mel import dates, exceptions
 from hinny.mule.runtime.documents import is_array, shown
 from hinny.mule.runtime.visit import pause
@@ -167,15 +168,14 @@ def _substring(value: str, start: int, end: int | None = None) -> str:
     return value[start:end]
 
 
-def _split(value: str, separator: str, limit: int = 0) -> list[str]:
-    parts = java_regex(separator).split(value, max(limit - 1, 0))
-    while not limit and len(parts) > 1 and not parts[-1]:
-        parts.pop()
-    return parts
-
-
 def _replacing(count: int) -> Callable[[str, str, str], str]:
-    return lambda value, old, new: java_regex(old).sub(re.sub(r"\$(\d)", r"\\g<\1>", new), value, count)
+    def replace(value: str, old: str, new: str) -> str:
+        def filled(found: re.Match[str]) -> str:
+            return re.sub(r"\\(.)|\$(\d)", lambda sign: sign[1] or found[int(sign[2])] or "", new)
+
+        return java_regex(old).sub(filled, value, count)
+
+    return replace
 
 
 CHANGING: dict[str, Callable[..., Any]] = {
@@ -221,7 +221,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     "replaceAll": _replacing(0),
     "replaceFirst": _replacing(1),
     "matches": OPERATORS["~="],
-    "split": _split,
+    "split": lambda value, separator, limit=0: split(value, java_regex(separator), limit),
     "substring": _substring,
     "charAt": select,
     "indexOf": lambda value, part: value.index(part) if part in value else -1,
