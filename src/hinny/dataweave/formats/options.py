@@ -13,7 +13,9 @@ from hinny.model.errors import UsageError
 Options = dict[str, Any]
 SKIP_NULL = ("", "arrays", "objects", "everywhere")
 # These tune Mule's buffers, and change no result.
-_IGNORED = ("streaming", "deferred", "bufferSize", "indexedReader", "optimizeFor")
+_IGNORED: tuple[str, ...] = ("streaming", "deferred", "bufferSize", "indexedReader", "optimizeFor")
+# XML with entities of its own is refused, whatever these say.
+_IGNORED += ("supportDtd", "maxEntityCount", "externalEntities")
 
 
 class Source(NamedTuple):
@@ -32,7 +34,7 @@ def _parameters(mime: str, known: Options) -> Options:
     return {names[name]: value for name, value in (header.get_params() or [])[1:] if name in names}
 
 
-def settle(defaults: Options, given: Mapping[str, Any] | None, mime: str = "") -> Options:
+def with_defaults(defaults: Options, given: Mapping[str, Any] | None, mime: str = "") -> Options:
     known = {**defaults, "encoding": ""}
     options = {name: each[0] if type(each) is tuple else each for name, each in known.items()}
     for name, value in {**(_parameters(mime, known) if ";" in mime else {}), **(given or {})}.items():

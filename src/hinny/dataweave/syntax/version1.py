@@ -4,7 +4,7 @@ import re
 
 from hinny.dataweave.runtime.values import Namespace, TypeName
 from hinny.dataweave.syntax import nodes as n
-from hinny.dataweave.syntax.literals import DOLLARS, QUOTE
+from hinny.dataweave.syntax.literals import QUOTE
 from hinny.dataweave.syntax.parser import Parser
 from hinny.dataweave.syntax.scanner import COLON, EQUALS, NUMBER
 
@@ -19,6 +19,9 @@ _INFIXES = re.compile(
 _LEVELS = ["or", "and", "== != ~=", "< <= > >= is", "+ - ++ -- >>", "* /", "as"]
 _BINDING = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators.split()}
 _OPERATOR = re.compile(r"(?:or|and|is|as)\b|[=!~<>]=|\+\+|--(?!-)|>>|[<>*/+]|-(?![->])")
+_WITH_OPERAND = re.compile(
+    rf"""\w+[ \t]+(?!{_INFIXES.pattern}|(?:or|and|is|as|when|unless|otherwise)\b)[\w$"'\[]"""
+)
 _DIRECTIVE = re.compile(r"%(?:dw|output|input|var|function|type|namespace)\b")
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _HYPHENATED = re.compile(r"[A-Za-z_]\w*(?:-\w+)*")
@@ -54,24 +57,24 @@ def _as_object(node: n.Node) -> n.Node:
 def _as_in_version_2(output: n.Directive) -> n.Directive:
     """JSON's skipNullOn has the words of XML's, and an empty element gets a closing tag."""
     given = {getattr(entry.key and entry.key.name, "value", ""): entry for entry in output.properties.entries}
-    at, skipped = output.at, given.get("skipNullOn")
+    at, skipped, closing = output.at, given.get("skipNullOn"), given.pop("inlineCloseOn", None)
     if "json" in output.format:
         if skipped and (word := getattr(skipped.value, "value", "")) in ("elements", "attributes"):
             skipped.value = n.Constant(at, "objects" if word == "elements" else "")
-        output.properties.entries = [entry for name, entry in given.items() if name != "inlineCloseOn"]
-    elif "xml" in output.format and "inlineCloseOn" not in given:
-        output.properties.entries.append(
-            n.Entry(at, n.Key(at, n.Constant(at, "inlineCloseOn")), n.Constant(at, "none"))
-        )
+        output.properties.entries = list(given.values())
+    elif "xml" in output.format and (not closing or getattr(closing.value, "value", "") == "never"):
+        closing = n.Entry(at, n.Key(at, n.Constant(at, "inlineCloseOn")), n.Constant(at, "none"))
+        output.properties.entries = [*given.values(), closing]
     return output
 
 
 class Parser1(Parser):
     reserved = frozenset({*_WORDS, "when", "unless", "otherwise", "using", "as", "is", "and", "or"})
+    prefix_pattern = _PREFIX
 
     def __init__(self, source: str, name: str = "") -> None:
         super().__init__(source, name)
-        #: A name that the script declares is no operator, although it may be spelt like one.
+        #: A name that the script declares, such as `sum`, is an operator only before an operand.
         self._declared: set[str] = set()
         self._types = dict(_TYPES)
         self._without_otherwise: set[int] = set()
@@ -132,22 +135,17 @@ class Parser1(Parser):
 
     # Expressions
 
-    def expression(self, *, guard: bool = False) -> n.Node:
+    def _loosest(self) -> n.Node:
         """`a when b otherwise c`. A `when` that has no `otherwise` is left for the item or the pair."""
-        outer, self._in_guard = self._in_guard, guard
-        try:
-            with self.nested():
-                at, branches, value = self.next(), [], self._infix_calls()
-                while (before := self.at) not in self._without_otherwise and (test := self._condition()):
-                    if not self.take("otherwise"):
-                        self._without_otherwise.add(before)
-                        self.at = before
-                        break
-                    branches.append((test, value))
-                    value = self._infix_calls()
-                return n.If(at, branches, value) if branches else value
-        finally:
-            self._in_guard = outer
+        at, branches, value = self.next(), [], self._infix_calls()
+        while (before := self.at) not in self._without_otherwise and (test := self._condition()):
+            if not self.take("otherwise"):
+                self._without_otherwise.add(before)
+                self.at = before
+                break
+            branches.append((test, value))
+            value = self._infix_calls()
+        return n.If(at, branches, value) if branches else value
 
     def _condition(self) -> n.Node | None:
         if not (word := self.take("when") or self.take("unless")):
@@ -209,7 +207,7 @@ class Parser1(Parser):
             with self.nested():
                 return n.Unary(at, self._unary(), operator)
         word = self.sees(_PREFIXES)
-        if not word or word in self._declared or self.sees(_KEY):
+        if not word or self.sees(_KEY) or (word in self._declared and not self.sees(_WITH_OPERAND)):
             return self._selectors(self._primary())
         # Such an operator takes all that is to its right.
         self.take(_PREFIXES)
@@ -220,14 +218,8 @@ class Parser1(Parser):
         at = self.next()
         if not self._in_guard and self.sees(_LAMBDA) and (function := self._lambda()):
             return function
-        if self.sees("{"):
-            return self.object()
-        if self.sees("["):
-            return self.array()
-        if scalar := self.scalar():
-            return scalar
-        if dollars := self.take(DOLLARS):
-            return n.Name(at, dollars)
+        if literal := self._literal():
+            return literal
         if name := self.take(_TYPE):
             return n.Constant(at, TypeName(name))
         if self.sees(_PREFIX) or self.sees(_KEY):
@@ -288,10 +280,6 @@ class Parser1(Parser):
         return n.Case(at, how, names, test, self.expression())
 
     # Keys, objects and arrays
-
-    def prefix(self) -> n.Node | None:
-        at = self.next()
-        return n.Name(at, found[:-1]) if (found := self.take(_PREFIX)) else None
 
     def field_name(self) -> n.Node:
         at = self.next()

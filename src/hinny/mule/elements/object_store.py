@@ -20,13 +20,14 @@ from hinny.mule.runtime.visit import Visit
 Entry = tuple[float, Any]
 
 
-class Store:
+class ObjectStore:
     def __init__(
         self, compiler: Compiler, name: str, *, persistent: bool = True, ttl: float = 0, most: int = 0
     ) -> None:
         self._keys, self._properties, self._prefix = compiler.keys, compiler.properties, f"store {name}\n"
         self._memory = None if persistent else OrderedDict[str, Entry]()
         self._ttl, self._most, self.lock = ttl, most, compiler.keys.lock
+        self._swept_at = 0.0
 
     def _is_live(self, entry: Entry | None) -> bool:
         return entry is not None and (self._ttl <= 0 or time.time() - entry[0] < self._ttl)
@@ -53,6 +54,9 @@ class Store:
 
     def put(self, key: str, value: Any) -> None:
         with self.lock:
+            if self._memory is None and 0 < self._ttl < time.time() - self._swept_at:
+                self._swept_at, stored = time.time(), self._keys.under(self._prefix)
+                self._keys.change({name: None for name, entry in stored.items() if not self._is_live(entry)})
             self.change({key: (time.time(), conceal(value, self._properties))})
             if self._most and self._memory is None:
                 self.change(dict.fromkeys(list(self._stored())[: -self._most]))
@@ -80,11 +84,11 @@ class Store:
 
 
 @mule4.config("os:object-store", "os:private-object-store")
-def _store(compiler: Compiler, node: Node) -> Store:
+def _store(compiler: Compiler, node: Node) -> ObjectStore:
     node.ignore("expirationInterval", "expirationIntervalUnit", "config-ref")
     ttl = node.seconds("entryTtl", 0, "entryTtlUnit", "SECONDS")
     name = node.get("alias") or node.need("name")
-    return Store(
+    return ObjectStore(
         compiler,
         name,
         persistent=node.flag("persistent", True),
@@ -93,17 +97,12 @@ def _store(compiler: Compiler, node: Node) -> Store:
     )
 
 
-@mule4.config("os:config")
-def _config(compiler: Compiler, node: Node) -> None:
-    """It only names the manager of stores, and there is one."""
-
-
-def store_of(compiler: Compiler, node: Node, otherwise: Store | None = None) -> Store:
+def store_of(compiler: Compiler, node: Node, otherwise: ObjectStore | None = None) -> ObjectStore:
     if own := node.child("os:private-object-store"):
         return _store(compiler, own)
     if not node.get("objectStore"):
-        return otherwise or Store(compiler, "")
-    store: Store = compiler.config(node, "os:object-store", attribute="objectStore")
+        return otherwise or ObjectStore(compiler, "")
+    store: ObjectStore = compiler.config(node, "os:object-store", attribute="objectStore")
     return store
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hinny.connectors import sql
+from hinny.connectors.sql.statement import parse
 from hinny.mule.compiler.compiler import Compiler
 from hinny.mule.compiler.table import mule3
 from hinny.mule.elements import jdbc, procedures
@@ -39,14 +40,15 @@ def _query(compiler: Compiler, node: Node) -> tuple[Callable[[Event], str], dict
         statement = expressions.text(node, (dynamic or node).text())
     else:
         written, text = node.need_child("parameterized-query"), ""
-        source = (
-            compiler.properties.get(f"file::{file}") if (file := written.fixed("file")) else written.text()
-        )
-        for part in expressions.parts(written, str(source)):
+        for part in expressions.parts(written, compiler.text_of(written)):
             if not isinstance(part, str):
                 params[name := f"hinny_{len(params)}"] = part
             text += part if isinstance(part, str) else f" :{name} "
         text = re.sub(r"' (:hinny_\d+) '", r" \1 ", text)
+        if params.keys() - {name for kind in ("postgresql", "mysql") for name in parse(text, kind).names}:
+            raise written.refusal(
+                "An expression inside a quoted string cannot be a parameter. Let it give the whole string."
+            )
         statement = lambda event: text  # noqa: E731
     for each in node.all("in-param", "inout-param"):
         each.ignore("type")
@@ -87,7 +89,6 @@ def _operation(compiler: Compiler, node: Node) -> Processor:
 
 @mule3.processor("db:bulk-execute")
 def _script(compiler: Compiler, node: Node) -> Processor:
-    operation, file = Operation(compiler, node, *_CONFIGS), node.fixed("file")
-    text = str(compiler.properties.get(f"file::{file}")) if file else node.text()
-    script = compiler.expressions.text(node, text)
+    operation = Operation(compiler, node, *_CONFIGS)
+    script = compiler.expressions.text(node, compiler.text_of(node))
     return lambda event: setattr(event, "payload", operation.execute_script(event, script(event)))

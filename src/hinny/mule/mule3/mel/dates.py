@@ -72,9 +72,14 @@ def format_time(value: Any, pattern: str, zone: tzinfo | None = None) -> str:
 def parse_time(value: str, pattern: str) -> datetime:
     letters, schema = re.sub("'.*?'", "", pattern), {"format": pattern}
     if re.search("[XZz]", letters):
-        return _instant(COERCIONS["DateTime"](value, schema).bare())
-    found = (to_local_datetime if re.search("[Hhk]", letters) else to_date)(value, schema).bare()
-    return found if isinstance(found, datetime) else datetime.combine(found, time())
+        found = _instant(COERCIONS["DateTime"](value, schema).bare())
+    elif re.search("[Hhk]", letters):
+        found = to_local_datetime(value, schema).bare()
+    else:
+        found = datetime.combine(to_date(value, schema), time())
+    # Unlike DataWeave, Java's older formats put a year of two digits at most 20 years ahead.
+    is_last_century = letters.count("y") == 2 and found.year > now().year + 20
+    return found.replace(year=found.year - 100) if is_last_century else found
 
 
 def _parse(format: DateFormat, text: str) -> datetime:
@@ -89,23 +94,16 @@ def _format(value: Any, other: Any = ISO, zone: tzinfo | None = None) -> str:
 
 
 def _in_zone(value: Any, zone: Any) -> Any:
-    zone = to_zone(zone)
-    return (
-        DateFormat(value.pattern, zone)
-        if isinstance(value, DateFormat)
-        else _as(DateTime, value.astimezone(zone))
-    )
+    if isinstance(value, DateFormat):
+        return DateFormat(value.pattern, to_zone(zone))
+    return _as(DateTime, value.astimezone(to_zone(zone)))
 
 
 def _moved(unit: str, sign: int) -> Callable[[datetime, Any], datetime]:
     def move(value: datetime, amount: Any) -> datetime:
         count: Any = {unit: sign * int(amount)}
-        return _as(
-            DateTime,
-            shift(
-                _as(datetime, value), Period(**count) if unit in ("years", "months") else timedelta(**count)
-            ),
-        )
+        period = Period(**count) if unit in ("years", "months") else timedelta(**count)
+        return _as(DateTime, shift(_as(datetime, value), period))
 
     return move
 
