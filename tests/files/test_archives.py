@@ -10,6 +10,7 @@ from hinny.connectors import files
 from hinny.model.errors import InputError, Misconfigured, UsageError
 from hinny.model.source import Loading
 from tests.files.sinks import instance, rows, run
+from tests.http.calls import in_step
 
 ONE, TWO = "id\n1\n", "id\n2\n"
 
@@ -66,7 +67,7 @@ def test_a_name_is_found_as_a_mac_writes_it(folder):
             {"a.csv": ONE},
             lambda data: data.replace(b"\x03\x14\0\0\0\0", b"\x03\x14\0\0\0\x09"),
             {},
-            "deflate64",
+            "another method than deflate",
         ),
     ],
 )
@@ -82,6 +83,7 @@ def test_an_archive_that_cannot_be_read_says_why(folder, members, change, option
     [
         *((f"out.{end}.zip", {}, f"out.{end}") for end in ("csv", "json", "jsonl", "xml", "xlsx", "parquet")),
         ("out-{instance_id}.zip", {"format": "csv"}, "out.csv"),
+        ("out.csv.zip", {"member": None}, "out.csv"),
         ("out.zip", {"member": "März/tx.tsv"}, "März/tx.tsv"),
     ],
 )
@@ -131,7 +133,8 @@ class Trickle(io.RawIOBase):
 @pytest.mark.parametrize("member", [None, "tx"])
 @pytest.mark.parametrize("format", ["csv", "json", "xml", "parquet"])
 def test_an_open_stream_is_read_as_often_as_needed_and_stays_open(kind, member, format):
-    files.dump(rows(1, 2), data := io.BytesIO(), format, member=member)
+    files.dump(rows(1, 2), data := io.BytesIO(), format)
+    data = archive(io.BytesIO(), {member: data.getvalue()}) if member else data
     source = files.read(stream := kind(data.getvalue()), format=format)
     assert list(zip(source, source, strict=True)) == [(row, row) for row in rows(1, 2)]
     assert not stream.closed
@@ -155,3 +158,16 @@ def test_a_stream_that_would_give_nothing_is_refused():
     stream.close()
     with pytest.raises(InputError, match="was closed"):
         list(files.read(stream, format="csv"))
+
+
+def test_saving_an_archive_in_a_trial_writes_nothing(folder):
+    with in_step() as call:
+        call.trial = True
+        assert files.save(folder / "out.zip", rows(1, 2), member="tx.csv") == 2
+    assert not list(folder.iterdir())
+
+
+def test_the_same_records_give_the_same_archive(folder):
+    files.save(path := folder / "out.csv.zip", rows(1, 2))
+    with zipfile.ZipFile(path) as file:
+        assert file.getinfo("out.csv").date_time == (1980, 1, 1, 0, 0, 0)

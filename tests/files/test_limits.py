@@ -131,3 +131,22 @@ def test_a_chunk_holds_about_a_megabyte_or_one_record(tmp_path, name):
     ]
     assert [size for chunk in chunks for size in chunk] == sizes
     assert all(sum(chunk) <= max(2**20, max(chunk) + 2**17) for chunk in chunks)
+
+
+def workbook_with(path, cell, method=zipfile.ZIP_DEFLATED):
+    """`cell` is the XML in place of the text of its one record's first cell."""
+    files.save(path, [{"a": "x", "b": "y"}])
+    with zipfile.ZipFile(path) as book:
+        parts = {name: book.read(name) for name in book.namelist()}
+    with zipfile.ZipFile(path, "w", method) as book:
+        for name, content in parts.items():
+            book.writestr(name, content.replace(b"<t>x</t>", cell))
+    return path
+
+
+def test_a_cell_in_many_pieces_is_read_in_time(tmp_path):
+    assert ONE in read_capped(workbook_with(tmp_path / "tx.xlsx", (b"<t>" + b"x" * 80 + b"</t>") * 200_000))
+
+
+def test_a_workbook_whose_packing_has_no_bound_is_refused(tmp_path):
+    assert "than deflate" in read_capped(workbook_with(tmp_path / "tx.xlsx", b"<t>x</t>", zipfile.ZIP_BZIP2))

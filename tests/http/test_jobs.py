@@ -1,9 +1,11 @@
+import threading
 import time
 
 import pytest
 
 from hinny import Job, JobFailed, Retry
 from hinny.connectors import http
+from hinny.connectors.idempotency import next_key
 
 
 def test_a_429_is_waited_out_and_a_404_fails_its_record_at_once(web):
@@ -93,3 +95,33 @@ def test_pages_flow_into_a_bulk_endpoint_that_refuses_one_record_and_has_an_outa
     result = job.run(http.read(client, "/things", paging=http.Offset()))
     assert [each.payload for each in result.failures()] == [{"n": 13}]
     assert (stored, outages) == ([n for n in range(25) if n != 13], [])
+
+
+def test_a_slow_records_second_write_has_its_own_key_however_many_records_pass_it(web):
+    service, job, passed = web(lambda request: {}), Job("writes"), threading.Event()
+    client = http.Client(service.url)
+
+    @job.step(concurrency=2)
+    def pay(number):
+        if number == 0:
+            client.post("/payments", {})
+            assert passed.wait(30)
+            client.post("/receipts", {})
+        elif next_key() and number == 4999:
+            passed.set()
+
+    assert job.run(range(5000)).ok
+    assert len({each.headers["Idempotency-Key"] for each in service.requests}) == 2
+
+
+def test_an_at_most_once_write_is_not_repeated_when_the_page_that_it_leads_to_is_down(web):
+    def answer(request):
+        if request.method == "POST":
+            return 303, b"", {"Location": "/payments/1"}
+        return (503, {}) if len(service.requests) == 2 else {}
+
+    service, job = web(answer), Job("writes", max_failed_records=-1)
+    client = http.Client(service.url)
+    job.step(lambda order: client.post("/payments", order), at_most_once=True)
+    job.run([{"id": 1}])
+    assert [each.method for each in service.requests].count("POST") == 1

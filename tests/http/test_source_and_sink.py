@@ -329,3 +329,21 @@ def test_an_answer_that_hides_partial_failure_is_no_success(web, answer):
 def test_a_wrong_address_fails_no_record(web):
     with pytest.raises(Misconfigured):
         write(http.write(web(lambda request: (404, {})).url), [1, 2])
+
+
+@pytest.mark.parametrize("paging", [http.PageNumber("at", start=0), http.Offset("at")])
+def test_an_empty_page_that_speaks_of_more_is_not_taken_for_the_end(web, paging):
+    service = web(lambda request: {"data": ROWS[:1] if request.query["at"] == "0" else [], "has_more": True})
+    with pytest.raises(InputError, match="has_more"):
+        list(http.read(service.url, paging=paging))
+    assert list(http.read(service.url, paging=paging, trust_total=False)) == ROWS[:1]
+
+
+def test_a_group_is_not_halved_while_the_service_is_still_at_work_on_its_key(web):
+    service = web(lambda request: service.HANG_UP if len(service.requests) == 1 else (409, {}))
+    sink = http.write(service.url)
+    with in_step(group=Group("g")), pytest.raises(Unavailable):
+        sink.write(ROWS, [])
+    with in_step(group=Group("g", maybe_sent=True)):
+        assert [type(each) for each in sink.write(ROWS, [])] == [OutcomeUnknown] * len(ROWS)
+    assert {each.headers["Idempotency-Key"] for each in service.requests} == {"g-1"}

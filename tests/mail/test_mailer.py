@@ -280,3 +280,15 @@ def test_attachments_past_the_limit_are_refused_without_being_read_whole(smtp, t
         file.truncate(2**40)
     with pytest.raises(BadRecord, match="limit of 50 MB"):
         mailer(smtp).send(**HELLO, attachments=[tmp_path / "huge.bin"])
+
+
+@pytest.mark.parametrize(
+    ("to", "name"),
+    [("{name} <{email}>", "b@example.test,"), ('"{name}" <{email}>', 'B" <b@example.test>, "A')],
+)
+def test_a_name_cannot_add_a_recipient(smtp, to, name):
+    sink = mail.send(mailer(smtp), to=f"{to}; ops@example.test", subject="Hello")
+    with pytest.raises(BadRecord, match="several addresses"):
+        sink.write([{"email": "a@example.test", "name": name}], [])
+    sink.write([{"email": "a@example.test", "name": "Ann"}], [])
+    assert [each.rcpt_tos for each in smtp.envelopes] == [["a@example.test", "ops@example.test"]]

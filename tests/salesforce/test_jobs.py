@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from hinny import Job, JobFailed, Retry
+from hinny import Job, JobFailed, Retry, Unavailable
 from hinny.connectors import files, salesforce
 
 KEY = "External_Id__c"
@@ -133,3 +133,21 @@ def test_rows_that_stay_locked_are_waited_for_and_written_once(server, org, way)
     server.lock_rows(14)
     assert job.run([{"External_Id__c": name, "LastName": name} for name in "abc"]).ok
     assert sorted(each["LastName"] for each in server.records("Contact")) == list("abc")
+
+
+@pytest.mark.parametrize("way", ["upsert", "request"])
+def test_an_at_most_once_step_that_has_written_is_not_called_again_after_an_outage(server, org, way):
+    job, calls = Job("cases", max_failed_records=-1), []
+
+    @job.step(at_most_once=True)
+    def write(case):
+        calls.append(case)
+        if way == "upsert":
+            org.upsert("Case", case, key=KEY)
+        else:
+            org.request("POST", "composite/sobjects", {"records": [{"attributes": {"type": "Case"}, **case}]})
+        if len(calls) == 1:
+            raise Unavailable("Another service is down.")
+
+    job.run(cases(1))
+    assert (len(calls), subjects(server)) == (1, ["Case 1"])

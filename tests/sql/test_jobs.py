@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hinny import Job, JobFailed, UsageError, Watermarked
+from hinny import Job, JobFailed, UsageError, Watermarked, Unavailable
 from hinny.connectors import files, sql
 from tests.sql.proxy import losing_replies
 from tests.sql.targets import write
@@ -191,3 +191,18 @@ def test_a_failed_load_or_a_trial_moves_no_watermark():
     broken.clear()
     assert [job.run(limit=5).loaded_records, job.run().loaded_records, job.run().loaded_records] == [3, 3, 0]
     assert asked == [None, None, None, 3]
+
+
+def test_an_at_most_once_step_that_has_written_is_not_called_again_after_an_outage(tmp_path):
+    job, down = Job("payments", max_failed_records=-1), [Unavailable("Another service is down.")]
+    with sql.Database(f"sqlite:///{tmp_path}/paid.db") as database:
+        database.execute("CREATE TABLE paid (id INTEGER)")
+
+        @job.step(at_most_once=True)
+        def pay(order):
+            database.execute("INSERT INTO paid VALUES (:id)", order)
+            if down:
+                raise down.pop()
+
+        job.run([{"id": 1}])
+        assert list(database.select("SELECT id FROM paid")) == [{"id": 1}]

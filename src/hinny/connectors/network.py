@@ -82,6 +82,12 @@ def blaming_no_record(*, maybe_sent: bool = False) -> Iterator[None]:
         raise Unavailable(str(outage), retry_after=outage.retry_after, maybe_sent=maybe_sent) from None
 
 
+def note_write() -> None:
+    """Once a write has been made, an at-most-once step must not be called again, whatever follows."""
+    if call := current_call.get():
+        call.took_effect()
+
+
 @contextmanager
 def not_repeatable() -> Iterator[None]:
     """Marks the step's call under way, if there is one, as not to be made again.

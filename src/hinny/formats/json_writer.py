@@ -22,4 +22,3 @@ class JsonWriter(TextWriter):
 
     def finish(self) -> None:
         self.put(f"{self._before.strip(',')}\n]\n")
-        super().finish()

@@ -1,5 +1,7 @@
 """How large and how deep an input may be. Each limit is well above real use."""
 
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipInfo
+
 from hinny.model.errors import InputError
 
 #: Characters in one record.
@@ -26,8 +28,11 @@ def too_large(name: str, line: int) -> InputError:
     return InputError(f"{name} line {line}: a record is longer than the limit of {MAX_RECORD:,} characters.")
 
 
-def check_unpacked(name: str, size: int, packed: int, most: int = 2**63) -> None:
-    """The sizes that an archive states hold, since zipfile gives no more of a member than is stated."""
+def check_archive(name: str, entries: list[ZipInfo], packed: int, most: int = 2**63) -> None:
+    """zipfile gives no more of an entry than its stated size, but only deflate is unpacked bit by bit."""
+    if any(entry.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for entry in entries):
+        raise InputError(f"{name} is packed by another method than deflate. Pack it anew, or unpack it.")
+    size = sum(entry.file_size for entry in entries)
     if size > min(most, max(SMALL_ARCHIVE, MAX_RATIO * packed)):
         limit = f"{most:,} bytes" if size > most else f"{MAX_RATIO} times the file's size"
         raise InputError(f"{name} would unpack to {size:,} bytes. The limit is {limit}.")

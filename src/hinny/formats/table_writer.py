@@ -98,4 +98,3 @@ class TableWriter(Writer):
         batches = (pickle.load(self._waiting) for _ in range(self._batches))
         names = list(map(as_text, self.keys)) or ["text"] * bool(self.count)
         self.put_table(names, ((rows, max(len(self.keys) - width, 0)) for rows, width in batches))
-        super().finish()

@@ -104,7 +104,7 @@ class Workbook:
 
     def _content(self, reading: Iterator[Event], until: str) -> tuple[str, set[str]]:
         """The text of a cell or a shared string, and the names of the elements in it."""
-        texts, inside, seen = {"t": "", "v": ""}, "", set()
+        text, source, inside, seen = "", "v", "", set()
         for event, value, _, _ in reading:
             if event is START:
                 seen.add(inside := value.rpartition(":")[2] if ":" in value else value)
@@ -112,12 +112,14 @@ class Workbook:
                 break
             elif event is END:
                 inside = ""
-            elif inside in texts and "rPh" not in seen:
-                texts[inside] = text = texts[inside] + value
+            elif inside in ("t", source) and "rPh" not in seen:
+                # Some programs store a cell's text twice, inline and as its value.
+                if inside != source:
+                    text, source = "", "t"
+                text += value
                 if len(text) > limits.MAX_RECORD:
                     raise InputError(f"{self._name} has a cell of over {limits.MAX_RECORD:,} characters.")
-        # Some programs store a cell's text twice, inline and as its value.
-        return texts["t"] or texts["v"], seen
+        return text, seen
 
     def rows(self, sheet: str, width: int = 0, errors_as_text: bool = False) -> Iterator[Item]:
         """The rows that hold something, with at least `width` cells."""
@@ -174,8 +176,7 @@ def open_workbook(stream: IO[bytes], name: str) -> Iterator[Workbook]:
         raise InputError(f"{name} has a password, or is an old .xls workbook. Save it as a plain .xlsx.")
     try:
         with zipfile.ZipFile(stream) as archive, tempfile.TemporaryFile() as spool:
-            size = sum(part.file_size for part in archive.infolist())
-            limits.check_unpacked(name, size, stream.seek(0, 2), limits.MAX_UNPACKED)
+            limits.check_archive(name, archive.infolist(), stream.seek(0, 2), limits.MAX_UNPACKED)
             yield Workbook(archive, name, spool)
     except _DAMAGE as error:
         raise InputError(f"{name} is not an xlsx workbook, or is damaged: {error}.") from None

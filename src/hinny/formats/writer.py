@@ -41,9 +41,8 @@ class Writer(ABC):
         """Writes the raw text of a row that could not be read."""
         self.write(text)
 
-    def finish(self) -> None:
+    def finish(self) -> None:  # noqa: B027
         """Writes what follows the last record."""
-        self.close()
 
     def close(self) -> None:
         """Removes the writer's temporary files."""

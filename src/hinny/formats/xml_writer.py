@@ -89,4 +89,3 @@ class XmlWriter(TextWriter):
 
     def finish(self) -> None:
         self.put("".join(f"</{tag}>" for tag in reversed(self._around)) + "\n")
-        super().finish()

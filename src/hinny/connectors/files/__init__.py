@@ -15,7 +15,7 @@ from hinny.connectors.files.source import FileSource, StreamSource
 from hinny.connectors.files.system import Entry, FileSystem
 from hinny.model.call import is_trial
 from hinny.model.errors import BadRecord, UsageError
-from hinny.model.sink import Sink, SinkContext
+from hinny.model.sink import SinkContext
 from hinny.model.source import Source
 
 __all__ = [
@@ -59,18 +59,25 @@ def read_back(url: Url, *, format: str | None = None, **options: Any) -> Source:
     return read(url, format=kind, **options)
 
 
-def write(url: Url, *, format: str | None = None, if_exists: str | None = None, **options: Any) -> Sink:
+def write(
+    url: Url,
+    *,
+    format: str | None = None,
+    if_exists: str | None = None,
+    member: str | None = None,
+    **options: Any,
+) -> FileSink:
     """A sink whose file appears whole. `if_exists` is "replace" (the default), "append" or "error"."""
     login, options = split_login(options)
     location = locate(url, **login)
-    if is_zip(location.path) or "member" in options:
+    if is_zip(location.path) or member:
         if if_exists == "append":
             raise UsageError("Records cannot be appended to a zip archive. Use a .gz file.")
         name = location.path.rpartition("/")[2][: -len(".zip")]
         stem, _, extension = name.replace("{instance_id}", "").partition(".")
-        format = formats.format_of(options.get("member") or location.path, format)
-        options.setdefault("member", f"{stem.strip('-_ ') or 'records'}.{extension or format}")
-    return FileSink(location, format, if_exists, options)
+        format = formats.format_of(member or location.path, format)
+        member = member or f"{stem.strip('-_ ') or 'records'}.{extension or format}"
+    return FileSink(location, format, if_exists, member, options)
 
 
 def save(url: Url, payloads: Iterable[Any], **options: Any) -> int:
@@ -78,13 +85,11 @@ def save(url: Url, payloads: Iterable[Any], **options: Any) -> int:
 
     A payload that cannot be written raises `BadRecord`, and the file is left as it was.
     """
+    file = write(url, **options)
     if is_trial():
         with open(os.devnull, "wb") as nowhere:
-            format = formats.format_of(str(url), options.pop("format", None))
-            options.pop("if_exists", None)
-            return dump(payloads, nowhere, format, **split_login(options)[1])
-    sink = write(url, **options).open(SinkContext())
-    assert sink is not None
+            return dump(payloads, nowhere, file.format, **file.options)
+    sink = file.open(SinkContext())
     count = 0
     try:
         for count, payload in enumerate(payloads, 1):

@@ -60,14 +60,10 @@ def members(stream: IO[bytes], name: str, wanted: str | None) -> Iterator[Iterat
 
     def opened(archive: zipfile.ZipFile) -> Iterator[tuple[str, IO[bytes]]]:
         chosen = _choose([(_path(entry), entry) for entry in archive.infolist()], name, wanted)
-        limits.check_unpacked(name, sum(entry.file_size for _, entry in chosen), stream.seek(0, 2))
+        limits.check_archive(name, [entry for _, entry in chosen], stream.seek(0, 2))
         for path, entry in chosen:
             if entry.flag_bits & 1:
                 raise InputError(f"{name} has a password. Unpack it first.")
-            # zipfile cannot unpack the other methods in bounded memory, if at all.
-            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                method = zipfile.compressor_names.get(entry.compress_type, "an unknown method")  # type: ignore[attr-defined]
-                raise InputError(f"{name} is packed with {method}, not with deflate. Unpack it first.")
             with archive.open(entry) as member:
                 yield path, member
 

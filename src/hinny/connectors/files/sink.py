@@ -38,10 +38,9 @@ class FileSink(Sink):
     streaming = takes_tables = True
 
     def __init__(
-        self, location: Location, format: str | None, if_exists: str | None, options: dict[str, Any]
+        self, location: Location, format: str | None, if_exists: str | None, member: str | None, options: Any
     ) -> None:
-        self.location, self.if_exists, self.options = location, if_exists, dict(options)
-        self.member = self.options.pop("member", None)
+        self.location, self.if_exists, self.member, self.options = location, if_exists, member, options
         self.format = formats.format_of(str(location), format)
         if if_exists not in (None, "replace", "append", "error"):
             raise UsageError(f'if_exists={if_exists!r} must be "replace", "append" or "error".')
@@ -69,7 +68,7 @@ class FileSink(Sink):
         own = tempfile.mkdtemp(dir=folder()) if name in os.listdir(folder()) else folder()
         Path(own, name.replace(_INSTANCE, "trial")).touch()
         location = locate(os.path.join(own, name.replace(_INSTANCE, "trial")))
-        return FileSink(location, self.format, "replace", {**self.options, "member": self.member})
+        return FileSink(location, self.format, "replace", self.member, self.options)
 
     def check(self, context: SinkContext) -> None:
         if context.incremental and self.if_exists is None and _INSTANCE not in self.location.path:
@@ -193,6 +192,7 @@ class _OpenFile(Sink):
         try:
             with whose_fault(self._url):
                 self._writer.finish()
+                self._writer.close()
                 self._archive.close()
                 with self._location.connect() as system:
                     if self._sink.if_exists == "append":

@@ -13,6 +13,11 @@ from hinny.connectors.http.response import Response
 MAX_BYTES = 64 * 2**20
 
 
+def _size(response: Response) -> int:
+    headers = sum(len(name) + len(value) for name, value in response.headers.items())
+    return len(response.url) + headers + len(response.body)
+
+
 class Cache:
     def __init__(self, entries: int, seconds: float) -> None:
         self._most, self._seconds = entries, seconds
@@ -62,10 +67,10 @@ class Cache:
     def _keep(self, url: str, variant: Hashable, response: Response) -> None:
         self._drop(url)
         self._entries[url] = (variant, time.monotonic() + self._seconds, response)
-        self._bytes += len(response.body)
+        self._bytes += _size(response)
         while len(self._entries) > self._most or self._bytes > MAX_BYTES:
             self._drop(next(iter(self._entries)))
 
     def _drop(self, url: str) -> None:
         if entry := self._entries.pop(url, None):
-            self._bytes -= len(entry[2].body)
+            self._bytes -= _size(entry[2])

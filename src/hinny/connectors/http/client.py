@@ -15,7 +15,7 @@ from hinny.connectors.http.response import NotFound, Rejected, Response, ServerE
 from hinny.connectors.http.transport import MAX_RESPONSE_BYTES, Transport
 from hinny.connectors.http.urls import encode_form, fill_path, origin_of, shown, with_query
 from hinny.connectors.idempotency import next_key
-from hinny.connectors.network import File, patiently
+from hinny.connectors.network import File, note_write, patiently
 from hinny.masking.secrets import is_secret_name, register
 from hinny.model.call import Call, current_call
 from hinny.model.durations import Duration, seconds
@@ -226,6 +226,8 @@ class Client:
                 return response
             url = self.resolve(url, response.headers["location"])
             if response.status == 303:
+                if method not in _READS:
+                    note_write()
                 method, body = "HEAD" if method == "HEAD" else "GET", None
             elif method not in _READS and (response.status < 307 or not self._is_own(url)):
                 raise Misconfigured(

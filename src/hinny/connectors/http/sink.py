@@ -13,6 +13,7 @@ from hinny.connectors.http.response import NotFound, Response, StatusError, dig
 from hinny.connectors.http.urls import shown
 from hinny.connectors.idempotency import next_key
 from hinny.connectors.network import may_pass
+from hinny.model.call import current_group
 from hinny.model.errors import BadRecord, HinnyError, Misconfigured, OutcomeUnknown, Unavailable, UsageError
 from hinny.model.record import Record
 from hinny.model.sink import Sink
@@ -78,6 +79,7 @@ class _BulkSink(Sink):
             except BadRecord as error:
                 unsendable[position] = error
         is_resumed, outcomes = key in self.unfinished, self.unfinished.pop(key, {})
+        is_repeat = (group := current_group()) is not None and group.maybe_sent
 
         def send(part: list[int]) -> None:
             if all(position in outcomes for position in part):
@@ -92,6 +94,10 @@ class _BulkSink(Sink):
                     # A part that may have been stored is not halved, since its halves have other keys.
                     if error.maybe_outage and not is_resumed:
                         raise
+                    if error.status == 409 and is_repeat:
+                        unknown = OutcomeUnknown(f"{error}. It may still be at work on an earlier attempt.")
+                        outcomes.update(dict.fromkeys(part, unknown))
+                        return
                     if error.maybe_outage or len(part) == 1:
                         outcomes.update(dict.fromkeys(part, error))
                         return

@@ -95,6 +95,11 @@ class _Pages(Source):
                     raise
                 return
             if not page.rows:
+                if self.trust_total and (flag := page.flag_of_more()):
+                    raise InputError(
+                        f"{shown(self.url)} gave an empty page, but has more, to judge by its {flag!r}. "
+                        "If an empty page is its last all the same, pass trust_total=False."
+                    )
                 return
             if content == (content := hash(repr(page.rows))):
                 # Some services give the last page for any number past it.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import difflib
 import html as markup
+import re
 import string
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from hinny.connectors.encoding import refuse_nan
@@ -21,6 +22,8 @@ Template = str | Callable[[Any], Any]
 Recipients = Template | Sequence[str]
 
 _ADDRESS_FIELDS = ("to", "cc", "bcc", "reply_to")
+#: What stands between the commas or semicolons of a template, other than those in quotes or braces.
+_PLACE = re.compile(r'(?:"[^"]*"|\{[^{}]*\}|[^,;])+')
 
 
 def send(
@@ -77,11 +80,13 @@ class _Filler(string.Formatter):
         return "" if value is None else self._escape(format(value, format_spec))
 
 
-def _one_address(text: str) -> str:
-    """Keeps a field of a record from naming more recipients than the template has places for."""
-    if text.count("@") > 1 and len(parse_addresses(text)) > 1:
-        raise BadRecord(f"{text[:200]!r} is several addresses. To allow that, give to= a function.")
-    return text
+def _addresses(template: str, fields: Mapping[Any, Any]) -> str:
+    """Keeps the fields of a record from naming more recipients than the template has places for."""
+    for place in _PLACE.findall(template):
+        text = _Filler(str).vformat(place, (), fields)
+        if text.count("@") > 1 and len(parse_addresses(text)) > 1:
+            raise BadRecord(f"{text[:200]!r} is several addresses. To allow that, give to= a function.")
+    return _Filler(str).vformat(template, (), fields)
 
 
 class MisspeltField(BadRecord):
@@ -124,10 +129,11 @@ def _fill(name: str, part: Any, payload: Any) -> Any:
         return [_fill(name, each, payload) for each in part]
     if not isinstance(part, str) or name == "attachments":
         return part
-    escape = markup.escape if name == "html" else _one_address if name in _ADDRESS_FIELDS else str
     fields = fields_of(payload) or {}
     try:
-        return _Filler(escape).vformat(part, (), fields)
+        if name in _ADDRESS_FIELDS:
+            return _addresses(part, fields)
+        return _Filler(markup.escape if name == "html" else str).vformat(part, (), fields)
     except KeyError as error:
         problem = f"{name}= names the field {error}, which the record does not have."
         keys = {str(key).lower(): key for key in fields}

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from hinny.connectors.encoding import encode_json
 from hinny.connectors.http.transport import Transport
-from hinny.connectors.network import File, not_repeatable
+from hinny.connectors.network import File, not_repeatable, note_write
 from hinny.connectors.salesforce.api import Api, parsed
 from hinny.connectors.salesforce.errors import Outcome
 from hinny.connectors.salesforce.ingest import ingest
@@ -162,18 +162,26 @@ class Client:
             return [each or Outcome("") for each in saving.outcomes]
         if operation == "create":
             return _create(saving)
-        if bulk:
-            ingest(saving, {})
-        return saving.run()
+        try:
+            if bulk:
+                ingest(saving, {})
+            return saving.run()
+        finally:
+            if any(each and each.success for each in saving.outcomes):
+                note_write()
 
     def describe(self, object: str) -> dict[str, Any]:
         return self.api.describe(check_name(object, "an object"), self._patience())
 
     def request(self, method: str, path: str, json: Any = None) -> Any:
         """Any other REST call. `path` lies under the version's root, unless it starts with a slash."""
-        if is_trial() and method.upper() not in ("GET", "HEAD"):
+        is_write = method.upper() not in ("GET", "HEAD")
+        if is_write and is_trial():
             return None
-        return parsed(self.api.send(method.upper(), path, None if json is None else encode_json(json)))
+        response = self.api.send(method.upper(), path, None if json is None else encode_json(json))
+        if is_write:
+            note_write()
+        return parsed(response)
 
     def close(self) -> None:
         """Closes the idle connections. The client can be used again."""

@@ -35,8 +35,9 @@ def _step_call() -> object:
 
 
 def note_write_without_receipt() -> None:
-    if (key := _step_call()) is not None:
-        vars(current_call.get())["_sql_wrote"] = key
+    if call := current_call.get():
+        call.took_effect()
+        vars(call)["_sql_wrote"] = _step_call()
 
 
 def _may_be_called_again() -> bool:
