@@ -20,6 +20,7 @@ from hinny.connectors import http
 from hinny.connectors.encoding import decode_json
 from hinny.connectors.http import transport
 from hinny.connectors.http.urls import fill_path
+from hinny.connectors.sql.exact import ExactFloat, JsonNull
 from hinny.model.errors import BadRecord, Misconfigured, Unavailable, UsageError
 from hinny.model.record import Record
 from tests.http.calls import in_step
@@ -338,3 +339,15 @@ def test_a_line_break_in_a_header_is_not_sent(web):
     with pytest.raises(BadRecord, match="line break"):
         client.get(headers={"X-Name": "a\r\nX-Admin: yes"})
     assert client.get() == {} and len(server.requests) == 1
+
+
+def test_a_databases_document_is_sent_with_all_its_digits(web):
+    server = web(lambda request: {})
+    http.Client(server.url).post("/", {"rate": [ExactFloat("0.10000000000000000001")], "doc": JsonNull.NULL})
+    assert server.requests[0].body == b'{"rate":[0.10000000000000000001],"doc":null}'
+
+
+def test_a_nested_value_in_a_query_is_json_and_a_set_repeats_its_name(web):
+    server = web(lambda request: {})
+    http.Client(server.url).post("/", params={"filter": {"paid": True}}, form={"id": {7}})
+    assert (server.requests[0].query, server.requests[0].body) == ({"filter": '{"paid":true}'}, b"id=7")

@@ -183,3 +183,12 @@ def test_writing_to_sqlite_imports_no_other_database_library(lite):
     )
     subprocess.run([sys.executable, "-c", script], check=True)
     assert lite.rows("tx") == [(1,)]
+
+
+@pytest.mark.parametrize("condition", ["NOT (id IN :ids)", "not id in (:ids)"])
+def test_an_empty_list_is_refused_wherever_not_stands_before_its_in(tmp_path, condition):
+    with sql.Database(f"sqlite:///{tmp_path}/a.db") as database:
+        database.execute("CREATE TABLE t AS SELECT 1 AS id")
+        with pytest.raises(sql.Refused, match="empty list"):
+            database.one(f"SELECT id FROM t WHERE {condition}", ids=[])
+        assert database.one("SELECT id FROM t WHERE id IS NOT NULL AND id IN :ids", ids=[]) is None

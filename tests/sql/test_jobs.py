@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hinny import Job, JobFailed, UsageError, Watermarked, Unavailable
+from hinny import Job, JobFailed, Unavailable, UsageError, Watermarked
 from hinny.connectors import files, sql
 from tests.sql.proxy import losing_replies
 from tests.sql.targets import write

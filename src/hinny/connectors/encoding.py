@@ -7,6 +7,7 @@ import re
 import uuid
 from datetime import date, time
 from decimal import Decimal
+from enum import Enum
 from numbers import Real
 from typing import Any
 
@@ -29,7 +30,25 @@ def as_text(value: object, name: object = "A value") -> str:
     if type(value) is str:
         return value
     refuse_nan(value, name)
-    return str(value) if (text := spelled(built_in(value))) is None else text
+    if (text := spelled(built_in(value))) is not None:
+        return text
+    return _encode(value).decode() if isinstance(value, dict | list | tuple) else str(value)
+
+
+class LongFloat(float):
+    """A float whose `repr` has more digits than it holds."""
+
+    #: json takes it for any float, and the search for it is slow, so that waits until one has been made.
+    is_in_use = False
+
+
+def _with_all_digits(value: Any) -> Any:
+    if isinstance(value, LongFloat):
+        return Decimal(repr(value))
+    if isinstance(value, list | tuple):
+        return list(map(_with_all_digits, value))
+    fields = fields_of(value)
+    return value if fields is None else {name: _with_all_digits(each) for name, each in fields.items()}
 
 
 def _plain(value: object) -> object:
@@ -37,7 +56,7 @@ def _plain(value: object) -> object:
         return f"{_MARK}{spelled(value)}"
     if isinstance(value, date | time | uuid.UUID | bytes) and value == value:
         return spelled(value)
-    if (plain := built_in(value)) is not value and plain is not None:
+    if (plain := built_in(value)) is not value and (plain is not None or isinstance(value, Enum)):
         return plain
     if isinstance(value, set | frozenset):
         return sorted(value)
@@ -51,7 +70,7 @@ _encoder = json.JSONEncoder(default=_plain, separators=(",", ":"), allow_nan=Fal
 
 def _encode(value: object) -> bytes:
     try:
-        text = _encoder.encode(value)
+        text = _encoder.encode(_with_all_digits(value) if LongFloat.is_in_use else value)
         return (_MARKED.sub(r"\1", text) if _MARK in text else text).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise BadRecord(f"The value cannot be sent as JSON: {str(error).rstrip('.')}.") from None

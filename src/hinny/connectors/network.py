@@ -6,14 +6,16 @@ import logging
 import os
 import ssl
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
 
+from hinny.masking.secrets import register
 from hinny.model.call import current_call
-from hinny.model.errors import HinnyError, Misconfigured, OutcomeUnknown, Unavailable
+from hinny.model.errors import HinnyError, Misconfigured, OutcomeUnknown, Unavailable, UsageError
 
-File = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 T = TypeVar("T")
 
 _log = logging.getLogger("hinny.connectors")
@@ -25,8 +27,30 @@ class MaybeOutage(Unavailable):
     maybe_outage = True
 
 
+def split_url(
+    url: str, ports: Mapping[str, int], form: str, user: str | None, password: str | None
+) -> tuple[str, str, int, str, str, str]:
+    """The scheme, host, port, path, user and password. `ports` has the usual one for each allowed scheme."""
+    with suppress(ValueError, TypeError):
+        parts = urlsplit(url)
+        scheme = parts.scheme.replace("+ssl", "s")
+        if scheme in ports and parts.hostname and not (parts.query or parts.fragment or "@" in parts.path):
+            register(password := password or unquote(parts.password or ""))
+            user = user or unquote(parts.username or "")
+            return (
+                scheme,
+                parts.hostname,
+                parts.port or ports[scheme],
+                unquote(parts.path[1:]),
+                user,
+                password,
+            )
+    # The URL is not shown, since there is no telling which part of it is the password.
+    raise UsageError(f"{form}. Escape any / ? # in the password, or pass password=.")
+
+
 def tls_context(
-    ca_file: File | None = None, cert_file: File | None = None, key_file: File | None = None
+    ca_file: FilePath | None = None, cert_file: FilePath | None = None, key_file: FilePath | None = None
 ) -> ssl.SSLContext:
     """Verifies the server's certificate and name, against `ca_file` or else the system's authorities."""
     reading = ca_file

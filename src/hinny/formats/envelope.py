@@ -6,18 +6,14 @@ from collections.abc import Iterable
 from hinny.model.errors import InputError
 
 # What a service's answer or an export says about its list.
-_ABOUT = re.compile(
+describes = re.compile(
     r"(^|_)count|total|size|length|limit|offset|pag[ei]|next|prev|cursor|more|done|link|url|meta|head|trailer"
     r"|footer|info|summary|status|success|^ok$|error|message|version|generat|export|creat|updat|made|date|time"
     r"|request|source|title|description|comment|object|schema|^[@$]",
     re.I,
-)
+).search
 _ANY_RECORDS = re.compile(r"data|results?|records?|rows?|entries|features|value", re.I)
 ID = re.compile(r"(.*[_@])?(id|ID|Id|number|no)|.*[a-z](Id|ID|Number|No)")
-
-
-def describes(name: str) -> bool:
-    return _ABOUT.search(name) is not None
 
 
 def wraps(name: str, beside: Iterable[str]) -> bool:

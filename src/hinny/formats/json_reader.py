@@ -24,7 +24,7 @@ class JsonLinesReader(Reader):
         first = head[0][1].strip() if head else ""
         # It may be one array of objects, or indented, whatever its file is called.
         if first in ("[", "{") or (first.startswith("[{") and not (head[1:] and first.endswith("]"))):
-            return gathered(_top_level(self._cursor(file)))
+            return gathered(_at_path(self._cursor(file), (), file.name))
         return gathered(starmap(_line, chain(head, lines)))
 
     def _cursor(self, file: File) -> JsonCursor:
@@ -52,30 +52,22 @@ class JsonReader(JsonLinesReader):
         if self.record_path is None and cursor.peek() == "{":
             path = _find_records(cursor, file.name)
             cursor = self._cursor(file)
-        return gathered(_at_path(cursor, path, file.name) if path else _top_level(cursor))
-
-
-def _top_level(cursor: JsonCursor) -> Iterator[Item]:
-    while cursor.peek():
-        yield from _records(cursor)
-
-
-def _records(cursor: JsonCursor) -> Iterator[Item]:
-    for _ in cursor.elements() if cursor.peek() == "[" else [None]:
-        cursor.peek()
-        yield Item(cursor.line, *cursor.value())
+        return gathered(_at_path(cursor, path, file.name))
 
 
 def _at_path(cursor: JsonCursor, path: Path, name: str) -> Iterator[Item]:
+    """The elements of the lists at the path, and the objects there. An empty path is the top level."""
     #: By depth, the first keys that were seen there.
     seen: dict[int, dict[str, None]] = {}
 
     def walk(depth: int) -> Iterator[Item]:
         keys = seen.setdefault(depth, {})
         if depth == len(path):
-            if cursor.peek() not in "[{":
+            if path and cursor.peek() not in "[{":
                 raise cursor.error(f"record_path={'.'.join(path)!r} leads to a single value, not to records.")
-            yield from _records(cursor)
+            for _ in cursor.elements() if cursor.peek() == "[" else [None]:
+                cursor.peek()
+                yield Item(cursor.line, *cursor.value())
         elif cursor.peek() == "[":
             for _ in cursor.elements():
                 yield from walk(depth)

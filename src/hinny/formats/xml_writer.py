@@ -30,12 +30,6 @@ def _is_name(name: str) -> bool:
     return True
 
 
-def _name(key: str) -> str:
-    if not _is_name(key):
-        raise BadRecord(f"{key!r} cannot be a name in XML. Rename the key in a step.")
-    return key
-
-
 def _escaped(value: Any, table: dict[int, str]) -> str:
     text = as_text(value)
     if forbidden := _FORBIDDEN.search(text):
@@ -57,12 +51,14 @@ def _element(tag: str, value: Any, depth: int) -> str:
             content.append(f"<{key}>{item}</{key}>")
         elif (key := as_text(key)) == "#text":
             content.append(_escaped(item, _IN_TEXT))
+        elif not _is_name(key.removeprefix("@")):
+            raise BadRecord(f"{key!r} cannot be a name in XML. Rename the key in a step.")
         elif key.startswith("@"):
             if plain(item) is not None:
-                attributes.append(f' {_name(key[1:])}="{_escaped(item, _IN_ATTRIBUTE)}"')
+                attributes.append(f' {key[1:]}="{_escaped(item, _IN_ATTRIBUTE)}"')
         else:
             repeated = isinstance(item, list | tuple) and fields_of(item) is None
-            content += [_element(_name(key), one, depth + 1) for one in (item if repeated else [item])]
+            content += [_element(key, one, depth + 1) for one in (item if repeated else [item])]
     return f"<{tag}{''.join(attributes)}>{''.join(content)}</{tag}>"
 
 

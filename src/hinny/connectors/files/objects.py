@@ -97,9 +97,6 @@ class ObjectFiles(FileSystem):
             copy.seek(0)
             yield copy
 
-    def mkdirs(self, folder: str) -> None:
-        pass
-
     @contextmanager
     def write(self, path: str, *, overwrite: bool = True, token: str | None = None) -> Iterator[IO[bytes]]:
         if path.endswith("/"):

@@ -65,10 +65,8 @@ class _Contents:
         with ExitStack() as stack:
             content = stack.enter_context(unpacked(stream, name))
             # These are read back and forth, and each step back would unpack them anew.
-            if (is_packed or content is not stream) and formats.format_of(name, self._format) in (
-                "xlsx",
-                "parquet",
-            ):
+            seeks = formats.format_of(name, self._format) in ("xlsx", "parquet")
+            if seeks and (is_packed or content is not stream):
                 content = stack.enter_context(_copy_of(content))
             yield from reader.chunks(content, name, loading)
 

@@ -56,9 +56,8 @@ class FileSystem(ABC):
     def open(self, path: str) -> AbstractContextManager[IO[bytes]]:
         """A seekable stream of the file's bytes."""
 
-    @abstractmethod
-    def mkdirs(self, folder: str) -> None:
-        """Makes the folder and its parents, unless they are there."""
+    def mkdirs(self, folder: str) -> None:  # noqa: B027
+        """Makes the folder and its parents, unless they are there or the place has no folders."""
 
     @abstractmethod
     def write(

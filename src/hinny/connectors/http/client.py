@@ -15,7 +15,7 @@ from hinny.connectors.http.response import NotFound, Rejected, Response, ServerE
 from hinny.connectors.http.transport import MAX_RESPONSE_BYTES, Transport
 from hinny.connectors.http.urls import encode_form, fill_path, origin_of, shown, with_query
 from hinny.connectors.idempotency import next_key
-from hinny.connectors.network import File, note_write, patiently
+from hinny.connectors.network import FilePath, note_write, patiently
 from hinny.masking.secrets import is_secret_name, register
 from hinny.model.call import Call, current_call
 from hinny.model.durations import Duration, seconds
@@ -57,9 +57,9 @@ class Client:
         fail_on: Collection[int] = (),
         idempotency_header: str | None = "Idempotency-Key",
         max_response_bytes: int = MAX_RESPONSE_BYTES,
-        ca_file: File | None = None,
-        cert_file: File | None = None,
-        key_file: File | None = None,
+        ca_file: FilePath | None = None,
+        cert_file: FilePath | None = None,
+        key_file: FilePath | None = None,
     ) -> None:
         if auth is not None and not isinstance(auth, Auth):
             raise UsageError("auth= takes http.Bearer(token), http.Basic(user, password) or http.OAuth(...).")
@@ -193,7 +193,7 @@ class Client:
             return Response(204, {}, b"", request.method, request.url, "Not sent in a trial")
         response = self._call(request, allow)
         if request.method not in _READS and response.status < 400:
-            call.took_effect()
+            note_write()
         return response
 
     def _call(self, request: _Request, allow: Collection[int]) -> Response:

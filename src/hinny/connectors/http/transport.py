@@ -15,7 +15,7 @@ from urllib3 import exceptions
 
 from hinny.connectors.http.response import NoAnswer, Rejected, Response
 from hinny.connectors.http.urls import origin_of, shown
-from hinny.connectors.network import File, tls_context, untrusted
+from hinny.connectors.network import FilePath, tls_context, untrusted
 from hinny.masking.secrets import register, scrub
 from hinny.model.errors import BadRecord, Misconfigured, Unavailable, UsageError
 from hinny.model.hosts import is_local
@@ -34,9 +34,9 @@ class Transport:
         self,
         *,
         timeout: float,
-        ca_file: File | None = None,
-        cert_file: File | None = None,
-        key_file: File | None = None,
+        ca_file: FilePath | None = None,
+        cert_file: FilePath | None = None,
+        key_file: FilePath | None = None,
         max_bytes: int = MAX_RESPONSE_BYTES,
     ) -> None:
         if timeout <= 0:

@@ -66,7 +66,7 @@ def encode_form(values: Mapping[str, Any]) -> str:
     pairs = [
         (name, as_text(each, name))
         for name, value in values.items()
-        for each in (value if isinstance(value, list | tuple) else (value,))
+        for each in (value if isinstance(value, list | tuple | set | frozenset) else (value,))
         if each is not None
     ]
     return urlencode(pairs, quote_via=quote)

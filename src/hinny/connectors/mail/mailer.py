@@ -7,13 +7,11 @@ import smtplib
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from urllib.parse import unquote, urlsplit
 
 from hinny.connectors.mail.message import Addresses, Attachment, Envelope, build, parse_addresses
 from hinny.connectors.mail.report import compose
 from hinny.connectors.mail.smtp import Server, Stale, hang_up
-from hinny.connectors.network import File, patiently
-from hinny.masking.secrets import register
+from hinny.connectors.network import FilePath, patiently, split_url
 from hinny.model.call import current_call
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import BadRecord, Misconfigured, Unavailable, UsageError
@@ -21,6 +19,7 @@ from hinny.model.notice import Notice
 from hinny.model.result import Result
 
 _log = logging.getLogger("hinny.connectors.mail")
+_PORTS = {"smtp": 587, "smtps": 465}
 
 
 class Mailer:
@@ -34,33 +33,16 @@ class Mailer:
         user: str | None = None,
         password: str | None = None,
         starttls: bool = True,
-        ca_file: File | None = None,
+        ca_file: FilePath | None = None,
         greeting: str | None = None,
         timeout: Duration = 60,
         patience: Duration = 15,
     ) -> None:
-        try:
-            parts = urlsplit(url)
-            port = parts.port or (465 if parts.scheme == "smtps" else 587)
-            if parts.scheme not in ("smtp", "smtps") or not parts.hostname or parts.query or parts.fragment:
-                raise ValueError
-        except ValueError:
-            raise UsageError(
-                "A mail server's URL reads smtp://user:password@host:587 or smtps://host:465. "
-                "Escape any / ? # in the password, or pass password=."
-            ) from None
-        password = password or unquote(parts.password or "")
-        register(password)
+        form = "A mail server's URL reads smtp://user:password@host:587 or smtps://host:465"
+        scheme, host, port, _, user, password = split_url(url, _PORTS, form, user, password)
+        timeout = seconds(timeout, "timeout")
         self.server = Server(
-            host=parts.hostname,
-            port=port,
-            implicit_tls=parts.scheme == "smtps",
-            starttls=starttls,
-            user=user or unquote(parts.username or ""),
-            password=password,
-            timeout=seconds(timeout, "timeout"),
-            ca_file=ca_file,
-            greeting=greeting,
+            host, port, scheme == "smtps", starttls, user, password, timeout, ca_file, greeting
         )
         self._sender = sender
         self._patience = seconds(patience, "patience")
@@ -81,7 +63,7 @@ class Mailer:
         bcc: Addresses = None,
         reply_to: Addresses = None,
         sender: str | None = None,
-        attachments: Iterable[Attachment | File] = (),
+        attachments: Iterable[Attachment | FilePath] = (),
         headers: Mapping[str, str] | None = None,
         skip_refused: bool = False,
     ) -> str:

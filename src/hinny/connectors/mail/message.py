@@ -15,7 +15,7 @@ from email.utils import formatdate, make_msgid
 from pathlib import Path
 
 from hinny.connectors.encoding import refuse_nan
-from hinny.connectors.network import File
+from hinny.connectors.network import FilePath
 from hinny.model.errors import BadRecord, UsageError
 
 Addresses = str | Iterable[str] | None
@@ -84,7 +84,7 @@ def build(
     subject: str,
     text: str | None,
     html: str | None,
-    attachments: Iterable[Attachment | File],
+    attachments: Iterable[Attachment | FilePath],
     headers: Mapping[str, str],
 ) -> Envelope:
     shown = {"From": [sender], "To": parse_addresses(to), "Cc": parse_addresses(cc)}
@@ -131,7 +131,7 @@ def _set_text(message: EmailMessage, name: str, value: object) -> None:
         message[name] = line
 
 
-def _attach(message: EmailMessage, attachments: Iterable[Attachment | File]) -> None:
+def _attach(message: EmailMessage, attachments: Iterable[Attachment | FilePath]) -> None:
     room = MAX_MESSAGE_BYTES
     for each in attachments:
         if not isinstance(each, Attachment):

@@ -8,6 +8,7 @@ import json
 from datetime import timedelta
 
 from hinny.connectors.mail.message import Attachment
+from hinny.formats.safe import escape
 from hinny.masking.masker import Masker
 from hinny.masking.results import for_sending
 from hinny.masking.secrets import MASK, hide
@@ -129,7 +130,7 @@ def _failures(result: Result, masker: Masker) -> tuple[bytes, int]:
     for record in result.failures():
         line = io.StringIO()
         csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(
-            [record.number, *map(_cell, _columns(record, masker))]
+            [record.number, *(escape(hide(text)[:_MAX_CELL]) for text in _columns(record, masker))]
         )
         row = line.getvalue().encode(errors="replace")
         if count == MAX_ATTACHED_RECORDS or len(content) + len(row) > MAX_ATTACHED_BYTES:
@@ -150,8 +151,3 @@ def _columns(record: Record, masker: Masker) -> list[str]:
     except (TypeError, ValueError):
         shown = repr(payload)
     return [source, step, kind, message, shown]
-
-
-def _cell(text: str) -> str:
-    text = hide(text)[:_MAX_CELL]
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

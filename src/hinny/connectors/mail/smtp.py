@@ -13,7 +13,7 @@ from functools import cached_property
 
 from hinny.connectors.mail.message import Envelope
 from hinny.connectors.mail.refusals import Deferred, Refused, refusal
-from hinny.connectors.network import File, MaybeOutage, not_repeatable, tls_context, untrusted
+from hinny.connectors.network import FilePath, MaybeOutage, not_repeatable, tls_context, untrusted
 from hinny.masking.secrets import scrub
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable
 from hinny.model.hosts import is_local
@@ -35,7 +35,7 @@ class Server:
     user: str | None
     password: str | None = field(repr=False)
     timeout: float
-    ca_file: File | None
+    ca_file: FilePath | None
     greeting: str | None
 
     def __str__(self) -> str:

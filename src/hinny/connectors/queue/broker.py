@@ -8,13 +8,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from hinny.connectors.idempotency import next_key
-from hinny.connectors.network import File
+from hinny.connectors.network import FilePath, note_write, split_url
 from hinny.connectors.queue.link import Address, Destination, Link
 from hinny.connectors.queue.message import Message, compose
-from hinny.masking.secrets import register, scrub
+from hinny.masking.secrets import scrub
 from hinny.model.call import current_call, is_trial
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import HinnyError, UsageError
@@ -38,38 +37,21 @@ class Broker:
         password: str | None = None,
         timeout: Duration = 30,
         max_message_bytes: int = 16 * 2**20,
-        ca_file: File | None = None,
-        cert_file: File | None = None,
-        key_file: File | None = None,
+        ca_file: FilePath | None = None,
+        cert_file: FilePath | None = None,
+        key_file: FilePath | None = None,
     ) -> None:
-        try:
-            parts = urlsplit(url)
-            scheme = parts.scheme.replace("+ssl", "s")
-            port = parts.port or _PORTS[scheme]
-            if (
-                scheme not in _PORTS
-                or not parts.hostname
-                or parts.query
-                or parts.fragment
-                or "@" in parts.path
-            ):
-                raise ValueError
-        except (ValueError, KeyError, TypeError):
-            raise UsageError(
-                "A broker's URL reads amqp://user:password@host/vhost or stomp://user:password@host, "
-                "with amqps or stomps for TLS. Escape any / ? # in the password, or pass password=."
-            ) from None
-        password = password or unquote(parts.password or "")
-        register(password)
+        form = "A broker's URL reads amqp://user:password@host/vhost, or starts with amqps, stomp or stomps"
+        scheme, host, port, vhost, user, password = split_url(url, _PORTS, form, user, password)
         if not scheme.endswith("s") and (ca_file or cert_file):
             raise UsageError(f"ca_file= and cert_file= are for TLS, which takes {scheme}s:// in the URL.")
         self.address = Address(
             protocol=scheme.removesuffix("s"),
             tls=scheme.endswith("s"),
-            host=parts.hostname,
+            host=host,
             port=port,
-            vhost=unquote(parts.path[1:]) or None,
-            user=user or unquote(parts.username or "") or None,
+            vhost=vhost or None,
+            user=user or None,
             password=password,
             timeout=seconds(timeout, "timeout"),
             ca_file=ca_file,
@@ -103,9 +85,8 @@ class Broker:
         )
         if not is_trial():
             self.deliver(destination, [message])
-        if call := current_call.get():
-            call.took_effect()
-        else:
+        note_write()
+        if not current_call.get():
             self.close()
         return id
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
-from hinny.connectors.network import File, untrusted
+from hinny.connectors.network import FilePath, untrusted
 from hinny.connectors.queue.message import Message
 from hinny.masking.secrets import scrub
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable
@@ -26,9 +26,9 @@ class Address:
     user: str | None
     password: str = field(repr=False)
     timeout: float
-    ca_file: File | None
-    cert_file: File | None
-    key_file: File | None
+    ca_file: FilePath | None
+    cert_file: FilePath | None
+    key_file: FilePath | None
 
     def __str__(self) -> str:
         return f"The broker at {self.host}:{self.port}"

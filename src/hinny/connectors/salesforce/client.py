@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields
 from itertools import chain
 from typing import Any, Self
 
 from hinny.connectors.encoding import encode_json
 from hinny.connectors.http.transport import Transport
-from hinny.connectors.network import File, not_repeatable, note_write
+from hinny.connectors.network import FilePath, not_repeatable, note_write
 from hinny.connectors.salesforce.api import Api, parsed
 from hinny.connectors.salesforce.errors import Outcome
 from hinny.connectors.salesforce.ingest import ingest
@@ -26,16 +27,6 @@ from hinny.model.errors import BadRecord, HinnyError, OutcomeUnknown, Unavailabl
 Values = Mapping[str, Any]
 
 _MAX_ANSWER_BYTES = 256 * 2**20
-_VARIABLES = (
-    "client_id",
-    "client_secret",
-    "username",
-    "key_file",
-    "private_key",
-    "audience",
-    "password",
-    "security_token",
-)
 
 
 class Client:
@@ -51,7 +42,7 @@ class Client:
         client_id: str | None = None,
         client_secret: str | None = None,
         username: str | None = None,
-        key_file: File | None = None,
+        key_file: FilePath | None = None,
         private_key: str | None = None,
         audience: str | None = None,
         password: str | None = None,
@@ -60,7 +51,7 @@ class Client:
         version: str = "64.0",
         timeout: Duration = "10m",
         patience: Duration = "5m",
-        ca_file: File | None = None,
+        ca_file: FilePath | None = None,
     ) -> None:
         known = re.fullmatch(r"v?(\d\d+)(\.0)?", str(version))
         if not known or int(known[1]) < 47:
@@ -89,7 +80,8 @@ class Client:
     @classmethod
     def from_environment(cls, prefix: str = "SALESFORCE", **options: Any) -> Self:
         """Reads SALESFORCE_URL, SALESFORCE_CLIENT_ID and so on, each named after its option."""
-        given = {name: os.environ.get(f"{prefix}_{name.upper()}") for name in _VARIABLES}
+        names = [field.name for field in fields(Login) if field.name != "origin"]
+        given = {name: os.environ.get(f"{prefix}_{name.upper()}") for name in names}
         return cls(os.environ.get(f"{prefix}_URL"), **{**given, **options})
 
     def __repr__(self) -> str:

@@ -11,16 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
-from xml.etree.ElementTree import ParseError
+from xml.etree.ElementTree import ParseError, fromstring
 from xml.sax.saxutils import escape
-
-from defusedxml.ElementTree import fromstring
 
 from hinny.connectors.http.auth import FORM, required
 from hinny.connectors.http.response import Response, StatusError, dig
 from hinny.connectors.http.transport import Transport
 from hinny.connectors.http.urls import encode_form, origin_of
-from hinny.connectors.network import File
+from hinny.connectors.network import FilePath
 from hinny.masking.secrets import register
 from hinny.model.errors import Misconfigured, Unavailable, UsageError, needs_extra
 from hinny.model.hosts import is_local
@@ -66,7 +64,7 @@ class Login:
     client_id: str | None
     client_secret: str | None
     username: str | None
-    key_file: File | None
+    key_file: FilePath | None
     private_key: str | None
     audience: str | None
     password: str | None

@@ -80,7 +80,7 @@ class _Query(Source):
                     self.watermark.poll(loading, rows, owner=org, clock=clock), self.watermark.field
                 )
             else:
-                found = self._pages(bind(self.soql, self.params))
+                found = self._pages(bind(self.soql, self.params), bulk=self.bulk)
             yield from map(Chunk, filter(None, found))
         except Refused as refusal:
             raise InputError(f"Salesforce refused the query. {refusal}") from None
@@ -88,14 +88,9 @@ class _Query(Source):
     def probe(self) -> str:
         return self.org.probe(self.outline.object, self.watermark.field if self.watermark else None)
 
-    def _pages(self, soql: str) -> Iterator[list[Row]]:
-        return pages(
-            self.org.api,
-            soql,
-            include_deleted=self.include_deleted,
-            bulk=self.bulk,
-            patience=self.org.patience,
-        )
+    def _pages(self, soql: str, *, bulk: bool) -> Iterator[list[Row]]:
+        org = self.org
+        return pages(org.api, soql, include_deleted=self.include_deleted, bulk=bulk, patience=org.patience)
 
     def _poll(self, poll: Poll, field: str) -> Iterator[list[Row]]:
         selected = self.outline.selected
@@ -116,20 +111,15 @@ class _Query(Source):
                 del row[_spelling(field, row)]
             return rows
 
-        for rows in self._pages(self._bound(soql, since)):
+        params = {**self.params, "watermark": since} if self.has_placeholder else self.params
+        for rows in self._pages(bind(soql, params), bulk=self.bulk):
             name = _spelling(field, rows[0]) if rows else field
             yield without_added(poll.new_rows([row[name] for row in rows], rows))
         yield without_added(poll.finish(lambda: self._highest(field)))
 
-    def _bound(self, soql: str, since: Any) -> str:
-        return bind(soql, {**self.params, "watermark": since} if self.has_placeholder else self.params)
-
     def _highest(self, field: str) -> Any:
         soql = f"SELECT {field} FROM {self.outline.object} ORDER BY {field} DESC NULLS LAST LIMIT 1"
-        found = pages(
-            self.org.api, soql, include_deleted=self.include_deleted, bulk=False, patience=self.org.patience
-        )
-        return next((row[_spelling(field, row)] for row in next(found)), None)
+        return next((row[_spelling(field, row)] for row in next(self._pages(soql, bulk=False))), None)
 
     def _typed(self, since: Any, field: str) -> Any:
         kind = "datetime"

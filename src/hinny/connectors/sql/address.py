@@ -117,16 +117,12 @@ class Address:
         options = "".join(f" {name}={self.options[name]}" for name in _PLACES if name in self.options)
         return f"{self.kind}://{user}{host}{f':{port}' if port else ''}/{given['database'] or ''}{options}"
 
-    def is_same_login(self, other: Address) -> bool:
-        def parts(address: Address) -> list[Any]:
-            if address.kind == "sqlite":
-                return [address.path]
-            return [
-                address.kind,
-                *place(address.host, address.port),
-                address.database,
-                address.user,
-                address.options,
-            ]
+    def login(self, database: str) -> dict[str, Any]:
+        """The parts that the URL gives, as a driver's arguments. `database` is its word for that part."""
+        parts = {"user": self.user, "password": self.password, "host": self.host, "port": self.port}
+        return {name: value for name, value in {**parts, database: self.database}.items() if value}
 
-        return parts(self) == parts(other)
+    def is_same_login(self, other: Address) -> bool:
+        if self.kind == other.kind == "sqlite":
+            return self.path == other.path
+        return (self.target, self.user, self.options) == (other.target, other.user, other.options)

@@ -11,6 +11,8 @@ from enum import Enum
 from json.encoder import encode_basestring
 from typing import Any, Self
 
+from hinny.connectors.encoding import LongFloat
+
 
 class JsonString(str):
     """A JSON document that is one string. Plain text would be taken for the document's source."""
@@ -38,14 +40,14 @@ class JsonNull(Enum):
         return None
 
 
-class ExactFloat(float):
+class ExactFloat(LongFloat):
     """A JSON number with more digits than a float has, or a NaN that was stored on purpose."""
 
     text: str
 
     def __new__(cls, text: str) -> Self:
         self = super().__new__(cls, text)
-        self.text = text
+        self.text, LongFloat.is_in_use = text, True
         return self
 
     def __repr__(self) -> str:

@@ -163,12 +163,8 @@ def _rows_by_key(
         connection.rollback()
         if count == 1:
             return {keys[0]: connection.explain(error)}
-        halves = keys[: count // 2], keys[count // 2 :]
-        return {
-            key: rows
-            for half in halves
-            for key, rows in _rows_by_key(connection, table, columns, half).items()
-        }
+        first_half = _rows_by_key(connection, table, columns, keys[: count // 2])
+        return first_half | _rows_by_key(connection, table, columns, keys[count // 2 :])
     if is_shared:  # Two of the keys are one to the database, and only the first got the row.
         found |= _rows_by_key(connection, table, columns, [key for key in keys if key not in found])
     return found

@@ -65,16 +65,12 @@ class Pool:
     def use(self, work: Callable[[Connection], T], *, create: bool = False) -> T:
         self._own()
         with self._slots:
-            connection, answer = self.take(work, create=create, is_reusable_after_refusal=True)
+            connection, answer = self.take(work, create=create, streams=False)
             self._idle.append(connection)
             return answer
 
     def take(
-        self,
-        work: Callable[[Connection], T],
-        *,
-        create: bool = False,
-        is_reusable_after_refusal: bool = False,
+        self, work: Callable[[Connection], T], *, create: bool = False, streams: bool = True
     ) -> tuple[Connection, T]:
         """Does `work` on a connection, which takes no slot. The caller gives it back or closes it."""
         self._own()
@@ -88,7 +84,7 @@ class Pool:
                 return connection, work(connection)
             except Exception as error:
                 explained = connection.explain(error)
-                if isinstance(explained, BadRecord) and is_reusable_after_refusal:
+                if isinstance(explained, BadRecord) and not streams:
                     self._idle.append(connection)
                     raise explained from None
                 connection.close()

@@ -125,7 +125,7 @@ class Statement:
                 continue
             expands = after_in is not None and isinstance(value, list | tuple | set | frozenset)
             items = list(value) if expands else [value]
-            if not items and re.search(r"\bnot\s+in\s*\(?\s*$", piece[-80:], re.I):
+            if not items and re.search(r"\bnot[\s(]+(\S+\s+)?in\s*\(?\s*$", piece[-80:], re.I):
                 raise Refused("NOT IN was given an empty list, which SQL cannot express.")
             marks = ", ".join(map(placeholder, range(len(bound), len(bound) + len(items)))) or "NULL"
             bound += items

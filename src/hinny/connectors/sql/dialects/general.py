@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
@@ -314,16 +314,13 @@ class General(Connection):
     def pages(self, text: str, values: Sequence[Any], size: int) -> Generator[Page]:
         try:
             with closing(self._start(text, values)) as result:
-                yield from self._fetched(result, size)
+                heading = self.heading(result.cursor) if result.returns_rows else ()
+                yield heading, list(map(tuple, result.fetchmany(size))) if heading else []
+                while heading and (rows := result.fetchmany(size)):
+                    yield heading, list(map(tuple, rows))
         finally:
             if not self._in_transaction:
                 (self.rollback if self._session.invalidated else self.commit)()
-
-    def _fetched(self, result: Any, size: int) -> Iterator[Page]:
-        heading = self.heading(result.cursor) if result.returns_rows else ()
-        yield heading, list(map(tuple, result.fetchmany(size))) if heading else []
-        while heading and (rows := result.fetchmany(size)):
-            yield heading, list(map(tuple, rows))
 
     def execute_many(self, text: str, rows: list[Any]) -> list[Any]:
         # A server that does not count is not one that found no row.

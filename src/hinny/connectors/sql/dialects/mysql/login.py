@@ -50,8 +50,7 @@ def log_in(address: Address, make_driver: Callable[..., Any]) -> Any:
     options = {name: _option(name, text) for name, text in address.options.items() if name != "booleans"}
     is_left_to_driver = options.pop("tls", None) == "driver"
     tls = {name[4:]: options.pop(name) for name in list(options) if name in _TLS_OPTIONS}
-    login = {"user": address.user, "password": address.password, "host": address.host, "port": address.port}
-    given = {name: value for name, value in {**login, "database": address.database}.items() if value}
+    given = address.login("database")
     arguments = {"charset": "utf8mb4", **given, **options, "autocommit": True, "defer_connect": True}
     secrets.register(password := arguments.pop("password", None) or os.environ.get("MYSQL_PWD", ""))
     # As bytes, since the driver would encode it as Latin-1.

@@ -11,12 +11,12 @@ from typing import Any
 import psycopg
 from psycopg import errors
 
+from hinny import libpq
 from hinny.connectors.sql.address import Address, place
 from hinny.connectors.sql.connection import LOCK_WAIT, Connection, Executed, Output, Page, Send, as_dicts
 from hinny.connectors.sql.dialects.postgresql.activity import end_writers, holders, mark_writer, read_clock
 from hinny.connectors.sql.dialects.postgresql.catalog import describe
 from hinny.connectors.sql.dialects.postgresql.faults import copied_row, diagnose, inserted_column
-from hinny.connectors.sql.dialects.postgresql.login import KEEPALIVES, log_in
 from hinny.connectors.sql.dialects.postgresql.reading import ADAPTERS
 from hinny.connectors.sql.dialects.postgresql.writing import copy_text, may_change_unseen, spell, spell_all
 from hinny.connectors.sql.errors import Refused
@@ -29,6 +29,7 @@ from hinny.model.call import is_trial
 from hinny.watermarks.clock import Clock
 
 log = logging.getLogger("hinny")
+_KEEPALIVES = {"keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
 
 
 def _is_news(entry: logging.LogRecord) -> bool:
@@ -63,12 +64,14 @@ class PostgreSQL(Connection):
 
     @classmethod
     def open(cls, address: Address, *, create: bool) -> PostgreSQL:
-        connection = cls(address, log_in(address))
+        given = {"fallback_application_name": "hinny", **_KEEPALIVES, **address.login("dbname")}
+        own = {"cursor_factory": psycopg.RawCursor, "context": ADAPTERS}
+        connection = cls(address, libpq.connect({**given, **address.options, **own}, address))
         return connection.set_up(connection._set_up_session)
 
     def _set_up_session(self) -> None:
         # The server too must notice a lost client, or that one's receipt would stay locked for hours.
-        keepalives = [f"SET tcp_{name} = {value}" for name, value in KEEPALIVES.items()]
+        keepalives = [f"SET tcp_{name} = {value}" for name, value in _KEEPALIVES.items()]
         self.run("; ".join(["SET DateStyle = ISO", *keepalives]))
         [(process, lock_timeout)] = self.rows("SELECT pg_backend_pid(), current_setting('lock_timeout')")
         self._is_pooled = process != self.driver.info.backend_pid
