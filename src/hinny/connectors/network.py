@@ -36,15 +36,8 @@ def split_url(
         scheme = parts.scheme.replace("+ssl", "s")
         if scheme in ports and parts.hostname and not (parts.query or parts.fragment or "@" in parts.path):
             register(password := password or unquote(parts.password or ""))
-            user = user or unquote(parts.username or "")
-            return (
-                scheme,
-                parts.hostname,
-                parts.port or ports[scheme],
-                unquote(parts.path[1:]),
-                user,
-                password,
-            )
+            port, user = parts.port or ports[scheme], user or unquote(parts.username or "")
+            return scheme, parts.hostname, port, unquote(parts.path[1:]), user, password
     # The URL is not shown, since there is no telling which part of it is the password.
     raise UsageError(f"{form}. Escape any / ? # in the password, or pass password=.")
 

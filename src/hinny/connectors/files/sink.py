@@ -38,7 +38,12 @@ class FileSink(Sink):
     streaming = takes_tables = True
 
     def __init__(
-        self, location: Location, format: str | None, if_exists: str | None, member: str | None, options: Any
+        self,
+        location: Location,
+        format: str | None,
+        if_exists: str | None,
+        member: str | None,
+        options: dict[str, Any],
     ) -> None:
         self.location, self.if_exists, self.member, self.options = location, if_exists, member, options
         self.format = formats.format_of(str(location), format)

@@ -40,10 +40,8 @@ class Mailer:
     ) -> None:
         form = "A mail server's URL reads smtp://user:password@host:587 or smtps://host:465"
         scheme, host, port, _, user, password = split_url(url, _PORTS, form, user, password)
-        timeout = seconds(timeout, "timeout")
-        self.server = Server(
-            host, port, scheme == "smtps", starttls, user, password, timeout, ca_file, greeting
-        )
+        is_tls, timeout = scheme == "smtps", seconds(timeout, "timeout")
+        self.server = Server(host, port, is_tls, starttls, user, password, timeout, ca_file, greeting)
         self._sender = sender
         self._patience = seconds(patience, "patience")
         self._idle: list[smtplib.SMTP] = []
