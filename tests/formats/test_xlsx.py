@@ -7,6 +7,7 @@ import openpyxl
 import pytest
 import xlsxwriter
 
+from hinny.connectors import files
 from hinny.formats import xlsx_writer
 from hinny.model.errors import InputError, Misconfigured
 from tests.formats.reading import outcomes, passed_over, records, written
@@ -140,3 +141,9 @@ def test_more_rows_than_a_sheet_holds_is_an_error(monkeypatch):
     assert len(records(written([{"a": 1}] * 2, "xlsx"), "xlsx")) == 2
     with pytest.raises(Misconfigured, match="at most 3 rows"):
         written([{"a": 1}] * 3, "xlsx")
+
+
+def test_a_float_and_a_time_keep_their_last_digits(tmp_path):
+    row = {"sum": 0.1 + 0.2, "large": 1e22, "at": datetime(2026, 1, 2, 3, 4, 5, 678901)}
+    files.save(tmp_path / "out.xlsx", [row])
+    assert list(files.read(tmp_path / "out.xlsx", columns={"at": datetime})) == [row]

@@ -8,7 +8,7 @@ from itertools import compress
 from hinny.formats.kinds import Row, words_over_figures
 from hinny.formats.reader import File
 from hinny.formats.stretch import Item, Stretch, first_items, gathered
-from hinny.formats.text import BLANK, contains, count_lines
+from hinny.formats.text import BLANK, count_lines
 from hinny.formats.values import as_text
 from hinny.model.errors import InputError
 
@@ -76,7 +76,8 @@ class Layout:
         if stretch.errors or not all(self.named) or any(line in stretch.lines for line in self.errors):
             return False
         text = "\n".join(rows if mark else stretch.texts) + "\n"
-        may_repeat = self.header and contains(text, name)
+        # A missing letter is noticed twenty times as fast as a missing word.
+        may_repeat = self.header and all(letter in text for letter in name[:20]) and name in text
         if not mark:
             lines = stretch.lines[-1] - stretch.lines[0] + 1 + count_lines(stretch.texts[-1])
             is_even = {*map(len, rows)} == {self.width} != {1} and all(map(any, rows))

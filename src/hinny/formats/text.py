@@ -48,11 +48,6 @@ def decode(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterato
         block = stream.read(BLOCK)
 
 
-def contains(text: str, word: str) -> bool:
-    """A missing letter is noticed twenty times as fast as a missing word."""
-    return all(letter in text for letter in word[:20]) and word in text
-
-
 def count_lines(text: str) -> int:
     """How many line ends the text holds, of any of the three kinds."""
     return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)

@@ -25,6 +25,12 @@ _ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_x[0-9a-fA-F]{4}_")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+class _AllDigits(float):
+    def __format__(self, _: str) -> str:
+        """XlsxWriter would leave out the seventeenth."""
+        return repr(self)
+
+
 @dataclass(kw_only=True)
 class XlsxWriter(TableWriter):
     sheet: str = "Sheet1"
@@ -55,7 +61,9 @@ class XlsxWriter(TableWriter):
         formats = {kind: book.add_format({"num_format": code}) for kind, code in _TIMES.items()}
         for number, row in enumerate(chain([names] * self.header, (r for rows, _ in batches for r in rows))):
             for column, value in enumerate(row):
-                if type(value) is not str:
+                if type(value) is float:
+                    sheet.write_number(number, column, _AllDigits(value))
+                elif type(value) is not str:
                     sheet.write(number, column, value, formats.get(type(value)))
                 elif _MARKUP.fullmatch(value):
                     sheet.write_rich_string(number, column, value[:1], value[1:2], value[2:])
@@ -74,7 +82,8 @@ def _cell(value: Any) -> Any:
         return value
     if kind in (int, Decimal) and (n := Decimal(value)).is_finite() and Decimal(f"{float(n):.15g}") == n:
         return value
-    if kind in _TIMES and not getattr(value, "tzinfo", None) and getattr(value, "year", 2000) > 1900:
+    has_more = getattr(value, "tzinfo", None) or getattr(value, "microsecond", 0) % 1000
+    if kind in _TIMES and not has_more and getattr(value, "year", 2000) > 1900:
         return value
     text = as_text(value)
     if len(text) > _MAX_TEXT:

@@ -15,8 +15,9 @@ from hinny.connectors.sql.fitting import shown
 from hinny.connectors.sql.pool import Pool
 from hinny.connectors.sql.table_plans import convert_each, field_named, find_table
 from hinny.connectors.sql.tables import Column, Table, column_names, split_name
-from hinny.connectors.sql.values import as_mapping, fields_of
+from hinny.connectors.sql.values import row_of
 from hinny.model.errors import Misconfigured, Skip, UsageError
+from hinny.model.values import fields_of
 
 Key = tuple[Any, ...]
 _MISSING = ("fail", "skip", "none")
@@ -73,8 +74,7 @@ class Lookup:
             try:
                 rows = payload if isinstance(payload, list) else [payload]
                 wanted += [
-                    (position, row, [field_named(fields_of(row), name) for name in self._fields])
-                    for row in rows
+                    (position, row, [field_named(row_of(row), name) for name in self._fields]) for row in rows
                 ]
             except Refused as error:
                 answers[position] = error
@@ -99,7 +99,7 @@ class Lookup:
             )
             message = f"The table {self._name} has {'more than one' if matches else 'no'} row with {named}."
             return Skip(message) if not matches and self._missing == "skip" else Refused(message)
-        match, fields = deepcopy(matches[0]) if matches else None, as_mapping(row) or {}
+        match, fields = deepcopy(matches[0]) if matches else None, fields_of(row) or {}
         if isinstance(row, Mapping) or self._into not in fields:
             return {**fields, self._into: match}
         if isinstance(row, tuple):

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from hinny.connectors.sql.errors import Refused
 from hinny.connectors.sql.plans import Plan, Planner, Run
-from hinny.connectors.sql.values import as_mapping
 from hinny.masking.secrets import scrub
 from hinny.model.errors import BadRecord, Misconfigured, Skip, Stop, Unavailable
+from hinny.model.values import fields_of
 
 RowsOf = Callable[[Any], Any]
 
@@ -27,7 +27,7 @@ class Part(NamedTuple):
             return [payload]
         try:
             rows = self.rows_of(payload)
-            if as_mapping(rows) is not None:
+            if fields_of(rows) is not None:
                 return [rows]
             if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
                 raise Refused(

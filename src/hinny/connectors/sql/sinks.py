@@ -22,7 +22,7 @@ from hinny.connectors.sql.statement import parse
 from hinny.connectors.sql.statement_plans import StatementPlanner
 from hinny.connectors.sql.table_plans import TableOptions, TablePlanner, field_named
 from hinny.connectors.sql.transaction import GroupWriter
-from hinny.connectors.sql.values import fields_of
+from hinny.connectors.sql.values import row_of
 from hinny.model.call import Group, is_trial
 from hinny.model.errors import Misconfigured, UsageError
 from hinny.model.record import Record
@@ -160,7 +160,7 @@ class TableSink(DatabaseSink):
             self.takes_together = _ROWS_TOGETHER
 
     def _keys_of(self, payload: Any) -> list[Sequence[Any]]:
-        rows = map(fields_of, self.rows(payload) if self.rows else [payload])
+        rows = map(row_of, self.rows(payload) if self.rows else [payload])
         return [[field_named(row, name) for name in self.options.key] for row in rows]
 
     def make_planner(self, connection: Connection) -> TablePlanner:

@@ -12,7 +12,7 @@ from hinny.connectors.sql.errors import Refused
 from hinny.connectors.sql.plans import Plan, Planner, Run, flat_values
 from hinny.connectors.sql.statement import Statement
 from hinny.connectors.sql.table_plans import TableOptions, TablePlanner
-from hinny.connectors.sql.values import fields_of
+from hinny.connectors.sql.values import row_of
 
 
 class StatementPlanner(Planner):
@@ -35,7 +35,7 @@ class StatementPlanner(Planner):
         bound: list[tuple[int, str, list[Any]]] = []
         for position, payload in enumerate(payloads):
             try:
-                fields = fields_of(payload)
+                fields = row_of(payload)
                 text, row = (
                     ("", statement.values(fields)) if self._table else connection.bind(statement, fields)
                 )

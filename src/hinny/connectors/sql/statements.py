@@ -10,8 +10,9 @@ from hinny.connectors.sql.connection import Connection, Executed, Output, as_dic
 from hinny.connectors.sql.errors import Fault
 from hinny.connectors.sql.statement import Statement, parse
 from hinny.connectors.sql.statement_plans import StatementPlanner
-from hinny.connectors.sql.values import as_mapping, standard
+from hinny.connectors.sql.values import standard
 from hinny.model.errors import Unavailable, UsageError
+from hinny.model.values import fields_of
 
 T = TypeVar("T")
 Outputs = str | Sequence[str] | Mapping[str, type | None]
@@ -20,7 +21,7 @@ _CALL = re.compile(r"\s*\{?\s*(?:call\s+)?(.*?)[\s;]*\}?\s*", re.I | re.S)
 
 
 def parameters(params: Any, named: Mapping[str, Any]) -> Mapping[Any, Any]:
-    fields = {} if params is None else as_mapping(params)
+    fields = {} if params is None else fields_of(params)
     if fields is None:
         raise UsageError(f"Parameters are a dict with a value for each :name, not a {type(params).__name__}.")
     return {**fields, **named} if named else fields

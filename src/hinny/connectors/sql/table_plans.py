@@ -14,10 +14,11 @@ from hinny.connectors.sql.creating import create_table, types_for
 from hinny.connectors.sql.errors import NoSuchName, Refused
 from hinny.connectors.sql.plans import Plan, Planner, Run, flat_values
 from hinny.connectors.sql.tables import Column, Insert, Table, closest, column_names, split_name
-from hinny.connectors.sql.values import as_mapping, fields_of
+from hinny.connectors.sql.values import row_of
 from hinny.model import tables
 from hinny.model.call import is_trial
 from hinny.model.errors import Misconfigured
+from hinny.model.values import fields_of
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,7 @@ class TablePlanner(Planner):
         return super().plan_table(table)
 
     def _create(self, payloads: list[Any]) -> None:
-        options, (rows, _) = self._options, self._rows([each for each in payloads if as_mapping(each)])
+        options, (rows, _) = self._options, self._rows([each for each in payloads if fields_of(each)])
         if rows:
             types = types_for(self._connection, rows.values(), options.key)
             create_table(self._connection, options.name, types, options.key)
@@ -176,7 +177,7 @@ class TablePlanner(Planner):
         rows, refused, wanted = {}, dict[int, Exception](), self._options.columns
         for position, payload in enumerate(payloads):
             try:
-                if not (fields := fields_of(payload)):
+                if not (fields := row_of(payload)):
                     raise Refused("The payload has no fields to write.")
                 rows[position] = {name: field_named(fields, name) for name in wanted} if wanted else fields
             except Refused as error:

@@ -13,10 +13,9 @@ from uuid import UUID
 
 from hinny.connectors.sql.errors import Refused
 from hinny.connectors.sql.exact import ExactFloat, Interval, JsonNull, JsonString, SessionTime
-from hinny.model.values import built_in
-from hinny.model.values import fields_of as as_mapping
+from hinny.model.values import built_in, fields_of
 
-__all__ = ["DOCUMENTS", "NULL", "as_json", "as_mapping", "as_text", "fields_of", "naive_utc", "standard"]
+__all__ = ["DOCUMENTS", "NULL", "as_json", "as_text", "naive_utc", "row_of", "standard"]
 
 NULL = type(None)
 #: What is written as JSON wherever text is wanted.
@@ -37,8 +36,8 @@ _FAMILIES: list[tuple[Any, Callable[[Any], Any]]] = [
 ]
 
 
-def fields_of(payload: Any) -> Mapping[Any, Any]:
-    if (found := as_mapping(payload)) is None:
+def row_of(payload: Any) -> Mapping[Any, Any]:
+    if (found := fields_of(payload)) is None:
         raise Refused(
             f"A row is a dict or a dataclass, but this payload is of type {type(payload).__name__}."
         )
@@ -58,7 +57,7 @@ def standard(value: Any) -> Any:
                 'NaN is no value to store. Give None for an empty one, or Decimal("NaN") if it is meant'
             )
         return value
-    if (mapping := as_mapping(value)) is not None:
+    if (mapping := fields_of(value)) is not None:
         return dict(mapping)
     if (plain := built_in(value)) is not value:
         return standard(plain)

@@ -11,9 +11,7 @@ from datetime import date
 from decimal import Decimal
 from itertools import chain, islice
 from typing import Any
-from xml.etree.ElementTree import Element, ParseError
-
-from defusedxml.ElementTree import fromstring
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from hinny.formats.xml_events import START, TEXT, events, local_name
 from hinny.model.errors import UsageError

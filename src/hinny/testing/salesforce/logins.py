@@ -8,9 +8,7 @@ import secrets
 import time
 from typing import Any
 from urllib.parse import parse_qsl
-from xml.etree.ElementTree import ParseError
-
-from defusedxml.ElementTree import fromstring
+from xml.etree.ElementTree import ParseError, fromstring
 
 from hinny.model.errors import needs_extra
 from hinny.testing.salesforce.schema import long_id
