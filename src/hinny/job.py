@@ -10,6 +10,7 @@ from hinny.front import data_frames, files
 from hinny.front.definition import JobDefinition
 from hinny.front.loading import load_job
 from hinny.front.options import RunOptions, refuse_unknown
+from hinny.model.call import is_trial
 from hinny.model.result import Result
 
 # Instances store "hinny.job:load_job" as the way to their job.
@@ -55,6 +56,9 @@ def _request(
     _end_an_import(
         records=records, **{name: given.get(name) for name in ("params", "vars", "limit", "trial")}
     )
+    if is_trial():
+        # What a trial starts must leave nothing behind either.
+        given |= {"trial": True, "stop_after": None}
     return engine.Request(records=data_frames.as_records(records), **given), settings
 
 

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -61,25 +61,30 @@ def test_the_command_says_what_it_reached_and_leaves_nothing_behind(home):
 
 
 URL, CLAIM = "sqlite:///test.db", "UPDATE tx SET id = 2 RETURNING id"
-db, api, handles = sql.Database(URL), http.Client("http://127.0.0.1:1"), {"db": sql.Database(URL)}
 
 
 def claim():
-    return db.execute(CLAIM).rows
+    return sql.Database(URL).execute(CLAIM).rows
 
 
 def generator():
+    os.remove("2026.csv")
     yield from claim()
+
+
+def claim_and_carry_on():
+    with suppress(Exception):
+        claim()
+    os.remove("2026.csv")
 
 
 def name_for(day):
     return Path(os.environ.get("NO_SUCH_FOLDER", "."), f"{day:%Y}.csv")
 
 
-def imports():
-    from os import remove as read
-
-    return read("2026.csv")
+def another_job():
+    (job := Job("other")).aggregator(sql.insert(URL, "tx"))
+    return job
 
 
 @pytest.mark.parametrize(
@@ -87,29 +92,52 @@ def imports():
     [
         claim,
         generator,
-        imports,
-        lambda: claim(),
-        lambda take=claim: take(),
+        claim_and_carry_on,
         lambda: list(sql.select(URL, CLAIM)),
-        lambda: [row for row in sql.select(URL, CLAIM) if row],
-        lambda: list(db.select("SELECT * FROM missing")),
-        lambda: list(handles["db"].select("SELECT * FROM missing")),
+        lambda: list(sql.Database(URL).select("SELECT * FROM missing")),
+        lambda: sql.Database(URL).execute("DROP TABLE tx"),
         lambda: list(Watermarked(lambda since: claim(), "id")),
-        lambda: api.get("/next"),
-        lambda: files.read(Path("2026.csv").rename("taken.csv")),
         lambda: files.move("2026.csv", "taken.csv"),
-        lambda: os.remove("2026.csv"),
-        lambda: open("2026.csv", "w"),  # noqa: SIM115
+        lambda: files.delete("2026.csv"),
+        lambda: files.save("2026.csv", [{"id": 2}]),
+        lambda: another_job().run([{"id": 2}]),
+        lambda: another_job().submit([{"id": 2}]),
+        lambda removing: [],
         lambda path: files.read(path),
         lambda: [1, 2],
     ],
 )
-def test_an_input_that_may_have_an_effect_is_not_run_into_it(read):
+def test_an_input_is_ended_before_hinny_reads_or_writes_for_it(read, home):
     run_sql("CREATE TABLE tx (id); INSERT INTO tx VALUES (1)")
     Path("2026.csv").write_text("id\n1\n")
     (job := Job("j")).input(read)
+
+    @job.resource
+    def removing():
+        yield os.remove("2026.csv")
+
     assert next(probe_job(job, {})).outcome == "not tried"
     assert run_sql("SELECT * FROM tx") == [(1,)] and Path("2026.csv").read_text() == "id\n1\n"
+    assert not home.exists()
+
+
+def test_an_input_sends_no_request_mail_or_message(web, start_smtp, salesforce_server):
+    server, smtp, org = web(lambda request: {}), start_smtp(), salesforce_server.client()
+    for read in [
+        lambda: http.Client(server.url).get("/next"),
+        lambda: http.Client(server.url).post("/claim", {}),
+        lambda: mail.Mailer(smtp.url, sender="me@b.test").send(to="a@b.test", subject="s", text="t"),
+        lambda: queue.Broker(f"amqp://127.0.0.1:{free_port()}").send("q", {}),
+        lambda: org.create("Account", {"Name": "n"}),
+    ]:
+        (job := Job("j")).input(read)
+        assert next(probe_job(job, {}))[2:] == ("not tried", "it reads or writes before it gives a source")
+    assert (server.requests, smtp.messages) == ([], [])
+
+
+def test_a_param_that_the_input_cannot_take_is_a_problem():
+    (job := Job("j")).input(lambda path: files.read(path))
+    assert next(probe_job(job, {"file": "a.csv"})).outcome == "failed"
 
 
 @pytest.mark.parametrize(

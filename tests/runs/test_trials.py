@@ -3,6 +3,8 @@
 import os
 import re
 
+import pytest
+
 from hinny import Job
 from hinny.connectors import files, http, sql
 from tests.engine.helpers import Target, counts, ended, resume
@@ -76,3 +78,15 @@ def test_stop_after_takes_the_next_records_to_their_end():
     assert (first.status, sorted(paid), target.rows) == ("stopped", list(range(10)), list(range(10)))
     assert counts(resume(job, first, stop_after=25)) == (35, 0, 25) and len(paid) == 35
     assert resume(job, first, stop_after=25).ok and target.rows == list(range(60))
+
+
+@pytest.mark.parametrize("start", [Job.run, lambda job, rows: job.submit(rows).wait()], ids=["run", "submit"])
+def test_a_job_that_a_trial_starts_is_a_trial_too(tmp_path, start):
+    outer, inner, results = Job("outer"), Job("inner"), []
+    inner.aggregator(files.write(tmp_path / "out.csv", if_exists="append"))
+    outer.step(lambda row: results.append(start(inner, [row])))
+    outer.run([{"id": 1}], trial=True)
+    assert not (tmp_path / "out.csv").exists()
+    outer.run([{"id": 1}])
+    assert list(files.read(tmp_path / "out.csv")) == [{"id": "1"}]
+    assert [each.trial for each in results] == [True, False]

@@ -79,8 +79,8 @@ def check(
 ) -> None:
     """Validate a job or a Mule application without running it.
 
-    A Python file is imported, but no input is read, no step is called and nothing is written. Exits 2 if
-    there is a problem.
+    A Python file is imported, but no record is read, no step is called and hinny writes nothing. --connect
+    calls the job's input to get its source. Exits 2 if there is a problem.
     """
     options.refuse({"-p": params and not connect}, "goes with --connect")
     if targets.is_application(target):

@@ -98,7 +98,7 @@ def run(
         values = {name: dates.values(text) for name, text in each.items()}
         with logs.yielding_to_user():
             job = targets.load_named_job(target) if request.is_trial else running.load(target, settings)
-        if job.triggers and not job.has_input and not (job.input_for_watching() and (params or each)):
+        if job.triggers and not job.input_function and not (job.input_for_watching() and (params or each)):
             raise UsageError(
                 f"The job {job.name} gets its records from a trigger. Run it with: hinny serve {target}"
             )

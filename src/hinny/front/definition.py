@@ -80,7 +80,7 @@ class JobDefinition(Triggered):
         self._steps: list[Step] = []
         #: The steps whose groups may be made larger for frames.
         self._of_free_size: set[str] = set()
-        self._input: Callable[..., Any] | None = None
+        self.input_function: Callable[..., Any] | None = None
         self._on_start: list[Callable[[Result], Any]] = []
         self._on_complete: list[Callable[[Result], Any]] = []
         self._openers: dict[str, Callable[[], Any]] = {}
@@ -100,12 +100,14 @@ class JobDefinition(Triggered):
 
     def input(self, fn: F) -> F:
         """Marks the function that returns or yields the records. Its parameters are the job's params."""
-        if self._input is not None:
-            raise UsageError(f"The job {self.name} already has an input, {functions.name_of(self._input)}.")
+        if self.input_function is not None:
+            raise UsageError(
+                f"The job {self.name} already has an input, {functions.name_of(self.input_function)}."
+            )
         if not callable(fn) or functions.is_async(fn) or inspect.isasyncgenfunction(fn):
             hint = " Write job.input(lambda: ...), or job.run(records)." if isinstance(fn, Iterable) else ""
             raise UsageError(f"A job's input is a plain function that returns or yields the records.{hint}")
-        self._input = fn
+        self.input_function = fn
         return fn
 
     @overload
@@ -239,24 +241,20 @@ class JobDefinition(Triggered):
                 *(it.takes_record for it in used),
             )
         )
-        read = self._input or self.input_for_watching()
+        read = self.input_function or self.input_for_watching()
         return Plan(
             name=self.name,
             steps=steps,
             input=read
             and functools.partial(
-                inputs.bind, read, self._resources, are_read_elsewhere=are_read or not self._input
+                inputs.bind, read, self._resources, are_read_elsewhere=are_read or not self.input_function
             ),
-            defaults=inputs.defaults_of(self._input, self._resources) if self._input else {},
+            defaults=inputs.defaults_of(self.input_function, self._resources) if self.input_function else {},
             on_start=tuple(self._on_start),
             on_complete=tuple(self._on_complete),
             reference=self._reference(),
             **options,
         )
-
-    def input_function(self) -> tuple[Callable[..., Any] | None, set[str]]:
-        """The job's own, and the names of the resources that it could ask for."""
-        return self._input, set(self._resources)
 
     def _reference(self) -> JobReference | None:
         for names in self._modules:

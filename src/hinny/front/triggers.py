@@ -174,17 +174,13 @@ class Triggered:
     """The part of `Job` that declares triggers. `params` go to each instance that a trigger starts."""
 
     name: str
-    _input: Callable[..., Any] | None
+    input_function: Callable[..., Any] | None
     _resources: dict[str, Callable[[], Any]]
 
     def __init__(self) -> None:
         self.triggers: list[Declaration] = []
         self.recipients: list[Callable[[Notice], object]] = []
         self.heartbeats: list[Heartbeat] = []
-
-    @property
-    def has_input(self) -> bool:
-        return self._input is not None
 
     def input_for_watching(self) -> Callable[..., Any] | None:
         """A job that watches a folder, and has no input of its own, reads the file at `path`."""
@@ -210,9 +206,9 @@ class Triggered:
 
     def file_param(self, watch: Watch) -> str:
         """The param that takes a watched file: `path`, or else the input's first that has no other value."""
-        if self._input is None:
+        if self.input_function is None:
             return "path"
-        parameters = inspect.signature(self._input).parameters
+        parameters = inspect.signature(self.input_function).parameters
         free = [name for name in parameters if name not in watch.params and name not in self._resources]
         if not free:
             raise UsageError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -11,10 +12,11 @@ from hinny.front.definition import JobDefinition
 from hinny.front.triggers import Subscription, Watch
 from hinny.masking.errors import as_sentence
 from hinny.masking.secrets import register_params, scrub
-from hinny.model.errors import HinnyError
+from hinny.model.call import current_call
+from hinny.model.errors import UsageError
 from hinny.model.sink import Sink
 from hinny.model.source import Loading, Source, current_loading
-from hinny.operations import harmless
+from hinny.model.step import Plan
 
 Probe = Callable[[], str | None]
 
@@ -26,23 +28,47 @@ class Probed(NamedTuple):
     message: str
 
 
+class _NotTried(BaseException):
+    """No `Exception`, so that the user's input does not catch it and go on."""
+
+
 def _try(job: str, part: str, probe: Probe) -> Probed:
     try:
         reached = probe()
+    except _NotTried as why:
+        return Probed(job, part, "not tried", str(why))
     except Exception as error:  # A source or sink may be the user's own.
-        said = str(error) if isinstance(error, HinnyError) else as_sentence(error)
-        return Probed(job, part, "failed", scrub(said))
+        return Probed(job, part, "failed", as_sentence(error))
     if reached is None:
         return Probed(job, part, "not tried", "it has nothing that can be tried without running it")
     return Probed(job, part, "ok", scrub(reached))
 
 
-class _WouldRead(BaseException):
-    pass
+def _end_the_input(*_: object) -> NoReturn:
+    raise _NotTried("it reads or writes before it gives a source")
 
 
-def _refuse_to_read(chunks: object) -> NoReturn:
-    raise _WouldRead
+class _NoCall:
+    """A connector or a resource looks at the current call before it acts, as it must for a trial."""
+
+    __getattr__ = __bool__ = _end_the_input
+
+
+def _probe_input(plan: Plan, params: Mapping[str, Any]) -> str | None:
+    """The input is called for its source, and is ended where it would have hinny do anything more."""
+    assert plan.input
+    try:
+        opener = plan.input(params)
+    except UsageError as error:
+        if params:
+            raise
+        # The params may be known only when it runs, as a watched file is.
+        raise _NotTried(error) from None
+    context = contextvars.Context()
+    context.run(current_call.set, _NoCall())
+    context.run(current_loading.set, Loading(follow=_end_the_input))
+    source = context.run(opener)
+    return source.probe() if isinstance(source, Source) else None
 
 
 def probe_each(job: str, probes: Mapping[str, Probe]) -> Iterator[Probed]:
@@ -50,24 +76,10 @@ def probe_each(job: str, probes: Mapping[str, Probe]) -> Iterator[Probed]:
 
 
 def probe_job(job: JobDefinition, params: Mapping[str, Any]) -> Iterator[Probed]:
-    plan, (read, resources) = job.plan(), job.input_function()
+    plan = job.plan()
     register_params(params)
-
-    def probe_input() -> str | None:
-        # An input that goes through a source's rows is stopped before the first.
-        token = current_loading.set(Loading(follow=_refuse_to_read))
-        try:
-            source = plan.input and plan.input(params)()
-        except _WouldRead:
-            return None
-        finally:
-            current_loading.reset(token)
-        return source.probe() if isinstance(source, Source) else None
-
-    if read and (why := harmless.why_not_call(read, resources, params)):
-        yield Probed(job.name, "input", "not tried", why)
-    elif read:
-        yield _try(job.name, "input", probe_input)
+    if job.input_function:
+        yield _try(job.name, "input", partial(_probe_input, plan, params))
     for trigger in job.triggers:
         yield from probe_each(job.name, dict(_probes_of(trigger)))
     functions = [step.function.fn for step in plan.steps if step.function]
@@ -75,15 +87,19 @@ def probe_job(job: JobDefinition, params: Mapping[str, Any]) -> Iterator[Probed]
         step.name: step.sink or (step.function and step.function.fn) for step in plan.steps
     }
     # Such as the database or the mailer that a step calls.
-    for fn in (read, *functions, *plan.on_start, *plan.on_complete):
-        named = harmless.globals_of(fn).items()
-        parts |= {f"{name} (client)": it for name, it in named if not isinstance(it, Source | Sink)}
+    for fn in (job.input_function, *functions, *plan.on_start, *plan.on_complete):
+        named = getattr(fn, "__globals__", {}).items()
+        parts |= {f"{name} (client)": it for name, it in named if _is_client(it)}
     yield from probe_each(job.name, {name: it.probe for name, it in parts.items() if _has_probe(it)})
 
 
 def _has_probe(value: Any) -> bool:
     is_ours = type(value).__module__.startswith("hinny.connectors.")
     return isinstance(value, Sink) or (is_ours and hasattr(value, "probe"))
+
+
+def _is_client(value: Any) -> bool:
+    return _has_probe(value) and not (isinstance(value, Source | Sink) or callable(value))
 
 
 def _probes_of(trigger: object) -> Iterator[tuple[str, Probe]]:

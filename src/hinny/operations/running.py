@@ -11,7 +11,6 @@ from hinny.engine import Handle, Request, Settings
 from hinny.front import dates
 from hinny.front.definition import JobDefinition
 from hinny.front.reports import Reports
-from hinny.model.call import is_trial
 from hinny.model.errors import HinnyError, StoreError, UsageError
 from hinny.model.result import AlreadyDone, JobFailed, Result
 from hinny.operations import targets
@@ -28,7 +27,7 @@ FILE = "hinny file"
 @contextmanager
 def notifying(job: JobDefinition | None, home: Home) -> Iterator[Callable[[Result], Result]]:
     """Gives a function to pass each result through. Without a job, nobody is told."""
-    notifier = Notifier(job, home.location) if job and not is_trial() else None
+    notifier = Notifier(job, home.location) if job else None
 
     def ended(result: Result) -> Result:
         if notifier:
@@ -79,7 +78,6 @@ def submit(job: JobDefinition, request: Request, settings: Settings) -> Handle:
         return engine.submit(job.plan(), request, settings)
     with open_home(settings.home) as home:
         notifier = Notifier(job, location := home.location)
-        notifier.is_wanted &= not is_trial()
         with ExitStack() as unless_loaded:
             unless_loaded.callback(notifier.finish)
             with noting_errors(home, job.name):

@@ -56,7 +56,7 @@ class ServedJob:
     def _trigger(self, declared: Declaration) -> Trigger:
         name, settings = self._plan.name, self._settings
         if isinstance(declared, Schedule):
-            if not self._job.has_input:
+            if not self._job.input_function:
                 raise UsageError(f"The job {name} has a schedule but no input. Mark one with @job.input.")
             trigger = ScheduleTrigger(
                 name, declared, partial(self._tick, declared), settings, busy=self._busy
@@ -112,7 +112,7 @@ class ServedJob:
 
     def _check(self, watch: Watch) -> None:
         _, reading = split_login(dict(watch.options))
-        if self._job.has_input and self._plan.input:
+        if self._job.input_function and self._plan.input:
             self._plan.input({**watch.params, self._job.file_param(watch): "file"})
             if reading:
                 raise UsageError(
@@ -126,7 +126,7 @@ class ServedJob:
         file, plan = firing.data, self._plan
         # Only a File carries the login.
         params = {**watch.params, self._job.file_param(watch): file if file.server else file.path}
-        if not self._job.has_input:
+        if not self._job.input_function:
             plan = replace(plan, input=lambda _: partial(self._job.read_watched, watch, file))
         # Where the file stands for the whole of what a sink replaces, its start is needed again.
         replaces = any(step.sink and step.sink.replaces(SinkContext()) for step in plan.steps)
