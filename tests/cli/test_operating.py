@@ -211,3 +211,7 @@ def test_hidden_fields_are_in_no_output_and_survive_a_mend():
     Path("bad.csv").write_text(Path("bad.csv").read_text().replace("***,x,", "***,5,"))
     hinny("retry", "last", "--with", "bad.csv", exits=3)
     assert Path("charged").read_text() == "41110001"
+
+
+def test_an_age_that_may_be_months_purges_nothing():
+    assert "months" in hinny("purge", "--older-than", "6M", exits=2).stderr

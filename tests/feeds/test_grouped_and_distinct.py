@@ -1,8 +1,10 @@
 import json
 import random
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 
+import pydantic
 import pytest
 
 import hinny
@@ -143,3 +145,16 @@ def test_a_barrier_holds_every_record_back_until_all_have_arrived():
     failed = ended(job, range(100))
     assert failed.status == "failed" and "after" not in calls
     assert counts(resume(job, failed)) == (99, 1, 0) and calls == sorted(calls, reverse=True)
+
+
+def test_keys_that_only_look_alike_are_not_taken_for_one():
+    @dataclass(frozen=True)
+    class Card:
+        number: str = field(repr=False)
+
+    def through(make):
+        (job := Job("j", max_failed_records=-1)).distinct(make)
+        return [record.status for record in job.run(["1", "2", "1"]).records()]
+
+    assert through(Card) == ["successful", "successful", "filtered"]
+    assert through(pydantic.SecretStr) == ["failed"] * 3

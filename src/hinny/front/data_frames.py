@@ -9,14 +9,16 @@ from hinny.model.errors import UsageError
 from hinny.model.source import Chunk, Loading, Source
 
 _ROWS = 1000
+_TABLES = {("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")}
 
 
 def as_records(given: Any) -> Any:
     """Anything but a table is returned as it is."""
-    kind = type(given)
-    if kind.__name__ == "LazyFrame":
+    if type(given).__name__ == "LazyFrame":
         given = given.collect()
-    is_table = any(hasattr(type(given), name) for name in ("itertuples", "iter_rows", "column_names"))
+    # By its class's library, since a cursor or a worksheet has some of a table's attributes too.
+    names = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(given).__mro__}
+    is_table = hasattr(type(given), "itertuples") or names & _TABLES
     return _Rows(given) if is_table else given
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sized
 from itertools import count, islice
 from typing import Any
 
+from hinny.front.data_frames import as_records
 from hinny.front.functions import is_async, parameters_of
 from hinny.front.options import positive
 from hinny.model.errors import UsageError
@@ -30,7 +31,7 @@ def for_each(items: Iterable[Any], fn: Callable[..., Any], batch_size: int = 1) 
     )
     by_name = not by_position and any(each.name == "counter" for each in (parameters_of(fn) or [])[1:])
     total = f" of {len(items):,}" if isinstance(items, Sized) else ""
-    iterator, done, shown_at, shown = iter(items), 0, time.monotonic(), False
+    iterator, done, shown_at, shown = iter(as_records(items)), 0, time.monotonic(), False
     try:
         for counter in count(1):
             if not (batch := list(islice(iterator, batch_size))):

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from enum import Enum
 from typing import Any
+from uuid import UUID
 
 from hinny.model.errors import BadRecord, UsageError
+from hinny.model.values import built_in, fields_of
 
 Key = str | Sequence[str] | Callable[[Any], Any]
 
@@ -20,32 +23,37 @@ def _field(payload: Any, name: str) -> Any:
         raise BadRecord(f"The record has no field {name!r}, which is its key.{has}") from None
 
 
-def spelled(key: Any) -> str:
+def _comparable(key: Any) -> str:
     """The same text for keys that are equal in Python, and another for those that are not."""
     if isinstance(key, str):
         return ascii(key if type(key) is str else str.__str__(key))
     if isinstance(key, tuple | list):
-        return f"({','.join(map(spelled, key))})"
+        return f"({','.join(map(_comparable, key))})"
     if isinstance(key, int | float | Decimal):
         number = f"{Decimal(key):f}"
         return (number.rstrip("0").rstrip(".") if "." in number else number) if key else "0"
     if isinstance(key, datetime) and key.tzinfo:
         return repr(key.astimezone(UTC))
     if isinstance(key, Mapping | set | frozenset):
-        return f"{{{','.join(sorted(map(spelled, key.items() if isinstance(key, Mapping) else key)))}}}"
-    if " at 0x" in repr(key):
-        raise BadRecord(
-            f"A {type(key).__name__} cannot be a key. Give text, a number, a date or a tuple of such."
-        )
-    return ascii(key)
+        return f"{{{','.join(sorted(map(_comparable, key.items() if isinstance(key, Mapping) else key)))}}}"
+    if key is None or isinstance(key, date | time | timedelta | UUID | Enum | bytes):
+        return ascii(key)
+    if (fields := fields_of(key)) is not None:
+        return type(key).__name__ + _comparable(fields)
+    if (plain := built_in(key)) is not key:
+        return _comparable(plain)
+    # Its repr may leave out just what tells two of them apart.
+    raise BadRecord(
+        f"A {type(key).__name__} cannot be a key. Give text, a number, a date or a tuple of such."
+    )
 
 
 def reader_of(key: Key) -> Callable[[Any], str]:
     """Gives a payload's key as text."""
     if callable(key):
-        return lambda payload: spelled(key(payload))
+        return lambda payload: _comparable(key(payload))
     if isinstance(key, str):
-        return lambda payload: spelled(_field(payload, key))
+        return lambda payload: _comparable(_field(payload, key))
     if not isinstance(key, list | tuple) or not key or not all(isinstance(name, str) for name in key):
         raise UsageError(f"key={key!r}: give a field, a list of fields, or a function of the record.")
-    return lambda payload: spelled([_field(payload, name) for name in key])
+    return lambda payload: _comparable([_field(payload, name) for name in key])

@@ -24,12 +24,12 @@ _AMOUNT = re.compile(r"\s*(\d+(?:\.\d+)?)?\s*([a-z]*)\s*")
 
 
 def _parse(text: str) -> float | None:
-    if len(parts := re.findall(r"[\d.]+\s*[a-z]+", text.lower())) > 1 and "".join(parts).replace(
-        " ", ""
-    ) == text.lower().replace(" ", ""):
+    text = text.lower()
+    parts = re.findall(r"[\d.]+\s*[a-z]+", text)
+    if len(parts) > 1 and "".join(parts).replace(" ", "") == text.replace(" ", ""):
         lengths = list(map(_parse, parts))
         return None if None in lengths else sum(filter(None, lengths))
-    match = _AMOUNT.fullmatch(text.lower())
+    match = _AMOUNT.fullmatch(text)
     if not match or not any(match.groups()) or (match[2] or "s") not in _UNITS:
         return None
     return float(match[1] or 1) * _UNITS[match[2] or "s"]
@@ -40,6 +40,8 @@ def seconds(value: Duration, option: str) -> float:
     length: object = value
     if isinstance(value, timedelta):
         length = value.total_seconds()
+    elif isinstance(value, str) and re.fullmatch(r"[\d.\s]+M\s*", value):
+        raise UsageError(f'{option}={value!r} could be minutes or months. Write it like "6m", or "180d".')
     elif isinstance(value, str):
         length = _parse(value)
     if isinstance(length, bool) or not isinstance(length, int | float) or not 0 <= length < math.inf:

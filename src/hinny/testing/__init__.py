@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from hinny import engine
-from hinny.front import functions
+from hinny.front import data_frames, functions
 from hinny.job import Job
 from hinny.model.errors import UsageError
 from hinny.model.record import Record, StepError
@@ -81,7 +81,7 @@ def run(
         if name not in names:
             raise UsageError(f"The job {job.name} has no step {name}. It has: {', '.join(names)}.")
     steps = tuple(_for_a_test(step, (instead or {}).get(step.name)) for step in plan.steps)
-    request = engine.Request(records=records, params=params or {}, vars=vars or {})
+    request = engine.Request(records=data_frames.as_records(records), params=params or {}, vars=vars or {})
     # A step may run another job, which must not notify anyone either.
     start = functools.partial(
         notices.silenced()(engine.run), replace(plan, steps=steps, outage_wait=0, same_input="run"), request
