@@ -1,9 +1,20 @@
-"""Syncs a folder, without which a new name in it may be lost in a power cut."""
+"""What differs between systems about folders: where a user's state lies, and how a folder is synced."""
 
 import errno
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def default_home() -> str:
+    """Users' instances lie there, so it must never change."""
+    if sys.platform == "win32":
+        local = os.environ.get("LOCALAPPDATA") or os.path.expanduser(r"~\AppData\Local")
+        return os.path.join(local, "hinny", "hinny")
+    usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
+    chosen = os.environ.get("XDG_STATE_HOME", "")
+    return os.path.join(chosen if os.path.isabs(chosen) else os.path.expanduser(usual), "hinny")
 
 
 @contextmanager
@@ -21,6 +32,7 @@ def folder_handle(folder: str) -> Iterator[int | None]:
 
 
 def sync_folder(folder: str) -> None:
+    """Without this, a new name in it may be lost in a power cut."""
     with folder_handle(folder) as handle:
         try:
             if handle is not None:

@@ -248,6 +248,29 @@ def test_a_terminal_gets_a_progress_bar_and_data_stays_text_on_it():
         assert "\\x1b]0;title\\x07[bold]x[/bold]" in text
 
 
+def test_the_bar_leaves_no_trace_in_what_a_step_prints_or_logs():
+    write_job("""
+        import logging
+        job = Job("bar", block_size=1, max_concurrency=1)
+        job.input(lambda: [1, 2])
+
+        @job.step
+        def talk(number):
+            time.sleep(0.4)
+            print("began", end=" ", flush=True)
+            time.sleep(0.4)
+            print(number)
+            logging.warning("logged")
+    """)
+    shown, screen = on_a_terminal("run", "job.py"), []
+    for line in shown.split("\n"):
+        screen.append("")
+        for text in line.split("\r"):
+            screen[-1] = (text + screen[-1][len(text) :]).rstrip()
+    assert "0/2" in shown and not any("/2 " in line for line in screen)
+    assert {"began 1", "began 2"} <= set(screen) and sum(line.endswith("logged") for line in screen) == 2
+
+
 def test_a_run_off_a_terminal_imports_nothing_heavy():
     write_job("""
         import sys
@@ -258,7 +281,6 @@ def test_a_run_off_a_terminal_imports_nothing_heavy():
     modules = set(hinny("run", "job.py").stdout.splitlines()[0].split())
     assert "hinny.cli.run" in modules
     assert not modules & {
-        "rich",
         "sqlalchemy",
         "starlette",
         "hinny.mule",

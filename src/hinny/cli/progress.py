@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import threading
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Any, TextIO
 
-from hinny.cli import logs
+from hinny.cli import logs, output
 from hinny.model.result import Result, Status
 from hinny.operations.pace import pace
 from hinny.operations.wording import duration, rate
 
 _Samples = list[list[float]]
+_WIDTH = 24
 
 
 def _caption(result: Result, samples: _Samples) -> str:
@@ -30,46 +36,64 @@ def _caption(result: Result, samples: _Samples) -> str:
     return "  ".join(parts)
 
 
+class _Bar:
+    """The terminal's last line. Of several instances, it stays with one until that falls silent."""
+
+    def __init__(self) -> None:
+        self._terminal, self._lock, self._drawn = sys.stderr, threading.RLock(), 0
+        self._is_within_a_line = False
+        self._samples = defaultdict[str, _Samples](list)
+        self._shown, self._shown_at = "", 0.0
+
+    def update(self, result: Result) -> None:
+        caption = _caption(result, self._samples[result.instance_id])
+        filled = _WIDTH * result.processed_records // max(result.loaded_records, 1)
+        line = output.text(f"{result.job} [{'=' * filled:<{_WIDTH}}] {caption}")
+        # A terminal that has gone away must not end the job.
+        with self._lock, suppress(OSError):
+            if result.instance_id == self._shown or time.monotonic() > self._shown_at + 1:
+                self._shown, self._shown_at = result.instance_id, time.monotonic()
+                # One that wrapped could not be taken away.
+                self.draw(line[: (os.get_terminal_size(self._terminal.fileno()).columns or 80) - 1])
+
+    def draw(self, line: str = "") -> None:
+        with self._lock:
+            # A line that is not ended, such as a prompt, stays.
+            if (line or self._drawn) and not self._is_within_a_line:
+                print(f"\r{line:<{self._drawn}}\r", end="", file=self._terminal, flush=True)
+                self._drawn = len(line)
+
+    def write_above(self, stream: TextIO, text: str) -> int:
+        with self._lock:
+            self.draw()
+            count = stream.write(text)
+            self._is_within_a_line = not text.endswith("\n") if text else self._is_within_a_line
+            return count
+
+
+class _AboveTheBar:
+    """Takes the place of a stream that leads to the terminal."""
+
+    def __init__(self, stream: TextIO, bar: _Bar) -> None:
+        self._stream, self._bar = stream, bar
+
+    def write(self, text: str) -> int:
+        return self._bar.write_above(self._stream, text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 @contextmanager
 def progress_bar() -> Iterator[tuple[Callable[[Result], None] | None, Callable[[], None]]]:
-    """Gives what `Settings.on_progress` takes, and a function that takes the bars away until the next."""
+    """Gives what `Settings.on_progress` takes, and a function that takes the bar away until the next."""
     if not sys.stderr.isatty() or logs.are_json():
         yield None, lambda: None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskID, TextColumn
-
-    bar = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=24),
-        TextColumn("{task.fields[caption]}", markup=False),
-        console=Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True),
-        transient=True,
-        refresh_per_second=4,
-        # What a step prints to a pipe or a file belongs there.
-        redirect_stdout=sys.stdout.isatty(),
-    )
-    tasks: dict[tuple[str, str], tuple[TaskID, _Samples]] = {}
-
-    def update(result: Result) -> None:
-        key = (result.job, result.instance_id)
-        if key not in tasks:
-            tasks[key] = (bar.add_task(result.job, total=None, caption=""), [])
-            # Only now, so that a prompt or a debugger in the job's file has the terminal to itself.
-            bar.start()
-            # A killed process could not show it again.
-            bar.console.show_cursor(True)
-        task, samples = tasks[key]
-        total = None if result.status == Status.LOADING else result.loaded_records
-        bar.update(task, total=total, completed=result.processed_records, caption=_caption(result, samples))
-
-    def clear() -> None:
-        if tasks:
-            bar.stop()
-        while tasks:
-            bar.remove_task(tasks.popitem()[1][0])
-
-    try:
-        yield update, clear
-    finally:
-        clear()
+    bar = _Bar()
+    out, err = (_AboveTheBar(each, bar) if each.isatty() else each for each in (sys.stdout, sys.stderr))
+    with redirect_stdout(out), redirect_stderr(err):
+        try:
+            yield bar.update, bar.draw
+        finally:
+            bar.draw()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import calendar
 import re
-from bisect import bisect_left
-from datetime import UTC, date, datetime, time, timedelta
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, timedelta
+from itertools import product
 from zoneinfo import ZoneInfo, available_timezones
-
-from cronsim import CronSim, CronSimError
 
 from hinny.model.errors import UsageError
 
@@ -26,8 +26,10 @@ _SHORTHANDS = {
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _TERM = re.compile(r"(?:\*?|(\w+)(?:-(\w+))?)(?:/(\d+))?")
-# Days that cronsim lacks: some days before the last, and the weekday that is nearest to a day.
-_RARE_DAY = re.compile(r"L-(?P<back>\d\d?)W?|(?P<day>\d\d?)W")
+# The last day, or some days before it; and with W, the working day that is nearest to a day.
+_MOVING_DAY = re.compile(r"L(?:-(?P<back>\d\d?))?W?|(?P<day>\d\d?)W")
+#: Within so many years, a month has begun on each day of the week, also a February of 29 days.
+_YEARS_AHEAD = 40
 
 
 def time_zone(name: str | None) -> ZoneInfo | None:
@@ -64,18 +66,15 @@ def _numbers(field: str, what: str, low: int, high: int, names: tuple[str, ...] 
     return sorted(set(found))
 
 
-def _listed(numbers: list[int]) -> str:
-    return ",".join(map(str, numbers))
-
-
-def _weekdays(field: str, sunday: int) -> str:
-    """The field as cronsim takes it, where Sunday is 0."""
-    terms = []
+def _weekdays(field: str, sunday: int) -> set[tuple[int, str]]:
+    """Each with Sunday as 0, and with which of them in a month is meant: "L", one such as "#3", or ""."""
+    found = set()
     for term in ("SAT" if field == "L" else field).split(","):
-        nth = re.fullmatch(r"(\w+?)(L|#\d)", term)
-        days = _numbers(nth[1] if nth else term, "day of the week", sunday, 7, _WEEKDAYS)
-        terms += [f"{day - sunday}{nth[2] if nth else ''}" for day in days]
-    return ",".join(terms)
+        days, which = nth.groups() if (nth := re.fullmatch(r"(\w+?)(L|#[1-5])", term)) else (term, "")
+        found |= {
+            ((day - sunday) % 7, which) for day in _numbers(days, "day of the week", sunday, 7, _WEEKDAYS)
+        }
+    return found
 
 
 class Cron:
@@ -89,15 +88,15 @@ class Cron:
         self.zone = time_zone(timezone)
         text = str(expression).strip().upper()
         try:
-            self._translate(_SHORTHANDS.get(text, text).replace("?", "*").split())
+            self._read(_SHORTHANDS.get(text, text).replace("?", "*").split())
             if self._next_on_the_wall(_EPOCH) is None:
                 raise ValueError("that day never comes")
-        except (ValueError, CronSimError) as error:
+        except ValueError as error:
             raise UsageError(
                 f'cron={expression!r}: {error}. 02:30 each day is "30 2 * * *", or "0 30 2 * * ?" in Quartz.'
             ) from None
 
-    def _translate(self, fields: list[str]) -> None:
+    def _read(self, fields: list[str]) -> None:
         if len(fields) not in (5, 6, 7):
             raise ValueError(f"it has {len(fields)} fields, not 5, or Quartz's 6 or 7")
         is_quartz = len(fields) > 5
@@ -105,28 +104,40 @@ class Cron:
         if is_quartz and "*" not in (day, weekday):
             raise ValueError("in Quartz, either the day of the month or the day of the week is ?")
         self._years = _numbers(year[0], "year", 1970, 2199) if year else None
-        self._rare_day = _RARE_DAY.fullmatch(day) if is_quartz else None
-        if self._rare_day:
-            day = "*"
-        elif not day.startswith("*") and "L" not in day:
-            day = _listed(_numbers(day, "day of the month", 1, 31))
-        if not weekday.startswith("*"):
-            weekday = _weekdays(weekday, sunday=int(is_quartz))
+        self._months = _numbers(month, "month", 1, 12, _MONTHS)
+        self._days, self._moving_days = set[int](), list[re.Match[str]]()
+        for term in day.split(","):
+            if rule := _MOVING_DAY.fullmatch(term):
+                self._moving_days.append(rule)
+            else:
+                self._days.update(_numbers(term, "day of the month", 1, 31))
+        self._weekdays = _weekdays(weekday, sunday=int(is_quartz))
+        # As in Debian's cron.
+        self._needs_both = day.startswith("*") or weekday.startswith("*")
         hours = _numbers(hour, "hour", 0, 23)
         self._follows_the_wall = len(hours) < 24 and not minute.startswith(("*", "0/"))
         seconds, minutes = _numbers(second, "second", 0, 59), _numbers(minute, "minute", 0, 59)
-        months = _numbers(month, "month", 1, 12, _MONTHS)
-        self._fields = " ".join([*map(_listed, (seconds, minutes, hours)), day, _listed(months), weekday])
+        #: In seconds since midnight.
+        self._times = [3600 * h + 60 * m + s for h, m, s in product(hours, minutes, seconds)]
+
+    def _days_in(self, year: int, month: int) -> Iterator[int]:
+        last = calendar.monthrange(year, month)[1]
+        days = self._days | {_day_meant(rule, year, month) for rule in self._moving_days}
+        for day in range(1, last + 1):
+            weekday = date(year, month, day).isoweekday() % 7
+            places = ("", f"#{(day + 6) // 7}", "L" if day + 7 > last else "")
+            matches = day in days, any((weekday, each) in self._weekdays for each in places)
+            if all(matches) if self._needs_both else any(matches):
+                yield day
 
     def _next_on_the_wall(self, after: datetime) -> datetime | None:
-        last_year = self._years[-1] if self._years else after.year + 10
-        while (found := next(CronSim(self._fields, after), None)) and found.year <= last_year:
-            if self._years and found.year not in self._years:
-                after = datetime(found.year, 12, 31, 23, 59, 59)
-            elif self._rare_day and found.day != _day_meant(self._rare_day, found):
-                after = datetime.combine(found, time(23, 59, 59))
-            else:
-                return found
+        years = self._years or range(after.year, after.year + _YEARS_AHEAD)
+        for year, month in product(years, self._months):
+            for day in self._days_in(year, month) if (year, month) >= (after.year, after.month) else ():
+                midnight = datetime(year, month, day)
+                place = bisect_right(self._times, (after - midnight).total_seconds())
+                if place < len(self._times):
+                    return midnight + timedelta(seconds=self._times[place])
         return None
 
     def _offset(self, moment: int) -> int:
@@ -156,12 +167,12 @@ class Cron:
         return None
 
 
-def _day_meant(rule: re.Match[str], month: date) -> int | None:
-    last = calendar.monthrange(month.year, month.month)[1]
-    day = int(rule["day"]) if rule["day"] else last - int(rule["back"])
+def _day_meant(rule: re.Match[str], year: int, month: int) -> int | None:
+    last = calendar.monthrange(year, month)[1]
+    day = int(rule["day"]) if rule["day"] else last - int(rule["back"] or 0)
     if not 1 <= day <= last:
         return None
     if not rule[0].endswith("W"):
         return day
-    near = [each for each in range(1, last + 1) if calendar.weekday(month.year, month.month, each) < 5]
+    near = [each for each in range(1, last + 1) if calendar.weekday(year, month, each) < 5]
     return min(near, key=lambda each: abs(each - day))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from email.message import Message
 from urllib.parse import unquote
 
-from anyio import CapacityLimiter, from_thread, to_thread
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
@@ -49,17 +49,17 @@ class Endpoints:
     """The application of one port."""
 
     def __init__(self, routes: list[Route]) -> None:
-        self._routes, self._threads = routes, CapacityLimiter(web_server.MOST_CONNECTIONS)
+        self._routes, self._threads = routes, ThreadPoolExecutor(web_server.MOST_CONNECTIONS, "hinny-request")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body = _Body(request := Request(scope, receive))
+        body, loop = _Body(request := Request(scope, receive)), asyncio.get_running_loop()
 
         def read(limit: int) -> bytes:
-            return from_thread.run(body.read, limit)
+            return asyncio.run_coroutine_threadsafe(body.read(limit), loop).result()
 
         try:
             route, given = self._find(request)
-            reply = await to_thread.run_sync(route.answer, given, read, limiter=self._threads)
+            reply = await loop.run_in_executor(self._threads, route.answer, given, read)
         except Refused as refusal:
             reply = refusal.reply
         if any(re.search(r"[\r\n\0]", text) for text in (*reply.headers, *reply.headers.values())):
