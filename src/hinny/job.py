@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 from hinny import engine
-from hinny.front import data_frames, files
+from hinny.front import data_frames
 from hinny.front.definition import JobDefinition
-from hinny.front.loading import load_job
+from hinny.front.job_files import Defined, is_importing, load_job
 from hinny.front.options import RunOptions, refuse_unknown
 from hinny.model.call import is_trial
 from hinny.model.result import Result
@@ -52,16 +52,10 @@ def _request(
 ) -> tuple[engine.Request, engine.Settings]:
     refuse_unknown(options, RunOptions, "job.run")
     given = {name: value for name, value in options.items() if value is not None}
+    if is_importing.get():
+        raise Defined(["records"] * (records is not None) + [name for name in given if given[name]])
     settings = engine.Settings(processes=given.pop("processes", None), dask=given.pop("dask", None))
-    _end_an_import(
-        records=records, **{name: given.get(name) for name in ("params", "vars", "limit", "trial")}
-    )
     if is_trial():
         # What a trial starts must leave nothing behind either.
         given |= {"trial": True, "stop_after": None}
     return engine.Request(records=data_frames.as_records(records), **given), settings
-
-
-def _end_an_import(**arguments: object) -> None:
-    if files.is_importing.get():
-        raise files.Defined([name for name, value in arguments.items() if value is not None])

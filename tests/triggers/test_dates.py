@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hinny import Job, Misconfigured, UsageError
+from hinny import Retry, Job, Misconfigured, UsageError
 from hinny.engine import Settings
 from hinny.front import dates
 from hinny.operations import targets
@@ -78,7 +78,7 @@ def test_a_tick_that_cannot_be_made_holds_the_later_ones_back_and_none_is_lost(m
         if broken and where == fault and day.day == 3:
             raise error("It is broken.")
 
-    monkeypatch.setattr(schedule, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr(schedule, "_PAUSES", Retry(delay=0))
     broken = [True]
     job, seen = nightly(
         lambda day: fail("input", day, UsageError) or [day],

@@ -25,7 +25,6 @@ from hinny.operations.wording import counted
 
 log = logging.getLogger("hinny")
 
-_instance = click.argument("name", metavar="ID")
 _secret_params = options.pair_option(
     "-p", "--param", "params", help="A param that holds a secret, and was not stored. With --force, any."
 )
@@ -41,7 +40,7 @@ _wait = click.option(
 
 
 @click.command()
-@_instance
+@options.instance_argument
 @_limit
 @_secret_params
 @_file
@@ -61,7 +60,7 @@ def resume(
 
 
 @click.command()
-@_instance
+@options.instance_argument
 @click.option(
     "--from-start",
     is_flag=True,
@@ -162,11 +161,10 @@ def _tell_what_was_passed_over(before: instances.Standing, how: engine.Resumptio
         )
 
 
-def _end(
-    action: Callable[[Home, Instance, float], instances.Standing], name: str, wait: str, as_json: bool
-) -> None:
+def _end(action: Callable[[Home, Instance, float], object], name: str, wait: str, as_json: bool) -> None:
     with open_home() as home:
-        now = action(home, instances.find(home, name), seconds(wait, "--wait"))
+        action(home, instance := instances.find(home, name), seconds(wait, "--wait"))
+        now = instances.standing(home, instance)
         if as_json:
             output.emit(now.as_dict())
         else:
@@ -180,21 +178,21 @@ def _end(
 
 
 @click.command()
-@_instance
+@options.instance_argument
 @_wait
 @options.json_option
 def stop(name: str, wait: str, as_json: bool) -> None:
     """Stop an instance. Calls under way finish, and the rest stays pending until it is resumed."""
-    _end(actions.stop, name, wait, as_json)
+    _end(engine.stop, name, wait, as_json)
 
 
 @click.command()
-@_instance
+@options.instance_argument
 @_wait
 @options.json_option
 def cancel(name: str, wait: str, as_json: bool) -> None:
     """Give an instance up for good. What it has written stays written."""
-    _end(actions.cancel, name, wait, as_json)
+    _end(engine.cancel, name, wait, as_json)
 
 
 @click.command()

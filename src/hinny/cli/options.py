@@ -12,6 +12,7 @@ from hinny.cli import logs, output
 from hinny.model.errors import UsageError
 
 Callback = Callable[..., Any]
+instance_argument = click.argument("name", metavar="ID")
 
 
 def refuse(given: Mapping[str, object], why: str) -> None:
@@ -92,16 +93,12 @@ def going_on_options(command: Callback) -> Callback:
     return click.option("--force", is_flag=True, help=text)(command)
 
 
-def processes_option(command: Callback) -> Callback:
-    """`processes`, a number or None."""
-    text = "Run the steps in N worker processes."
-    return click.option("--processes", type=click.IntRange(1), metavar="N", help=text)(command)
-
-
 def worker_options(command: Callback) -> Callback:
     """`processes` and `dask`, as `engine.Settings` takes them."""
     text = "Run the steps on the Dask cluster at this address."
-    return processes_option(click.option("--dask", metavar="ADDRESS", help=text)(command))
+    command = click.option("--dask", metavar="ADDRESS", help=text)(command)
+    text = "Run the steps in N worker processes."
+    return click.option("--processes", type=click.IntRange(1), metavar="N", help=text)(command)
 
 
 def listening_options(command: Callback) -> Callback:

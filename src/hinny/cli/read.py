@@ -20,7 +20,6 @@ _LISTED = 50
 _LONGEST_CELL = 160
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
-_instance = click.argument("name", metavar="ID")
 _limit = click.option("--limit", type=click.IntRange(1), metavar="N", help="At most N of them.")
 _where = options.pair_option(
     "--where",
@@ -71,7 +70,7 @@ def _row_of_instance(now: instances.Standing) -> list[str]:
 
 
 @click.command()
-@_instance
+@options.instance_argument
 @click.option("--record", "number", type=int, metavar="N", help="Tell what happened to this record.")
 @click.option("--html", type=_FILE, help="Write the instance's page as one file, for mailing.")
 @options.json_option
@@ -110,7 +109,7 @@ def show(name: str, number: int | None, html: Path | None, as_json: bool) -> Non
 
 
 @click.command()
-@_instance
+@options.instance_argument
 @click.option("--status", type=click.Choice(RECORD_STATUSES), help="`successful` takes in the filtered ones.")
 @_where
 @_limit
@@ -129,7 +128,7 @@ def records(
 
 
 @click.command()
-@_instance
+@options.instance_argument
 @_where
 @_limit
 @_output

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -47,12 +48,6 @@ def run(
     others: tuple[str, ...],
     params: dict[str, str],
     each: dict[str, str],
-    instance_id: str | None,
-    fresh: bool,
-    trial: bool,
-    limit: int | None,
-    force: bool,
-    stop_after: int | None,
     processes: int | None,
     dask: str | None,
     flow: str | None,
@@ -60,6 +55,7 @@ def run(
     properties: dict[str, str],
     path_map: dict[str, str],
     as_json: bool,
+    **how: Any,
 ) -> None:
     """Run a job, or one flow of a Mule application.
 
@@ -70,8 +66,7 @@ def run(
     """
 
     def run_flow(settings: engine.Settings) -> list[Result]:
-        given = {"-p": params, "--instance-id": instance_id, "--fresh": fresh, "--limit": limit}
-        given |= {"--trial": trial, "--force": force, "--stop-after": stop_after, "--each": each}
+        given = {"-p": params, "--each": each} | {f"--{name.replace('_', '-')}": how[name] for name in how}
         options.refuse(
             given,
             f"is for Python jobs, and {target} is taken for a Mule application, which takes -D NAME=VALUE",
@@ -86,15 +81,7 @@ def run(
     def run_job(settings: engine.Settings) -> Iterable[Result | AlreadyDone]:
         given = {"--flow": flow, "--payload": payload, "-D": properties, "--map-path": path_map}
         options.refuse(given, "is for Mule applications. A Python job takes its params as -p NAME=VALUE")
-        request = engine.Request(
-            params=params,
-            instance_id=instance_id,
-            fresh=fresh,
-            force=force,
-            trial=trial,
-            limit=limit,
-            stop_after=stop_after,
-        )
+        request = engine.Request(params=params, **how)
         values = {name: dates.values(text) for name, text in each.items()}
         with logs.yielding_to_user():
             job = targets.load_named_job(target) if request.is_trial else running.load(target, settings)
@@ -108,7 +95,9 @@ def run(
 
     if len(each) > 1 or each.keys() & params.keys():
         raise UsageError("--each takes one param, which -p must not give too.")
-    options.refuse({"--instance-id": each and instance_id}, "does not go with --each, which names its own")
+    options.refuse(
+        {"--instance-id": each and how["instance_id"]}, "does not go with --each, which names its own"
+    )
     options.refuse({"run": others}, "takes one job. Give its params, such as an input file, as -p NAME=VALUE")
     work = run_flow if targets.is_application(target) else run_job
     run_and_exit(work, processes=processes, dask=dask, as_json=as_json)

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 
+from hinny import engine
 from hinny.formats.json_cursor import loads
 from hinny.formats.values import as_text
 from hinny.model.errors import UsageError
 from hinny.model.result import Status
-from hinny.operations import Home, InstanceLog, actions, dismissing, export, launches, notices, records
+from hinny.operations import Home, InstanceLog, dismissing, export, launches, notices, records
 from hinny.operations.instances import Standing
 from hinny.operations.launches import Order
 
@@ -101,7 +102,7 @@ def act(
     elif action == "cancel" and now.result.status == Status.CANCELLED:
         raise launches.Repeated(f"{instance.id} has already been cancelled.")
     elif action in ("stop", "cancel"):
-        getattr(actions, action)(home, instance)
+        (engine.stop if action == "stop" else engine.cancel)(home, instance)
     else:
         raise HTTPException(404)
     send_notices(home, instance.job)

@@ -18,8 +18,8 @@ from hinny.front.options import (
     StepOptions,
     new_step,
     one_of,
-    positive,
     refuse_unknown,
+    whole_number,
     with_functions,
 )
 from hinny.front.triggers import Triggered
@@ -64,9 +64,9 @@ class JobDefinition(Triggered):
             raise UsageError(f'A job needs a name, such as Job("nightly"), not {name!r}.')
         self.name = name
         self._options: dict[str, Any] = {
-            "block_size": Plan.block_size if block_size is None else positive(block_size, "block_size"),
+            "block_size": Plan.block_size if block_size is None else whole_number(block_size, "block_size"),
             "blocks_grow": block_size is None,
-            "max_concurrency": positive(max_concurrency, "max_concurrency"),
+            "max_concurrency": whole_number(max_concurrency, "max_concurrency"),
             "limit": FailureLimit(max_failed_records),
             "scheduling_strategy": one_of(
                 scheduling_strategy, get_args(SchedulingStrategy), "scheduling_strategy"

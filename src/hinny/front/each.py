@@ -10,7 +10,7 @@ from typing import Any
 
 from hinny.front.data_frames import as_records
 from hinny.front.functions import is_async, parameters_of
-from hinny.front.options import positive
+from hinny.front.options import whole_number
 from hinny.model.errors import UsageError
 
 _SHOW_EVERY = 0.2
@@ -22,7 +22,7 @@ def for_each(items: Iterable[Any], fn: Callable[..., Any], batch_size: int = 1) 
     A later parameter of `fn` named `counter` gets the call's number, from 1. The first error ends the loop,
     and is raised as it is, with a note that names the position.
     """
-    positive(batch_size, "batch_size")
+    whole_number(batch_size, "batch_size")
     if is_async(fn):
         raise UsageError("for_each takes a plain function. For an async one, make a Job.")
     later = (parameters_of(fn) or [])[1:2]

@@ -91,7 +91,7 @@ def check_resource(fn: Callable[..., Any]) -> None:
         raise UsageError(f"The resource {name_of(fn)} has a parameter that nothing fills.")
 
 
-def text_of(fn: Any) -> str:
+def as_condition(fn: Any) -> str:
     """A condition as a person reads it: a lambda's body, a script's source, or a function's name."""
     if isinstance(source := getattr(fn, "source", None), str):
         return " ".join(source.split())[:_LONGEST_TEXT]

@@ -49,9 +49,11 @@ class RunOptions(TypedDict, total=False):
     dask: str | None
 
 
-def positive(value: Any, option: str) -> int:
-    if type(value) is not int or value < 1:
-        raise UsageError(f"{option}={value!r}: give a whole number from 1 up.")
+def whole_number(value: Any, option: str, low: int = 1, high: int | None = None) -> int:
+    if type(value) is not int or not low <= value <= (high or value):
+        raise UsageError(
+            f"{option}={value!r}: give a whole number from {low} {f'to {high}' if high else 'up'}."
+        )
     return value
 
 
@@ -92,7 +94,7 @@ def new_step(kind: Any, target: Any, name: str, given: Mapping[str, Any]) -> Ste
         accept=UserFunction(accept) if accept else None,
         accept_policy=one_of(policy, get_args(AcceptPolicy), "accept_policy"),
         retry=retry,
-        concurrency=positive(options["concurrency"], "concurrency") if "concurrency" in options else None,
+        concurrency=whole_number(options["concurrency"], "concurrency") if "concurrency" in options else None,
         rate=per_second(options["rate"]) if "rate" in options else None,
         timeout=seconds(options["timeout"], "timeout") if "timeout" in options else None,
         unavailable_on=exception_types(options.get("unavailable_on", ()), "unavailable_on"),
@@ -126,7 +128,7 @@ def _as_aggregator(step: Step, options: Mapping[str, Any]) -> Step:
     usual = getattr(sink or (step.function and step.function.fn), "size", None)
     if not isinstance(usual, int) and "size" not in options:
         raise UsageError(f"The aggregator {name} needs size=, or streaming=True.")
-    size = positive(options.get("size", usual), "size")
+    size = whole_number(options.get("size", usual), "size")
     if sink and sink.max_size and size > sink.max_size:
         most = "one record" if sink.max_size == 1 else f"at most {sink.max_size} records"
         raise UsageError(f"size={size}: the target of {name} takes {most} in a call.")
@@ -142,5 +144,5 @@ def with_functions(step: Step, resources: Mapping[str, Callable[[], Any]]) -> St
         raise UsageError(f"The frame step {step.name} is a plain function of the frame, and takes no record.")
     if accept:
         accept = functions.read(accept.fn, f"The accept of {step.name}", "record", resources)
-        accept = replace(accept, text=functions.text_of(accept.fn))
+        accept = replace(accept, text=functions.as_condition(accept.fn))
     return replace(step, function=function, accept=accept)

@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from hinny.front import functions
+from hinny.front.options import whole_number
 from hinny.masking import secrets
 from hinny.model.durations import Duration, seconds
 from hinny.model.errors import InputError, UsageError
@@ -31,12 +32,6 @@ def _interval(value: Duration) -> float:
     if (length := seconds(value, "every")) < 0.01:
         raise UsageError(f"every={value!r} is too short. The least is 10 ms.")
     return length
-
-
-def _check_count(value: object, option: str, low: int, high: float = math.inf) -> None:
-    if type(value) is not int or not low <= value <= high:
-        limit = "up" if high == math.inf else f"to {high}"
-        raise UsageError(f"{option}={value!r}: give a whole number from {low} {limit}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +102,7 @@ class Watch:
     settle: Duration = "10s"
     #: The ending of a marker to wait for instead: with ".done", tx.csv needs tx.csv.done or tx.done.
     done: str | None = None
-    params: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    params: Params = field(default_factory=dict, repr=False)
     #: Those of `files.read`: SFTP's, and the format's.
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
@@ -128,14 +123,14 @@ class Subscription:
     batch: int = 1
     #: That of the messages' bodies. By default their content type tells, or else they are JSON.
     format: str | None = None
-    params: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    params: Params = field(default_factory=dict, repr=False)
     #: Those of the queue connector.
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.queue, str) or not self.queue:
             raise UsageError('Name the queue to listen to, as in job.listen(url, queue="orders").')
-        _check_count(self.batch, "batch", 1, 10_000)
+        whole_number(self.batch, "batch", 1, 10_000)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,11 +147,11 @@ class Endpoint:
     max_bytes: int = MAX_BYTES
     #: That of the body. By default its content type tells.
     format: str | None = None
-    params: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    params: Params = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
-        _check_count(self.port, "port", 0, 65535)
-        _check_count(self.max_bytes, "max_bytes", 1)
+        whole_number(self.port, "port", 0, 65535)
+        whole_number(self.max_bytes, "max_bytes")
         if not isinstance(self.host, str) or not self.host:
             raise UsageError(f'host={self.host!r}: give an address, such as "127.0.0.1".')
         if not isinstance(self.path, str):
@@ -252,7 +247,7 @@ class Triggered:
         every: Duration = Watch.every,
         settle: Duration = Watch.settle,
         done: str | None = None,
-        params: Mapping[str, Any] | None = None,
+        params: Params | None = None,
         **options: Any,
     ) -> None:
         """Starts an instance for each file that arrives. `options` are those of `files.read`.
@@ -278,7 +273,7 @@ class Triggered:
         queue: str | None = None,
         *,
         format: str | None = None,
-        params: Mapping[str, Any] | None = None,
+        params: Params | None = None,
         **options: Any,
     ) -> None:
         """Takes records from a broker's queue, or, without a broker's URL, over HTTP.

@@ -12,7 +12,7 @@ from hinny import engine
 from hinny.model.errors import UsageError
 from hinny.model.step import Plan
 from hinny.operations import launches, targets
-from hinny.operations.instances import Standing, standing
+from hinny.operations.instances import standing
 from hinny.store.home import Home, Instance
 from hinny.store.summary import Summary
 
@@ -28,14 +28,11 @@ def mended_source(plan: Plan, summary: Summary, path: str, encoding: str | None)
 
     def opener(params: Mapping[str, Any]) -> Callable[[], Any]:
         given = {name: params[name] for name in params if name not in summary.default_params}
-        if plan.input and summary.from_input and len(summary.path_params) == 1:
-            return plan.input({**given, summary.path_params[0]: path})
-        if (
-            plan.input
-            and summary.from_input
-            and [path] == [os.path.realpath(each) for each in summary.sources]
-        ):
-            return plan.input(given)
+        if plan.input and summary.from_input:
+            if len(summary.path_params) == 1:
+                return plan.input({**given, summary.path_params[0]: path})
+            if [path] == [os.path.realpath(each) for each in summary.sources]:
+                return plan.input(given)
         if summary.reshaped:
             raise UsageError(
                 f"{path} has no column _record, so it is taken for the source file, mended. But the job's "
@@ -47,16 +44,6 @@ def mended_source(plan: Plan, summary: Summary, path: str, encoding: str | None)
         return lambda: files.read(path, **({"encoding": encoding} if encoding else {}))
 
     return opener
-
-
-def stop(home: Home, instance: Instance, wait: float = 0) -> Standing:
-    engine.stop(home, instance, wait)
-    return standing(home, instance)
-
-
-def cancel(home: Home, instance: Instance, wait: float = 0) -> Standing:
-    engine.cancel(home, instance, wait)
-    return standing(home, instance)
 
 
 @dataclass
@@ -83,9 +70,7 @@ def purge(home: Home, chosen: list[Instance], *, force: bool = False, dry_run: b
     """Only `force` deletes failed or pending records, and nothing deletes those of an open instance."""
     done = Purge()
     for instance in chosen:
-        result = standing(home, instance).result
-        left = {"failed": result.failed_records, "pending": result.pending_records}
-        held = " and ".join(f"{count:,} {status}" for status, count in left.items() if count)
+        held = standing(home, instance).not_done
         if instance.is_open:
             done.kept.append((instance, "It is open. Finish or cancel it first."))
         elif held and not force and not instance.purged:

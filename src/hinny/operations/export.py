@@ -47,7 +47,7 @@ def field_of(column: str) -> str:
     return column[1:] if _LIKE_OURS.fullmatch(column) else column
 
 
-def mark_of(summary: Summary) -> str:
+def full_name(summary: Summary) -> str:
     return f"{summary.job}/{summary.id}"
 
 
@@ -66,10 +66,10 @@ def _needs_version(history: RecordHistory, shown: RecordHistory) -> bool:
     return MASK in text and secrets.holds_known(repr(history.latest_input))
 
 
-def split_mark(cell: Any) -> tuple[str, str]:
+def name_and_version(cell: Any) -> tuple[str, str]:
     """The instance and the version that a row's `_instance` names."""
-    mark, _, version = str(cell or "").strip().partition(_MENDED)
-    return mark, version
+    name, _, version = str(cell or "").strip().partition(_MENDED)
+    return name, version
 
 
 def format_of(path: Path) -> str:
@@ -85,7 +85,7 @@ def fields_in(raw: str, columns: tuple[str, ...] | None) -> dict[str, Any] | Non
         if columns is None:
             return value if isinstance(value := loads(raw), dict) else None
         # The commonest separator must give the row's columns, and no other may.
-        cut = {mark: next(csv.reader([raw.rstrip("\r\n")], delimiter=mark), []) for mark in ",;\t|"}
+        cut = {sign: next(csv.reader([raw.rstrip("\r\n")], delimiter=sign), []) for sign in ",;\t|"}
         [cells] = csv.reader([raw.rstrip("\r\n")], delimiter=max(cut, key=raw.count), strict=True)
         if all(other == cells for other in cut.values() if len(other) == len(columns)):
             return dict(zip(columns, cells, strict=True))
@@ -147,7 +147,7 @@ def _rows(file: InstanceLog, query: Query) -> Iterator[tuple[dict[str, Any], dic
                 ours[RAW] = shown.latest_input
             own = {column_of(name): cell for name, cell in cells_of(history, shown, examples).items()}
             version = version_of(shown) if _needs_version(history, shown) else ""
-            yield own, writable({**ours, INSTANCE: mark_of(summary) + (version and _MENDED + version)})
+            yield own, writable({**ours, INSTANCE: full_name(summary) + (version and _MENDED + version)})
 
 
 def write(file: InstanceLog, query: Query, stream: IO[bytes], format: str, limit: int | None = None) -> int:

@@ -13,7 +13,7 @@ from hinny.operations import export
 from hinny.operations.examples import Examples, members
 from hinny.operations.export import RAW, VALUE
 from hinny.operations.records import for_display, is_unparsed
-from hinny.operations.retyping import Unfit, retyped, text_of, with_changes
+from hinny.operations.retyping import Unfit, cell_text, retyped, with_changes
 from hinny.store import inert, selections
 from hinny.store.history import RecordHistory, block_histories
 from hinny.store.log import InstanceLog
@@ -78,7 +78,7 @@ class Failed:
     def all_text(self) -> str:
         """All that a download can have said of it."""
         errors = [error.message for error in self._shown.errors]
-        return str([self._shown.input, self.written(), errors, *self.seen, export.mark_of(self.summary)])
+        return str([self._shown.input, self.written(), errors, *self.seen, export.full_name(self.summary)])
 
     def written(self) -> dict[str, Any]:
         """Its cells, as a download has them now."""
@@ -152,4 +152,4 @@ class Failed:
         except Unfit as error:
             if self.summary.redact:
                 raise Unfit(f"{name} {getattr(error, 'without_values', error)}") from None
-            raise Unfit(f"{name} {reprlib.repr(text_of(cell))} {error}") from None
+            raise Unfit(f"{name} {reprlib.repr(cell_text(cell))} {error}") from None

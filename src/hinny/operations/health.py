@@ -197,10 +197,8 @@ def _of_instance(now: Standing, noted: Problem | None) -> Problem:
     elif summary.set_aside:
         kind, what = "set_aside", f"is set aside, with {loaded}."
     else:
-        left = {"failed": result.failed_records, "pending": result.pending_records}
-        counts = " and ".join(f"{count:,} {status}" for status, count in left.items() if count)
         state = f"is {now.status}" if result.open else "has completed"
-        kind, what = now.status, f"{state}, with {counts or 'none failed'} of {loaded}."
+        kind, what = now.status, f"{state}, with {now.not_done or 'none failed'} of {loaded}."
     if kinds := ", ".join(f"{it.count:,} {it.type} at {it.step}" for it in result.errors[:_MOST_KINDS]):
         what += f" Errors: {kinds}{', and others' * (len(result.errors) > _MOST_KINDS)}."
     if result.failed_records:

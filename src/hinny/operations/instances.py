@@ -64,6 +64,12 @@ class Standing:
         return self.summary.steps[0].failed
 
     @property
+    def not_done(self) -> str:
+        """Such as "3 failed and 20 pending". Empty if all records are done."""
+        left = {"failed": self.result.failed_records, "pending": self.result.pending_records}
+        return " and ".join(f"{count:,} {status}" for status, count in left.items() if count)
+
+    @property
     def _can_run(self) -> bool:
         return bool(self.summary.reference) and not (
             self.damage or self.instance.purged or self.summary.trial

@@ -29,7 +29,7 @@ from hinny.operations import export, respelling
 from hinny.operations.code_pages import UNDECIDED, CodePage
 from hinny.operations.export import INSTANCE, OURS, RAW, RECORD
 from hinny.operations.failed import Failed, failed_among
-from hinny.operations.retyping import Unfit, text_of
+from hinny.operations.retyping import Unfit, cell_text
 from hinny.operations.wording import counted
 from hinny.store.home import Home, Instance
 from hinny.store.log import InstanceLog
@@ -151,11 +151,11 @@ class _MendedFile:
                     place = f"{name} line {chunk.lines[position]}" if chunk.lines else name
                     if position in chunk.errors:
                         raise InputError(chunk.errors[position])
-                    theirs, mark = export.split_mark(cells[INSTANCE])[0], export.mark_of(summary)
+                    theirs, ours = export.name_and_version(cells[INSTANCE])[0], export.full_name(summary)
                     # The letters of a job's name may not have survived a code page.
-                    if re.sub(r"[^ ->@-~]", "", theirs) != re.sub(r"[^ ->@-~]", "", mark):
+                    if re.sub(r"[^ ->@-~]", "", theirs) != re.sub(r"[^ ->@-~]", "", ours):
                         raise UsageError(
-                            f"{place} is from {theirs or 'no instance'}, not from {mark}. {self._advice}"
+                            f"{place} is from {theirs or 'no instance'}, not from {ours}. {self._advice}"
                         )
                     readings = spellings.number(as_text(cells[RECORD]).strip())
                     numbers = {int(each) for each in readings if each and each == int(each)}
@@ -199,7 +199,7 @@ class _MendedFile:
         return self._code_page.decode(cell) if self._code_page else cell
 
     def _mend(self, record: Failed, place: str, row: dict[str, Any]) -> Iterator[tuple[int, Any]]:
-        written = record.written_as(export.split_mark(row[INSTANCE])[1])
+        written = record.written_as(export.name_and_version(row[INSTANCE])[1])
         changed = {
             name: cell
             for name, cell in self._cells(row, written, record.names(written))
@@ -248,7 +248,7 @@ class _MendedFile:
             return as_json(cell) != as_json(loads(as_json(written)))
         # A sheet's own truth values are those that it spells in capitals.
         is_truth = isinstance(cell, bool) and isinstance(written, str)
-        before, now = text_of(written), text_of(cell).upper() if is_truth else text_of(cell)
+        before, now = cell_text(written), cell_text(cell).upper() if is_truth else cell_text(cell)
         if now in (before, as_text(written)) or self._exact:
             return now not in (before, as_text(written))
         # A date in a sheet has no spelling of its own, so it is compared by its value alone.

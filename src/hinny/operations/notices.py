@@ -25,6 +25,7 @@ from hinny.masking.secrets import hide
 from hinny.model.errors import HinnyError, UsageError
 from hinny.model.notice import Heartbeat, Notice
 from hinny.model.result import Result
+from hinny.model.retry import Retry
 from hinny.operations import health, targets
 from hinny.operations.health import NOTICES, Health
 from hinny.store.home import Home
@@ -33,8 +34,9 @@ from hinny.store.summary import Summary
 
 log = logging.getLogger("hinny")
 SWITCH = "HINNY_NOTIFY"
-#: Seconds: between looks at the job, before a failed notice is tried again, and between a last few tries.
-_LOOK, _LONGEST_PAUSE, _LAST_PAUSES = 1.0, 300.0, (0.5, 2.0)
+#: Seconds: between looks at the job, and between a last few tries.
+_LOOK, _LAST_PAUSES = 1.0, (0.5, 2.0)
+_PAUSES = Retry(delay=1, max_delay="5m")
 _MOST_OWED, _MOST_PROBLEMS, _LONGEST_MESSAGE = 20, 5, 600
 
 
@@ -48,17 +50,6 @@ class _Told:
     #: As an instance has them, so that a command which has no need of the job can find it.
     reference: list[str] | None = None
     folder: str = ""
-
-
-@contextmanager
-def silenced() -> Iterator[None]:
-    """By the variable, so that it also holds for the commands that a step starts."""
-    earlier, os.environ[SWITCH] = os.environ.get(SWITCH), "off"
-    try:
-        yield
-    finally:
-        os.environ.pop(SWITCH, None)
-        os.environ.update({} if earlier is None else {SWITCH: earlier})
 
 
 def compose(now: Health, *, hides_messages: bool) -> Notice:
@@ -91,7 +82,6 @@ class Notifier:
         self._job, self._home, self._serving = job, home, serving
         self.is_wanted = bool(job.recipients or job.heartbeats) and os.environ.get(SWITCH) != "off"
         self._beats: list[Heartbeat] = []
-        self._pause = self._paused_until = 0.0
         self._lock = threading.Lock()
         self._hides_messages, self._folder = True, os.getcwd()
         self._reference: list[str] | None = None
@@ -126,13 +116,14 @@ class Notifier:
             self.finish()
 
     def _watch(self, done: threading.Event) -> None:
+        failures, paused_until = 0, 0.0
         while True:
-            began, delivers = time.thread_time(), time.monotonic() >= self._paused_until
+            began, delivers = time.thread_time(), time.monotonic() >= paused_until
             if self._look(delivers=delivers):
-                self._pause = 0
+                failures = 0
             elif delivers:
-                self._pause = min(2 * self._pause or _LOOK, _LONGEST_PAUSE)
-                self._paused_until = time.monotonic() + self._pause
+                failures += 1
+                paused_until = time.monotonic() + _PAUSES.wait(failures)
             # A long list of problems must not take the job's processor.
             if done.wait(max(_LOOK, 50 * (time.thread_time() - began))):
                 return

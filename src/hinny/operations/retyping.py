@@ -35,7 +35,7 @@ class Ambiguous(Unfit):
         self.without_values = f"can be read in two ways. {advice}"
 
 
-def text_of(cell: Any) -> str:
+def cell_text(cell: Any) -> str:
     # A sheet has one type for both a date and its midnight.
     is_day = type(cell) is datetime and cell.time() == time() and not cell.tzinfo
     return as_text(cell.date() if is_day else cell)
@@ -92,23 +92,23 @@ def _as_kind(cell: Any, model: Any, shown: Any, examples: Sequence[Any]) -> Any:
     """`shown` is None unless `model` is the record's own value."""
     kind = type(model)
     if kind is str:
-        return _unmasked(text_of(cell), shown)
+        return _unmasked(cell_text(cell), shown)
     if cell is None or (isinstance(cell, str) and not cell.strip()):
         return None
     if isinstance(model, Enum):
-        return {text: each for each in kind for text in (each.name, as_text(each.value))}[text_of(cell)]
+        return {text: each for each in kind for text in (each.name, as_text(each.value))}[cell_text(cell)]
     if kind is bool:
-        return spellings.TRUTHS[text_of(cell).strip().lower()]
+        return spellings.TRUTHS[cell_text(cell).strip().lower()]
     if kind in _NUMBERS:
         return _number(cell, kind)
     if kind in (date, datetime):
         return _moment(cell, model)
-    if kind is time and (clock := spellings.clock(text_of(cell).strip())) is not None:
+    if kind is time and (clock := spellings.clock(cell_text(cell).strip())) is not None:
         return clock
     if isinstance(model, bytes | bytearray):
         return kind(base64.b64decode(cell, validate=True))
     if isinstance(model, str | UUID | PurePath):
-        return kind(text_of(cell))
+        return kind(cell_text(cell))
     if not isinstance(model, Mapping) and (inner := wrapped(model)):
         return inner[0](_as_kind(cell, inner[1], shown, [each[1] for each in map(wrapped, examples) if each]))
     return _nested(loads(cell) if isinstance(cell, str) else cell, model, shown, examples)

@@ -109,7 +109,7 @@ def submit(job: JobDefinition, request: Request, settings: Settings) -> Handle:
 
 def jobs_in(home: Home, target: str) -> list[str]:
     """The jobs that were last loaded from FILE[:JOB], or from a Mule application."""
-    path, name = targets.path_of(target), target.partition(".py:")[2]
+    path, name = targets.path_of(target), targets.split(target)[1]
 
     def files_of(job: str) -> Iterator[str | None]:
         yield home.state_value(job, FILE)
@@ -119,7 +119,7 @@ def jobs_in(home: Home, target: str) -> list[str]:
 
     found = [job for job in home.jobs() if path in files_of(job)]
     # What follows the colon may also be the name of a variable.
-    return [name] if name in found else found
+    return [name] if name and name in found else found
 
 
 def note_import_error(home: Home, jobs: Sequence[str], error: Exception) -> None:
@@ -140,7 +140,7 @@ def importing(target: str, settings: Settings) -> Iterator[None]:
 def load(target: str, settings: Settings) -> JobDefinition:
     # First all of it, since a name that it lacks is the caller's mistake and not the file's.
     with importing(target, settings):
-        targets.load_file(target.partition(".py:")[0] + ".py" if ".py:" in target else target)
+        targets.load_file(targets.split(target)[0])
     job = targets.load_named_job(target)
     Reports(settings.home, [job.name, targets.path_of(target)]).clear("import")
     return job

@@ -12,7 +12,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from hinny.front.definition import JobDefinition
-from hinny.front.loading import load_job, load_jobs
+from hinny.front.job_files import load_job, load_jobs
 from hinny.masking.secrets import scrub, scrub_source
 from hinny.model.errors import HinnyError, UsageError
 from hinny.model.step import JobReference, Plan
@@ -80,16 +80,13 @@ def load_application(
 
 def split(target: str) -> tuple[str, str | None]:
     """FILE[:JOB] as the file and the job's name."""
-    if not os.path.exists(target) and os.path.isfile(f"{target}.py"):
-        raise UsageError(f"There is no file {target}. Did you mean {target}.py?")
     path, colon, name = target.partition(".py:")
     return (f"{path}.py", name or None) if colon and not os.path.exists(target) else (target, None)
 
 
 def path_of(target: str) -> str:
     """The whole path of FILE[:JOB] or of an application, which need not exist."""
-    path, colon, _ = target.partition(".py:")
-    return os.path.realpath(f"{path}.py" if colon and not os.path.exists(target) else target)
+    return os.path.realpath(split(target)[0])
 
 
 def load_named_job(target: str) -> JobDefinition:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import shutil
 import tempfile
@@ -26,7 +25,7 @@ from hinny.operations import notices
 __all__ = ["record", "run", "temporary_home"]
 
 # The homes of the `temporary_home` blocks that are open, innermost last.
-_homes: list[Path] = []
+_homes: list[str] = []
 
 
 def record(
@@ -40,26 +39,26 @@ def record(
 
 
 @contextmanager
-def _using(home: Path) -> Iterator[Path]:
-    # By the variable, so that jobs and commands which a step starts use it too.
-    earlier = os.environ.get("HINNY_HOME")
-    os.environ["HINNY_HOME"] = str(home)
-    _homes.append(home)
+def _setting(variable: str, value: str) -> Iterator[None]:
+    """In the environment, so that it also holds for the jobs and commands which a step starts."""
+    earlier, os.environ[variable] = os.environ.get(variable), value
     try:
-        yield home
+        yield
     finally:
-        _homes.pop()
-        if earlier is None:
-            os.environ.pop("HINNY_HOME", None)
-        else:
-            os.environ["HINNY_HOME"] = earlier
+        os.environ.pop(variable, None)
+        if earlier is not None:
+            os.environ[variable] = earlier
 
 
 @contextmanager
 def temporary_home() -> Iterator[Path]:
     """Inside the block, instances and watermarks live in a new home, which is deleted afterwards."""
-    with tempfile.TemporaryDirectory(prefix="hinny-home-") as folder, _using(Path(folder)) as home:
-        yield home
+    with tempfile.TemporaryDirectory(prefix="hinny-home-") as folder, _setting("HINNY_HOME", folder):
+        _homes.append(folder)
+        try:
+            yield Path(folder)
+        finally:
+            _homes.pop()
 
 
 def run(
@@ -82,16 +81,17 @@ def run(
             raise UsageError(f"The job {job.name} has no step {name}. It has: {', '.join(names)}.")
     steps = tuple(_for_a_test(step, (instead or {}).get(step.name)) for step in plan.steps)
     request = engine.Request(records=data_frames.as_records(records), params=params or {}, vars=vars or {})
-    # A step may run another job, which must not notify anyone either.
-    start = functools.partial(
-        notices.silenced()(engine.run), replace(plan, steps=steps, outage_wait=0, same_input="run"), request
-    )
+    plan = replace(plan, steps=steps, outage_wait=0, same_input="run")
+
+    def run_in(home: str) -> Result:
+        with _setting("HINNY_HOME", home), _setting(notices.SWITCH, "off"):
+            return engine.run(plan, request, engine.Settings(home=home))
+
     if _homes:
-        return start(engine.Settings(home=_homes[-1]))
-    home = Path(tempfile.mkdtemp(prefix="hinny-home-"))
+        return run_in(_homes[-1])
+    home = tempfile.mkdtemp(prefix="hinny-home-")
     try:
-        with _using(home):
-            result = start(engine.Settings(home=home))
+        result = run_in(home)
     except BaseException:
         shutil.rmtree(home, ignore_errors=True)
         raise

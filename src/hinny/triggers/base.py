@@ -18,13 +18,14 @@ from hinny.front.reports import Reports, TriggerReport
 from hinny.masking.errors import as_sentence
 from hinny.model.errors import HinnyError, StoreError
 from hinny.model.result import Result, StartedBy
+from hinny.model.retry import Retry
 from hinny.triggers.firing import Firing, Underway, log_ending
 
 log = logging.getLogger("hinny")
 T = TypeVar("T")
 STANDBY_WAIT = 0.5
-#: Seconds between tries. A standby must be back soon after its home is.
-_LONGEST_PAUSE, _LONGEST_FOR_THE_HOME = 60.0, 4.0
+#: Between tries. A standby must be back soon after its home is.
+_PAUSES, _PAUSES_FOR_THE_HOME = Retry(delay=1, max_delay=60), Retry(delay=1, max_delay=4)
 #: Seconds for which it must keep failing before its job needs attention, since one try may fail by chance.
 _GRACE = 1.0
 #: The least and the most seconds between two reports.
@@ -160,19 +161,19 @@ class Trigger(ABC):
 
     def serve(self, stopping: threading.Event) -> None:
         """Fires until `stopping` is set, whatever goes wrong, and then waits for its instances to end."""
-        self._stopping, pause = stopping, 0.0
+        self._stopping, failures = stopping, 0
         with ExitStack() as held:
             while not self.is_stopping:
                 try:
                     if not self._leads(held):
                         break
-                    wait, pause = self.step(), 0
+                    wait, failures = self.step(), 0
                     self._fares(self.outage)
                 except (Exception, SystemExit) as error:
-                    longest = _LONGEST_FOR_THE_HOME if isinstance(error, StoreError) else _LONGEST_PAUSE
-                    wait = pause = min(2 * pause or 1, longest)
+                    failures += 1
+                    wait = (_PAUSES_FOR_THE_HOME if isinstance(error, StoreError) else _PAUSES).wait(failures)
                     if not self.is_stopping:
-                        self.report(error, f"Trying again in {pause:g} s.")
+                        self.report(error, f"Trying again in {wait:.0f} s.")
                         self._fares(error)
                 until = time.monotonic() + wait
                 self._publish()

@@ -22,13 +22,13 @@ from hinny.front.triggers import Watch
 from hinny.model.durations import seconds
 from hinny.model.errors import InputError, UsageError
 from hinny.model.result import Result, StartedBy, Status
+from hinny.model.retry import Retry
 from hinny.triggers import uploads
 from hinny.triggers.base import Trigger, short_hash
 from hinny.triggers.firing import PASSING, Firing
 
 # What programs call a file while they upload it.
 _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
-_LONGEST_PAUSE = 900.0
 #: Seconds of firing after which the files that are done get their turn to be put away.
 _LONGEST_POLL = 10.0
 #: A file whose last line has no end waits so many times `settle`, and at least so many seconds.
@@ -65,7 +65,7 @@ class _Note:
 class _Sighting:
     stamp: _Stamp
     since: float
-    pause: float = 0.0
+    failures: int = 0
     not_before: float = 0.0
     is_cut: bool | None = None
 
@@ -197,10 +197,11 @@ class FolderTrigger(Trigger):
             yield
         except Exception as error:
             self.close()
-            sighting.pause = min(2 * sighting.pause or seconds(self._watch.every, "every"), _LONGEST_PAUSE)
-            sighting.not_before = self.clock() + sighting.pause
+            sighting.failures += 1
+            pause = Retry(delay=self._watch.every, max_delay="15m").wait(sighting.failures)
+            sighting.not_before = self.clock() + pause
             if not self.is_stopping:
-                self.report(error, f"{entry.name} stays, and is tried again in {sighting.pause:g} s.")
+                self.report(error, f"{entry.name} stays, and is tried again in {pause:.3g} s.")
                 self._is_stuck(entry, error)
 
     def _is_stuck(self, entry: files.Entry, error: BaseException) -> None:

@@ -19,6 +19,7 @@ from hinny.engine import POLL, Notes, Settings, locate_home
 from hinny.front.triggers import Endpoint
 from hinny.masking import secrets
 from hinny.model.errors import Misconfigured, StoreError
+from hinny.model.hosts import is_local
 from hinny.triggers import ports
 from hinny.triggers.base import STANDBY_WAIT, Trigger
 from hinny.triggers.firing import PASSING, Firing
@@ -26,7 +27,6 @@ from hinny.triggers.requests import LATER, HttpRequest, Refused, Reply, Route
 
 TOKEN_VARIABLE = "HINNY_LISTEN_TOKEN"
 TOKEN_FILE = "listen-token"
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 #: Seconds for which a request waits for room.
 _PATIENCE = 10.0
 
@@ -77,7 +77,7 @@ class HttpTrigger(Trigger):
                 self.is_working = False
                 return STANDBY_WAIT
             self.url = f"http://{f'[{host}]' if ':' in host else host}:{port}{self._route.path}"
-            self.is_working, is_open_to_all = True, not self._token and host not in _LOOPBACK
+            self.is_working, is_open_to_all = True, not self._token and not is_local(host)
             self.say(WARNING if is_open_to_all else INFO, f"Listening at {self.url}. {about_token}")
         if not lease.is_held():
             lease.acquire()
@@ -127,10 +127,10 @@ class HttpTrigger(Trigger):
                 raise Refused(
                     401, "Send the token as Authorization: Bearer TOKEN.", {"WWW-Authenticate": "Bearer"}
                 )
-        elif self._endpoint.host in _LOOPBACK:
+        elif is_local(self._endpoint.host):
             # Any page that is open in a browser on this machine can reach loopback.
             origin = request.headers.get("Origin")
-            is_foreign = origin is not None and urlsplit(origin).hostname not in _LOOPBACK
+            is_foreign = origin is not None and not is_local(urlsplit(origin).hostname)
             if is_foreign or request.headers.get("Sec-Fetch-Site") == "cross-site":
                 raise Refused(403, "A page from another site may not call this endpoint.")
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from hinny import engine
 from hinny.engine import Request, Settings
 from hinny.model.result import Status
+from hinny.model.retry import Retry
 from hinny.model.step import Plan
 from hinny.triggers.base import Trigger
 
 _LOOK = 2.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 30.0, 900.0
+_PAUSES = Retry(delay="30s", max_delay="15m")
 
 
 class Resumer(Trigger):
@@ -20,7 +21,7 @@ class Resumer(Trigger):
         super().__init__(plan.name, "resuming", settings)
         # The instances tell how it fares.
         self.jobs = ()
-        self._plan, self._pause, self._not_before = plan, 0.0, 0.0
+        self._plan, self._failures, self._not_before = plan, 0, 0.0
 
     def step(self) -> float:
         if self.clock() >= self._not_before:
@@ -28,8 +29,8 @@ class Resumer(Trigger):
             for result in results:
                 self.ended(result)
             is_stuck = any(each.status == Status.INTERRUPTED for each in results)
-            self._pause = min(2 * self._pause or _FIRST_PAUSE, _LONGEST_PAUSE) if is_stuck else 0
-            self._not_before = self.clock() + self._pause
+            self._failures = self._failures + 1 if is_stuck else 0
+            self._not_before = self.clock() + _PAUSES.wait(self._failures) if is_stuck else 0
         return _LOOK
 
     def hurry(self) -> None:

@@ -16,12 +16,13 @@ from hinny.front.triggers import Schedule
 from hinny.model.durations import seconds
 from hinny.model.errors import StoreError
 from hinny.model.result import InputNotProcessed, StartedBy
+from hinny.model.retry import Retry
 from hinny.triggers.base import Trigger, short_hash
 from hinny.triggers.firing import Firing
 
 #: Seconds between looks at the clock, which may be set, or stand still while the machine sleeps.
 _LOOK = 1.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 300.0
+_PAUSES = Retry(delay=2, max_delay="5m")
 
 
 def _spelled(moment: float) -> str:
@@ -62,8 +63,8 @@ class ScheduleTrigger(Trigger):
         #: The times of the runs that are to be made, or are being made and are not over.
         self._owed: list[float] = []
         self._running: dict[float, threading.Thread] = {}
-        #: For a tick that must be made and has raised: the last pause, and when it ends.
-        self._pause = self._paused_until = 0.0
+        #: For a tick that must be made and has raised: how often, and when its pause ends.
+        self._failures, self._paused_until = 0, 0.0
         self._lock = threading.RLock()
 
     def step(self) -> float:
@@ -186,10 +187,10 @@ class ScheduleTrigger(Trigger):
             if not self.is_stopping:
                 blocker = error.result.instance_id if isinstance(error, InputNotProcessed) else None
                 self.note(problem, what, error, instance=blocker)
-            self._pause = min(2 * self._pause or _FIRST_PAUSE, _LONGEST_PAUSE)
-            self._paused_until = time.monotonic() + self._pause
+            self._failures += 1
+            self._paused_until = time.monotonic() + _PAUSES.wait(self._failures)
             return not (self.is_stopping or self._schedule.catch_up)
-        self._pause = 0
+        self._failures = 0
         if firing.failed_load and not self._schedule.catch_up:
             self.note(problem, what, instance=firing.failed_load)
         else:

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from hinny import pickling
+from hinny.front.definition import JobDefinition
 from hinny.model.errors import UsageError
 
 is_importing: ContextVar[bool] = ContextVar("hinny.importing", default=False)
@@ -19,7 +20,7 @@ _loaded: dict[Path, ModuleType] = {}
 _cut_short: set[Path] = set()
 _lock = threading.RLock()
 
-GUARD = 'Put that call under `if __name__ == "__main__":`.'
+_GUARD = 'Put that call under `if __name__ == "__main__":`.'
 
 
 class Defined(BaseException):
@@ -27,10 +28,6 @@ class Defined(BaseException):
 
     def __init__(self, arguments: list[str]) -> None:
         self.arguments = arguments
-
-
-def was_cut_short(path: str | Path) -> bool:
-    return Path(path).resolve() in _cut_short
 
 
 def _module_name(path: Path) -> tuple[str, Path]:
@@ -44,13 +41,14 @@ def _module_name(path: Path) -> tuple[str, Path]:
     return name, root
 
 
-def load_module(given: str | Path) -> ModuleType:
+def _load_module(given: str | Path) -> ModuleType:
     """Raises whatever the file raises. A file is run once in a process."""
     path = Path(given).resolve()
     with _lock:
         if path not in _loaded:
             if not path.is_file():
-                raise UsageError(f"There is no file {given}.")
+                hint = f" Did you mean {given}.py?" if Path(f"{given}.py").is_file() else ""
+                raise UsageError(f"There is no file {given}.{hint}")
             _loaded[path] = _already_imported(path) or _execute(path)
             pickling.job_modules.append(_loaded[path])
         return _loaded[path]
@@ -84,7 +82,7 @@ def _execute(path: Path) -> ModuleType:
                 "%s runs its job itself. hinny does not make that call, and does not use its %s. %s",
                 path.name,
                 " or ".join(call.arguments),
-                GUARD,
+                _GUARD,
             )
     except BaseException:
         del sys.modules[name]
@@ -92,3 +90,32 @@ def _execute(path: Path) -> ModuleType:
     finally:
         is_importing.reset(token)
     return module
+
+
+def load_jobs(path: str | Path) -> dict[str, JobDefinition]:
+    """The jobs at the top level of a file, by the names of their variables."""
+    return {
+        name: value for name, value in vars(_load_module(path)).items() if isinstance(value, JobDefinition)
+    }
+
+
+def load_job(path: str | Path, name: str | None = None) -> JobDefinition:
+    """`name` is the job's own or its variable's. It may be left out if the file has one job."""
+    jobs = load_jobs(path)
+    distinct = list(dict.fromkeys(jobs.values()))
+    chosen = [job for job in distinct if name in (None, job.name)] or [
+        jobs[key] for key in jobs if key == name
+    ]
+    if len(chosen) == 1:
+        return chosen[0]
+    names = ", ".join(job.name for job in distinct)
+    if not distinct:
+        raise UsageError(
+            f"{path} defines no Job at its top level. If a function makes it, add a line: job = make_job()"
+        )
+    if chosen:
+        raise UsageError(f"{path} defines several jobs: {names}. Choose one, as in {path}:{distinct[0].name}")
+    hint = f" The file was read only up to its first run or submit. {_GUARD}"
+    raise UsageError(
+        f"{path} has no job {name}. It has: {names}.{hint if Path(path).resolve() in _cut_short else ''}"
+    )
