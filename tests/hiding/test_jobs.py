@@ -2,9 +2,11 @@
 
 import csv
 import json
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
+import pydantic
 import pytest
 
 from hinny import Job, Stop, Unavailable, UsageError
@@ -230,12 +232,47 @@ def test_a_search_for_an_id_finds_the_row_that_could_not_be_parsed():
 
 def test_no_search_confirms_a_hidden_cell_of_such_a_row():
     load("in.csv", TABLE, cards())
-    assert [found(each) for each in ("id=3", "id=4", "id=6", "amount=7.50")] == [[3], [4], [6], [3]]
+    assert [found(each) for each in ("id=3", "id=6", "id=4", "amount=7.50")] == [[3], [6], [], []]
     guesses = [guess for number in range(1, 8) for guess in (f"411100001111000{number}", f"70{number}")]
     with open_home() as home, home.open_log(instances.find(home, "last")) as file:
         for field in ("", "id", "card", "cvv", "amount", "memo"):
             for guess in (*guesses, TABLE.splitlines()[3], "***"):
                 assert not list(records.search(file, records.Query(where=[(field, guess)]))), (field, guess)
+
+
+def test_nor_one_that_looks_like_its_neighbouring_column():
+    load("in.csv", "id,pay\n1001,52000\n9500\n", Job("pay", redact=["pay"], max_failed_records=-1))
+    assert found("id=9500") == []
+
+
+class Payment:
+    __slots__ = ("card",)
+
+    def __init__(self, card):
+        self.card = card
+
+
+class Refund(Payment):
+    __slots__ = ("reason",)
+
+
+class NotedRefund(Payment):
+    def __init__(self, card):
+        self.card, self.note = card, "late"
+
+
+class OpenPayment(pydantic.BaseModel, extra="allow"):
+    id: int = 1
+
+
+@pytest.mark.parametrize(
+    "make", [Refund, NotedRefund, lambda card: OpenPayment(card=card), lambda card: deque([{"card": card}])]
+)
+def test_a_hidden_field_is_found_wherever_an_object_keeps_it(make):
+    job = Job("j", redact=["card"], max_failed_records=-1)
+    job.step(lambda _: int("4111000011110001 declined"))
+    assert "4111" not in job.run([make("4111000011110001")]).errors[0].message
+    assert "4111" not in outputs.printed("show", "last", "--record", "1")
 
 
 def test_a_broken_line_of_json_is_found_by_its_open_fields_alone():

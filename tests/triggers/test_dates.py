@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hinny import Retry, Job, Misconfigured, UsageError
+from hinny import Job, Misconfigured, Retry, UsageError
 from hinny.engine import Settings
 from hinny.front import dates
 from hinny.operations import targets

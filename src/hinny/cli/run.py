@@ -95,9 +95,8 @@ def run(
 
     if len(each) > 1 or each.keys() & params.keys():
         raise UsageError("--each takes one param, which -p must not give too.")
-    options.refuse(
-        {"--instance-id": each and how["instance_id"]}, "does not go with --each, which names its own"
-    )
+    if each and how["instance_id"]:
+        raise UsageError("--instance-id does not go with --each, which names its own.")
     options.refuse({"run": others}, "takes one job. Give its params, such as an input file, as -p NAME=VALUE")
     work = run_flow if targets.is_application(target) else run_job
     run_and_exit(work, processes=processes, dask=dask, as_json=as_json)

@@ -115,7 +115,6 @@ def load_job(path: str | Path, name: str | None = None) -> JobDefinition:
         )
     if chosen:
         raise UsageError(f"{path} defines several jobs: {names}. Choose one, as in {path}:{distinct[0].name}")
-    hint = f" The file was read only up to its first run or submit. {_GUARD}"
-    raise UsageError(
-        f"{path} has no job {name}. It has: {names}.{hint if Path(path).resolve() in _cut_short else ''}"
-    )
+    is_cut_short = Path(path).resolve() in _cut_short
+    hint = f" The file was read only up to its first run or submit. {_GUARD}" if is_cut_short else ""
+    raise UsageError(f"{path} has no job {name}. It has: {names}.{hint}")

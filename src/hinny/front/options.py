@@ -51,9 +51,8 @@ class RunOptions(TypedDict, total=False):
 
 def whole_number(value: Any, option: str, low: int = 1, high: int | None = None) -> int:
     if type(value) is not int or not low <= value <= (high or value):
-        raise UsageError(
-            f"{option}={value!r}: give a whole number from {low} {f'to {high}' if high else 'up'}."
-        )
+        limit = f"to {high}" if high else "up"
+        raise UsageError(f"{option}={value!r}: give a whole number from {low} {limit}.")
     return value
 
 

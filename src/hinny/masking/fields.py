@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import re
 import sys
+from collections import deque
 from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -23,7 +24,7 @@ from hinny.model.tables import FlatTable
 
 #: The last names on the way to a value; None inside a hidden field.
 Path = tuple[str, ...] | None
-LISTS = (list, tuple, set, frozenset)
+LISTS = (list, tuple, set, frozenset, deque)
 _PLAIN = frozenset({str, int, float, bool, type(None), bytes, Decimal, date, datetime, time, timedelta})
 _are_plain = _PLAIN.issuperset
 _SINGLE = (str, int, float, date, time, Enum, type, BaseException)
@@ -51,8 +52,12 @@ def members(value: Any) -> Mapping[Any, Any] | None:
         return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
     if isinstance(value, _SINGLE) or type(value).__module__.partition(".")[0] in _OPAQUE:
         return None
-    slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
-    return getattr(value, "__dict__", None) or slots or None
+    slots = (it for kind in type(value).__mro__ for it in vars(kind).get("__slots__", ()) if it[:2] != "__")
+    found = {name: getattr(value, name) for name in slots if hasattr(value, name)}
+    for holder in ("__dict__", "__pydantic_extra__"):
+        if isinstance(more := getattr(value, holder, None), dict):
+            found |= more
+    return found or None
 
 
 def text_of(value: Any) -> str:

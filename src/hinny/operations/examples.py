@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any
 
+from hinny.masking import fields as masking
 from hinny.store import inert
 from hinny.store.log import InstanceLog
 from hinny.store.values import Load
@@ -29,15 +30,11 @@ def members(value: Any) -> dict[str, Any] | None:
         return {key if type(key) is str else str(inert.plain(key)): item for key, item in value.items()}
     if isinstance(value, inert.Foreign):
         return members(value.contents())
-    if hasattr(value, "__dataclass_fields__"):
-        return {name: getattr(value, name) for name in value.__dataclass_fields__}
-    if inner := wrapped(value):
+    if not is_dataclass(value) and (inner := wrapped(value)):
         return members(inner[1])
-    slots = (name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()))
-    found = {
-        name: getattr(value, name) for name in slots if not name.startswith("__") and hasattr(value, name)
-    }
-    return getattr(value, "__dict__", None) or found or None
+    # A named tuple is shown as a list.
+    found = None if isinstance(value, tuple) else masking.members(value)
+    return None if found is None else dict(found)
 
 
 @dataclass

@@ -6,13 +6,13 @@ import contextvars
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn, cast
 
 from hinny.front.definition import JobDefinition
 from hinny.front.triggers import Subscription, Watch
 from hinny.masking.errors import as_sentence
 from hinny.masking.secrets import register_params, scrub
-from hinny.model.call import current_call
+from hinny.model.call import Call, current_call
 from hinny.model.errors import UsageError
 from hinny.model.sink import Sink
 from hinny.model.source import Loading, Source, current_loading
@@ -65,7 +65,7 @@ def _probe_input(plan: Plan, params: Mapping[str, Any]) -> str | None:
         # The params may be known only when it runs, as a watched file is.
         raise _NotTried(error) from None
     context = contextvars.Context()
-    context.run(current_call.set, _NoCall())
+    context.run(current_call.set, cast(Call, _NoCall()))
     context.run(current_loading.set, Loading(follow=_end_the_input))
     source = context.run(opener)
     return source.probe() if isinstance(source, Source) else None

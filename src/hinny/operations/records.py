@@ -196,7 +196,7 @@ def scan(
     numbers = _failing_blocks(file, first) if only_failed else iter(range(first, summary.blocks))
     while some := list(islice(numbers, min(32, 1 + _AT_ONCE // summary.block_size))):
         for block in file.blocks(some, inert.load):
-            lines = raw_lines.matching(file, block, query.where)
+            lines = raw_lines.matching(block, query.where, tuple(summary.redact))
             chosen = _choose(block, query, lines)
             for start in range(0, max(len(chosen), 1), _AT_ONCE):
                 end = start + _AT_ONCE
