@@ -2,12 +2,16 @@
 
 import csv
 import json
+from argparse import Namespace
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
+from xml.etree import ElementTree
 
+import pandas
 import pydantic
 import pytest
+import sqlalchemy
 
 from hinny import Job, Stop, Unavailable, UsageError
 from hinny.connectors import files, mail
@@ -265,8 +269,23 @@ class OpenPayment(pydantic.BaseModel, extra="allow"):
     id: int = 1
 
 
+def row_of_sqlalchemy(card):
+    with sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool).connect() as connection:
+        return connection.execute(sqlalchemy.text("SELECT 1 AS id, :card AS card"), {"card": card}).one()
+
+
 @pytest.mark.parametrize(
-    "make", [Refund, NotedRefund, lambda card: OpenPayment(card=card), lambda card: deque([{"card": card}])]
+    "make",
+    [
+        Refund,
+        NotedRefund,
+        row_of_sqlalchemy,
+        lambda card: OpenPayment(card=card),
+        lambda card: deque([{"card": card}]),
+        lambda card: Namespace(card=card),
+        lambda card: pandas.Series({"id": 1, "card": card}),
+        lambda card: ElementTree.fromstring(f'<payment xmlns="urn:x"><card>{card}</card></payment>'),
+    ],
 )
 def test_a_hidden_field_is_found_wherever_an_object_keeps_it(make):
     job = Job("j", redact=["card"], max_failed_records=-1)

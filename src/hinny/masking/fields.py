@@ -29,7 +29,7 @@ _PLAIN = frozenset({str, int, float, bool, type(None), bytes, Decimal, date, dat
 _are_plain = _PLAIN.issuperset
 _SINGLE = (str, int, float, date, time, Enum, type, BaseException)
 #: The objects of these modules, such as a UUID or a path, are one value.
-_OPAQUE = sys.stdlib_module_names - {"types"}
+_OPAQUE = sys.stdlib_module_names - {"argparse", "collections", "types"}
 
 
 class Unnamed(list[Any]):
@@ -46,18 +46,29 @@ def members(value: Any) -> Mapping[Any, Any] | None:
     """The fields of a dict or an object."""
     if isinstance(value, Mapping):
         return value
-    if isinstance(value, LISTS):
-        return value._asdict() if hasattr(value, "_asdict") else None
-    if dataclasses.is_dataclass(type(value)):
+    kind = type(value)
+    library = kind.__module__.partition(".")[0]
+    if hasattr(kind, "_asdict"):  # A named tuple, or SQLAlchemy's row.
+        return dict(value._asdict())
+    if dataclasses.is_dataclass(kind):
         return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
-    if isinstance(value, _SINGLE) or type(value).__module__.partition(".")[0] in _OPAQUE:
+    if library == "pandas" and hasattr(kind, "to_dict"):
+        return dict(value.to_dict())
+    if (library, kind.__name__) == ("xml", "Element"):
+        return of_element(value.tag, [value.text, value.attrib, *value, value.tail])
+    if isinstance(value, _SINGLE + LISTS) or library in _OPAQUE:
         return None
-    slots = (it for kind in type(value).__mro__ for it in vars(kind).get("__slots__", ()) if it[:2] != "__")
+    slots = (it for base in kind.__mro__ for it in vars(base).get("__slots__", ()) if it[:2] != "__")
     found = {name: getattr(value, name) for name in slots if hasattr(value, name)}
     for holder in ("__dict__", "__pydantic_extra__"):
         if isinstance(more := getattr(value, holder, None), dict):
             found |= more
     return found or None
+
+
+def of_element(tag: object, contents: Any) -> dict[str, Any]:
+    """An XML element is a field, by its name without the namespace."""
+    return {str(tag).rpartition("}")[2]: contents}
 
 
 def text_of(value: Any) -> str:

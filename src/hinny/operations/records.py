@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from hinny.masking import secrets
-from hinny.masking.fields import Unnamed
+from hinny.masking.fields import Unnamed, of_element
 from hinny.masking.masker import Masker
 from hinny.masking.text import MASK
 from hinny.model.record import StepError
@@ -119,7 +119,8 @@ def _with_names(value: Any, nameless: Unnamed, inside: tuple[int, ...] = ()) -> 
         ):
             nameless.append(contents)
             return MASK
-        return contents
+        is_element = value.class_name == "Element" and isinstance(contents, dict) and "tag" in contents
+        return of_element(contents.pop("tag"), contents) if is_element else contents
     if isinstance(value, dict):
         return {key: _with_names(item, nameless, inside) for key, item in value.items()}
     if isinstance(value, set | frozenset):
