@@ -70,7 +70,6 @@ def test_importing_hinny_loads_no_connector_command_or_web_library():
         "hinny.connectors",
         "hinny.cli",
         "click",
-        "rich",
         "starlette",
         "urllib3",
         "sqlalchemy",

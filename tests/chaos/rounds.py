@@ -91,7 +91,8 @@ class Round:
     def _command(place):
         """After a stop, `run` would also try the failed records again, which the clean run does not."""
         is_stopped = any(each.status == "stopped" and each.loaded_records for each in place.results())
-        return ("resume", "last") if is_stopped else ("run", "job.py")
+        # With an id, since another process may complete the instance just before this one looks.
+        return ("resume", "last") if is_stopped else ("run", "job.py", "--instance-id", "faulty")
 
     def _attempt(self, place):
         """The command, once, with faults until it ends."""

@@ -1,11 +1,13 @@
 """A file is written once, however its command is repeated."""
 
 import shutil
+from decimal import Decimal
 
 import pytest
 
 from hinny import AlreadyDone, Job, UsageError, testing
 from hinny.connectors import files, sql
+from tests.engine.helpers import retry
 from tests.runs.ledger import INSERT, READ, Ledger, up_to
 
 
@@ -247,3 +249,41 @@ def test_a_step_that_misnamed_a_column_is_mended_by_a_retry_from_the_start(ledge
     edit_job(ledger, '"amont": int', '"amount": int')
     assert ledger.hinny("retry", "last", "--from-start") == 0, ledger.output
     assert ledger.ids() == up_to(1000)
+
+
+def test_force_does_not_write_a_finished_file_again(ledger):
+    assert [ledger.run(), ledger.run("--force")] == [0, 2] and ledger.ids() == up_to(1000)
+
+
+def test_the_last_of_very_many_files_is_known_again(tmp_path, lite):
+    for n in range(1001):
+        (tmp_path / f"{n:04}.csv").write_text(f"id\n{n}\n")
+    (job := Job("j")).input(lambda path: files.read(tmp_path / path))
+    job.aggregator(sql.insert(lite.url, "tx", create=True))
+    job.run(params={"path": str(tmp_path / "*.csv")})
+    with pytest.raises(UsageError, match="same content"):
+        job.run(params={"path": str(tmp_path / "1000.csv")})
+
+
+def test_a_mend_that_changes_only_a_values_type_is_taken():
+    job = Job("j", max_failed_records=-1)
+    job.step(lambda row: 1 / 0 if type(row["n"]) is not int else None)
+    assert retry(job, job.run([{"n": True}, {"n": 2.0}]), mended=[(1, {"n": 1}), (2, {"n": 2})]).ok
+
+
+def test_long_keys_do_not_supersede_each_other(lite):
+    lite.create("tx", "id TEXT PRIMARY KEY")
+    job, ids = Job("j", max_failed_records=-1), [Decimal(10**30 + n) for n in (1, 2)]
+    broken = ids[:1]
+    job.step(lambda row: 1 / 0 if row["id"] in broken else None)
+    job.aggregator(sql.upsert(lite.url, "tx", key="id"))
+    first = job.run([{"id": each} for each in ids])
+    broken.clear()
+    assert retry(job, first).ok and lite.column("tx", "id") == list(map(str, ids))
+
+
+def test_a_spent_input_that_a_sink_refuses_is_set_aside(lite):
+    lite.create("tx", "id INTEGER")
+    (job := Job("j")).aggregator(sql.replace(lite.url, "tx", where="id = :missing"))
+    with pytest.raises(UsageError, match=r"missing.*\(3 records\) is set aside"):
+        job.run({"id": n} for n in range(3))

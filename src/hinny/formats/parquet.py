@@ -9,7 +9,7 @@ from uuid import UUID
 
 from hinny.formats import limits
 from hinny.formats.reader import File, Reader, distinct
-from hinny.formats.stretch import Stretch
+from hinny.formats.stretch import Stretch, gathered
 from hinny.formats.table_writer import TableWriter
 from hinny.formats.values import as_text, plain
 from hinny.model.errors import BadRecord, InputError, needs_extra
@@ -28,32 +28,34 @@ _TIMES = {datetime: pa.timestamp("us"), time: pa.time64("us"), timedelta: pa.dur
 _TYPES = _TIMES | {bool: pa.bool_(), str: pa.utf8(), bytes: pa.binary(), UUID: pa.uuid(), date: pa.date32()}
 
 
+def _batches(table: Any, name: str) -> Iterator[Any]:
+    for number, group in enumerate(map(table.metadata.row_group, range(table.num_row_groups))):
+        if group.total_byte_size > limits.MAX_UNPACKED:
+            raise InputError(f"{name} has a row group past the limit of {limits.MAX_UNPACKED:,} bytes.")
+        for batch in table.iter_batches(1, [number], use_threads=False):
+            # Repeated values are stored once, so only the rows that were read tell how large rows are.
+            size = max(batch.nbytes / len(batch), group.total_byte_size / group.num_rows, 1)
+            table.reader.set_batch_size(max(1, min(4 * len(batch), 2000, int(limits.CHUNK_SIZE / size))))
+            yield batch
+
+
 class ParquetReader(Reader):
     def read(self, file: File) -> Iterator[Stretch]:
         try:
             table = pq.ParquetFile(file.stream, buffer_size=2**16, **_READING)
             yield Stretch([], [], [], names=(names := distinct(table.schema_arrow.names)))
-            yield from self._stretches(table, names, file)
-        except (*_UNFIT, OSError) as error:
-            raise InputError(f"{file.name} is not a Parquet file, or is damaged: {error}") from None
-
-    def _stretches(self, table: Any, names: tuple[str, ...], file: File) -> Iterator[Stretch]:
-        name, lines, keep = file.name, range(1), None if self.declared else file.loading.in_columns
-        for number, group in enumerate(map(table.metadata.row_group, range(table.num_row_groups))):
-            if group.total_byte_size > limits.MAX_UNPACKED:
-                raise InputError(f"{name} has a row group past the limit of {limits.MAX_UNPACKED:,} bytes.")
-            for batch in table.iter_batches(1, [number], use_threads=False):
-                # Repeated values are stored once, so only the rows that were read tell how large rows are.
-                size = max(batch.nbytes / len(batch), group.total_byte_size / group.num_rows, 1)
-                table.reader.set_batch_size(max(1, min(4 * len(batch), 2000, int(limits.CHUNK_SIZE / size))))
-                lines, errors = range(lines.stop, lines.stop + len(batch)), dict[int, str]()
+            line, keep = 1, None if self.declared else file.loading.in_columns
+            for batch in _batches(table, file.name):
+                lines, errors = range(line, line := line + len(batch)), dict[int, str]()
                 if keep and (kept := keep(batch, names)):
                     yield Stretch(lines, kept, [])
                     continue
                 columns = [self._values(*pair, errors) for pair in zip(names, batch.columns, strict=True)]
                 rows = list(map(list, zip(*columns, strict=True)))
                 texts = ["\t".join(["" if cell is None else str(cell) for cell in row]) for row in rows]
-                yield Stretch(lines, rows, texts, errors, None, names)
+                yield from gathered(Stretch(lines, rows, texts, errors), names)
+        except (*_UNFIT, OSError) as error:
+            raise InputError(f"{file.name} is not a Parquet file, or is damaged: {error}") from None
 
     def _values(self, name: str, column: Any, errors: dict[int, str], at: int = 0) -> Any:
         try:

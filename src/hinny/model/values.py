@@ -73,11 +73,16 @@ def spelled(value: Any) -> str | None:
 def naming_its_field(error: BadRecord, payload: Any, attempt: Callable[[Any], object]) -> BadRecord:
     """The error of the first field that `attempt` refuses alone, unless `error` names a field already."""
     fields = fields_of(payload) or {}
-    for name in () if any(repr(name) in str(error) for name in fields) else fields:
+    names = [] if any(repr(name) in str(error) for name in fields) else list(fields)
+    # By halves, since each attempt may cost as much as a whole row.
+    while half := names[: max(1, len(names) // 2)]:
         try:
-            attempt({name: fields[name]})
+            attempt({name: fields[name] for name in half})
+            names = names[len(half) :]
         except BadRecord as own:
-            return BadRecord(f"Field {name!r}: {own}")
+            if len(half) == 1:
+                return BadRecord(f"Field {half[0]!r}: {own}")
+            names = half
     return error
 
 

@@ -171,12 +171,14 @@ class Home(ABC):
 
     def with_files(self, job: str, hashes: Collection[str]) -> list[Instance]:
         """Those that read a file with one of these contents, newest first."""
-        numbers = (
-            f"SELECT instance FROM input_file WHERE job = ? AND hash IN ({', '.join('?' * len(hashes))})"
-        )
-        return (
-            self._select(f"WHERE number IN ({numbers}) ORDER BY number DESC", job, *hashes) if hashes else []
-        )
+        found: dict[int, Instance] = {}
+        for start in range(0, len(each := list(hashes)), 1000):
+            some = each[start : start + 1000]
+            numbers = (
+                f"SELECT instance FROM input_file WHERE job = ? AND hash IN ({', '.join('?' * len(some))})"
+            )
+            found |= {it.number: it for it in self._select(f"WHERE number IN ({numbers})", job, *some)}
+        return [found[number] for number in sorted(found, reverse=True)]
 
     def unsettled(self) -> list[Instance]:
         """Those that are open or have records to mend, unless they were dismissed. Oldest first."""

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from hinny.folders import default_home
 from hinny.model.errors import UsageError
 from hinny.model.record import Record
 from hinny.model.result import Result
@@ -40,10 +41,7 @@ if hasattr(os, "register_at_fork"):
 
 def locate(given: Location = None) -> str:
     """A URL, or an absolute path. By default $HINNY_HOME, or else the user's state directory."""
-    if not (location := os.fspath(given or os.environ.get("HINNY_HOME", ""))):
-        import platformdirs
-
-        location = platformdirs.user_state_dir("hinny")
+    location = os.fspath(given or os.environ.get("HINNY_HOME", "")) or default_home()
     return location if "://" in location else os.path.realpath(Path(location).expanduser())
 
 

@@ -7,7 +7,7 @@ explained in docs/guarantees.md.
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -57,9 +57,8 @@ class Candidate:
 
     mode: Mode = Mode.RUN
     started_by: StartedBy = StartedBy.CALL
-    #: Its instance's, once it has one, and the one that was asked for.
+    #: Its instance's, once it has one.
     id: str = ""
-    wanted_id: str | None = None
     fresh: bool = False
     force: bool = False
     trial: bool = False
@@ -152,9 +151,12 @@ class Decision(NamedTuple):
 
 def decide(new: Candidate, others: Sequence[Other]) -> Decision:
     """`others` are oldest first. The first rule that has something to say decides."""
-    before_reading = (_its_id, _leftovers, _fresh, _polls, _interrupted_first)
-    rules = before_reading if new.input is Input.UNREAD else (_changes, _same_request, _open_instances)
-    for rule in (_its_id,) * (new.input is Input.UNREAD) if new.trial else rules:
+    rules: Sequence[Callable[[Candidate, Sequence[Other]], Decision | None]]
+    if new.input is Input.UNREAD:
+        rules = (_its_id,) if new.trial else (_its_id, _leftovers, _fresh, _polls, _interrupted_first)
+    else:
+        rules = () if new.trial else (_changes, _same_request, _open_instances)
+    for rule in rules:
         if decision := rule(new, others):
             return decision
     if new.input is not Input.LOADED:
@@ -399,7 +401,7 @@ def _is_mended(new: Candidate, other: Other) -> bool:
 def _files(new: Candidate, others: Sequence[Other]) -> Decision | None:
     if (
         not (new.file and new.checks_files)
-        or new.force
+        or (new.force and new.mode is Mode.RESUME)
         or new.trial
         or new.polls
         or new.started_by is StartedBy.FLOW

@@ -48,6 +48,11 @@ def _equal(ours: Any, theirs: Any) -> bool:
     return pickle.dumps(ours, 5) == pickle.dumps(theirs, 5)
 
 
+def differ(ours: Any, theirs: Any) -> bool:
+    """Also where Python takes them as equal, as it does `True`, `1` and `1.0`."""
+    return not _equal(ours, theirs) or _hash(ours) != _hash(theirs)
+
+
 def same_records(ours: InstanceLog, theirs: InstanceLog) -> bool:
     """As they were loaded, wherever from."""
     if ours.summary.loaded != theirs.summary.loaded:
@@ -80,7 +85,12 @@ def unmatched(old: Iterable[Row], new: Iterable[Row]) -> Iterator[tuple[bool, Ro
         pairs = (
             pair
             for pair in zip_longest(old, new)
-            if not all(pair) or not _equal(pair[0].input, pair[1].input)
+            if not all(pair)
+            or (
+                differ(pair[0].input, pair[1].input)
+                if pair[0].is_open
+                else not _equal(pair[0].input, pair[1].input)
+            )
         )
         db.executemany(
             "INSERT INTO row VALUES (?, ?, ?, ?, ?)",

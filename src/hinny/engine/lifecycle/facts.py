@@ -191,7 +191,11 @@ class Survey:
             with suppress(StoreError):
                 summary = self._home.summary(instance)
                 known.add(summary.uid)
-                if other := self._describe(instance, same_file=number in same):
+                # A crash may have come between noting a mended file and storing its records.
+                has_it = number in same and (
+                    instance.purged or not own.files.keys().isdisjoint(summary.files)
+                )
+                if other := self._describe(instance, same_file=has_it):
                     self.earlier.append(self._with_overlap(run, instance, summary, other))
         for claim in claims.of_others:
             if claim.holder not in known:

@@ -22,7 +22,7 @@ from hinny.model.step import LOAD
 from hinny.store.block import Block
 
 log = logging.getLogger("hinny")
-_MOST_FILES = 1000
+_MOST_NAMED = 1000
 
 
 class Reader:
@@ -50,7 +50,7 @@ class Reader:
             went_well = False
             try:
                 for chunk, encoded in blocks.cut(map(see, chunks), plan):
-                    if chunk.file and len(self.files) < _MOST_FILES:
+                    if chunk.file:
                         self.files[chunk.file] = None
                     if chunk.file not in loading.files:
                         self._others = self._others or hashlib.sha256()
@@ -105,18 +105,29 @@ def load(
     summary = run.summary
     with JobState(run.home.location, summary.job, run.tick) as state:
         reader = Reader(run, loading := Loading(state, params=run.params))
+        is_read = False
         try:
             with closing(reader.blocks(opener, request.limit, see)) as each_block:
                 for chunk, encoded in each_block:
                     store_block(run, chunk, encoded)
-            summary.sources = list(dict.fromkeys(map(scrub, [*loading.sources, *reader.files])))
+            is_read = True
+            summary.sources = list(dict.fromkeys(map(scrub, [*loading.sources, *reader.files])))[:_MOST_NAMED]
             summary.polls = loading.incremental and not request.incremental
             summary.incremental |= loading.incremental
             if summary.loaded or not summary.polls:
                 for number, step in run.context.steps.items():
                     if step.sink:
                         step.sink.check(run.context.sink_context(number))
-        except (StoreError, UsageError):
+        except StoreError:
+            raise
+        except UsageError:
+            # A sink has refused an input that is spent, whose records must be kept.
+            if (
+                is_read
+                and summary.loaded
+                and not (reader.can_be_read_again() or state.changes or summary.trial)
+            ):
+                summary.is_loaded = True
             raise
         except Exception as error:
             run.log.forget_records()

@@ -50,27 +50,27 @@ def ancestors(home: Home, number: int | None) -> set[int]:
 
 
 def older_to_wait_for(
-    home: Home, instance: Instance, summary: Summary, started_by: int | None, *, serving: bool
+    home: Home, instance: Instance, summary: Summary, its_parent: int | None, *, serving: bool
 ) -> Instance | None:
     """The nearest one. None is chosen that may itself be waiting for this one.
 
     Under `serve`, an interrupted one counts too, since it is about to be resumed.
     """
-    above = ancestors(home, started_by)
+    above = ancestors(home, its_parent)
     for other in home.open_before(instance):
         if other.number in above:
             continue
         if home.lease(other).is_held():
-            if started_by is None or other.parent == started_by or not _may_be_waiting(home, other):
+            if its_parent is None or other.parent == its_parent or not _may_be_waiting(home, other):
                 return other
-        elif serving and started_by is None and _will_be_resumed(home, other, summary):
+        elif serving and its_parent is None and _will_be_resumed(home, other, summary):
             return other
     return None
 
 
-def later_running(home: Home, instance: Instance, started_by: int | None) -> Instance | None:
+def later_running(home: Home, instance: Instance, its_parent: int | None) -> Instance | None:
     """One that took its turn while this one was at rest."""
-    for other in home.open_instances(instance.job) if started_by is None else ():
+    for other in home.open_instances(instance.job) if its_parent is None else ():
         with suppress(StoreError):
             is_candidate = other.number > instance.number and home.lease(other).is_held()
             if is_candidate and home.summary(other).status == Status.RUNNING:

@@ -12,6 +12,7 @@ from hinny.engine.execution import copies
 from hinny.engine.execution.members import Part, Records
 from hinny.engine.execution.retries import call_sink
 from hinny.engine.execution.stage import ENDED_DURING_THE_CALL, fail_records
+from hinny.engine.lifecycle import comparing
 from hinny.engine.lifecycle.request import REMOVED, Resumption
 from hinny.engine.lifecycle.run import Run
 from hinny.model.errors import Misconfigured, OutcomeUnknown
@@ -111,7 +112,9 @@ def _set_back(run: Run, block: Block, start: int, records: Selection, inputs: di
     latest_vars, entering = block.values(records).vars, block.values(records, entering=start)
     payloads, variables = entering.by_position(), entering.vars
     changed = [
-        at for at in payloads if at in inputs and inputs[at] is not REMOVED and inputs[at] != payloads[at]
+        at
+        for at in payloads
+        if at in inputs and inputs[at] is not REMOVED and comparing.differ(inputs[at], payloads[at])
     ]
     payloads |= {position: inputs[position] for position in changed}
     # A frame keeps the types of its columns, also of those that are empty in these rows.

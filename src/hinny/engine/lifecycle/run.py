@@ -52,7 +52,7 @@ class Run:
     ) -> None:
         self.plan, self.settings, self.home, self.instance = plan, settings, home, instance
         self.log, self.lease, self.summary = log, lease, log.summary
-        self.started_by = ordering.parent(home)
+        self.parent = ordering.parent(home)
         #: Its last process died while it was at work.
         self.has_crashed = self.summary.status in (Status.QUEUED, Status.RUNNING)
         #: Tells this hold from every other, also in a copy of the home.
@@ -128,7 +128,7 @@ class Run:
             self.set_status(Status.QUEUED, reason)
         self.log.close()
         lease = self.home.lease(other)
-        is_plain = self.started_by is None and other.number < self.instance.number
+        is_plain = self.parent is None and other.number < self.instance.number
         if not (is_plain and lease.is_held()):
             self.control.sleep(0.2)
         while True:

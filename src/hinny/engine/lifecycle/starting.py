@@ -101,7 +101,6 @@ class _Start:
         self._new = Candidate(
             mode=mode,
             started_by=request.started_by,
-            wanted_id=request.instance_id,
             fresh=request.fresh,
             force=self._how.force,
             trial=request.is_trial,
@@ -259,7 +258,9 @@ class _Start:
             self.load_error = loading.load(
                 new, request, self._opener, self._survey.samples.see, is_contested=is_contested
             )
-        except UsageError:
+        except UsageError as error:
+            if new.summary.is_loaded:
+                raise UsageError(f"{error}{self._put_away(str(error))}") from None
             self._discard()
             raise
         if new.summary.polls and not new.summary.is_loaded and not self.load_error:
@@ -335,7 +336,7 @@ class _Start:
         serving = self._settings.serving and self._new.mode is not Mode.RESUME
         while self._plan.scheduling_strategy == "ordered_sequential" and (
             older := ordering.older_to_wait_for(
-                self._home, held.instance, held.summary, held.started_by, serving=serving
+                self._home, held.instance, held.summary, held.parent, serving=serving
             )
         ):
             held.wait_for(older)

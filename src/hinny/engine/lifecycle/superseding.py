@@ -6,7 +6,7 @@ import shlex
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
 from hinny.engine.lifecycle import targets
@@ -22,12 +22,13 @@ from hinny.store.summary import Summary
 from hinny.store.values import Values
 
 _LATER_INSTANCE = 2**62
+_EXACT = Context(prec=MAX_PREC)
 
 
 def _spelled(value: Any) -> str:
     """A database takes 7, "7" and 7.0 for one key."""
     is_number = isinstance(value, int | float | Decimal) and not isinstance(value, bool)
-    return f"{Decimal(str(value)).normalize():f}" if is_number else str(value)
+    return f"{Decimal(str(value)).normalize(_EXACT):f}" if is_number else str(value)
 
 
 class _Keys:

@@ -175,10 +175,10 @@ def check_written(run: Run) -> None:
             _ask(run, number, lambda ledger: ledger.end_writes())
         if problem := _ask(run, number, partial(_problem, summary, number)):
             raise _refusal(summary, number, problem)
-    # Two copies of a home that go on at the same time both ask for the same turn, and one gets it.
+    # Two copies of a home that go on at the same time both claim the same takeover, and one gets it.
     run.committer.commit()
     for number in run.context.steps if summary.pending else ():
-        if _ask(run, number, partial(_take_turn, run, number)) is False:
+        if _ask(run, number, partial(_claim_takeover, run, number)) is False:
             summary.takeovers -= 1
             run.committer.commit()
             raise _refusal(summary, number, "a copy of this home has gone on with it")
@@ -228,6 +228,6 @@ def _problem(summary: Summary, number: int, ledger: Ledger) -> str | None:
     return None
 
 
-def _take_turn(run: Run, number: int, ledger: Ledger) -> bool:
+def _claim_takeover(run: Run, number: int, ledger: Ledger) -> bool:
     key = f"turn-{group_id_prefix(run.summary, number)}-{run.summary.takeovers}"
     return ledger.claim(key, Claim(run.token, run.summary.id), None)

@@ -32,7 +32,7 @@ def work(run: Run, how: Resumption, *, counts_load_failures: bool) -> Result:
                 # Only its closing was cut short.
                 return run.close()
             summary.set_aside, summary.on_complete_error = False, None
-            _take_turn(run)
+            _start_running(run)
             if halt := hooks.on_start(run):
                 return hooks.end(run, halt)
             if run.plan.on_start and not summary.has_begun:
@@ -70,14 +70,12 @@ def _close_context(run: Run, error: BaseException | None) -> None:
         run.control.halt(Halt(Status.INTERRUPTED, f"Closing a sink or resource failed. {run.shown(each)}"))
 
 
-def _take_turn(run: Run) -> None:
+def _start_running(run: Run) -> None:
     """It is running before it looks, so of two that start at once, at least one sees the other."""
     run.set_status(Status.RUNNING)
     while run.plan.scheduling_strategy == "ordered_sequential" and (
-        other := ordering.older_to_wait_for(
-            run.home, run.instance, run.summary, run.started_by, serving=False
-        )
-        or (run.summary.takeovers > 0 and ordering.later_running(run.home, run.instance, run.started_by))
+        other := ordering.older_to_wait_for(run.home, run.instance, run.summary, run.parent, serving=False)
+        or (run.summary.takeovers > 0 and ordering.later_running(run.home, run.instance, run.parent))
     ):
         run.wait_for(other)
         run.set_status(Status.RUNNING)
