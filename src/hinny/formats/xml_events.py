@@ -14,8 +14,6 @@ START, TEXT, END = "start", "text", "end"
 #: The kind; the element's name as written, or the text; and for a start, the attributes and the line.
 Event = tuple[str, str, dict[str, str], int]
 
-_NONE: dict[str, str] = {}
-
 
 def events(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterator[Event]:
     """One text may come as several events. `encoding` overrules the one that the document declares."""
@@ -42,8 +40,8 @@ def _batches(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[lis
         raise error(f"the entity &{entity}; is refused, since entities can read files or fill the memory.")
 
     parser.StartElementHandler = start
-    parser.EndElementHandler = lambda _: found.append((END, inside.pop(), _NONE, 0))
-    parser.CharacterDataHandler = lambda text: found.append((TEXT, text, _NONE, 0))
+    parser.EndElementHandler = lambda _: found.append((END, inside.pop(), {}, 0))
+    parser.CharacterDataHandler = lambda text: found.append((TEXT, text, {}, 0))
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
 
     raw = iter(lambda: stream.read(BLOCK), b"")

@@ -171,7 +171,7 @@ def decide(new: Candidate, others: Sequence[Other]) -> Decision:
     return _files(new, others) or Decision(Action.START, message=_left_alone(new, others))
 
 
-def _records(count: int) -> str:
+def counted(count: int) -> str:
     return f"{count:,} record{'' if count == 1 else 's'}"
 
 
@@ -181,7 +181,7 @@ def _standing(other: Other) -> str:
 
 
 def _again(other: Other) -> str:
-    return f", which writes up to {_records(other.added)} a second time" if other.added else ""
+    return f", which writes up to {counted(other.added)} a second time" if other.added else ""
 
 
 # Before the input is read
@@ -367,7 +367,7 @@ def _after_finishing(new: Candidate, other: Other) -> Decision | None:
         message = (
             f"The input has changed since {other.id} began. That instance was finished on its stored input, "
             "and the new input was not processed, since it may be the same data again, which would write "
-            f"up to {_records(min(new.loaded, other.loaded))} a second time."
+            f"up to {counted(min(new.loaded, other.loaded))} a second time."
         )
         return Decision(Action.HOLD, other, message)
     return None
@@ -435,11 +435,11 @@ def _repeat(new: Candidate, other: Other) -> str:
         return (
             f"The target remembers that {new.file} was loaded into it by {other.id}, which this home does "
             "not have. If that instance did not end, resume it in its own home. To load the file here too, "
-            f"pass {anyway}, which writes up to {_records(new.loaded)} a second time."
+            f"pass {anyway}, which writes up to {counted(new.loaded)} a second time."
         )
     if other.wrote_ours:
         return (
-            f"{other.id} has since written what look like the {_records(new.left)} that {new.id} has left, "
+            f"{other.id} has since written what look like the {counted(new.left)} that {new.id} has left, "
             f"mended. To leave it at that, run `hinny {'cancel' if new.is_open else 'dismiss'} "
             f"{shlex.quote(new.id)}`. If they are other records, or you want them twice, pass --force."
         )
@@ -450,19 +450,19 @@ def _repeat(new: Candidate, other: Other) -> str:
         rest = f" For its {left}, run `hinny {command}`." if other.failed or other.pending else ""
         return (
             f"{other.id} has loaded a file with the same content as {new.file}, and wrote "
-            f"{_records(other.added)}.{rest} To load it again, pass {anyway}, which writes "
-            f"{_records(other.added)} a second time."
+            f"{counted(other.added)}.{rest} To load it again, pass {anyway}, which writes "
+            f"{counted(other.added)} a second time."
         )
-    again = f"pass {anyway}, which writes {_records(min(other.shared, other.added))} a second time"
+    again = f"pass {anyway}, which writes {counted(min(other.shared, other.added))} a second time"
     if _is_mended(new, other):
         return (
-            f"{new.file} has {other.shared:,} of the {_records(other.loaded)} of {other.id}, which has "
+            f"{new.file} has {other.shared:,} of the {counted(other.loaded)} of {other.id}, which has "
             f"{left}. If it is that file mended, run `hinny retry {other.name} --with {_file(new)}{force}`. "
             f"To load all of it, {again}."
         )
     if other.shared == other.loaded:
         return (
-            f"{new.file} holds all {_records(other.loaded)} that {other.id} loaded, and "
+            f"{new.file} holds all {counted(other.loaded)} that {other.id} loaded, and "
             f"{new.loaded - other.loaded:,} more. For a file that grows, write with an upsert, such as "
             f"sql.upsert. To load all of it as it is, {again}."
         )

@@ -27,7 +27,7 @@ from hinny.engine.lifecycle import (
     targets,
     working,
 )
-from hinny.engine.lifecycle.admission import Action, Candidate, Decision, Input, Mode, Other, decide
+from hinny.engine.lifecycle.admission import Action, Candidate, Decision, Input, Mode, Other, counted, decide
 from hinny.engine.lifecycle.facts import Survey
 from hinny.engine.lifecycle.handle import Handle
 from hinny.engine.lifecycle.owning import Busy
@@ -305,7 +305,7 @@ class _Start:
         new.end(Halt(Status.STOPPED, f"It was set aside. {why}"))
         name = shlex.quote(new.summary.id)
         return (
-            f" The new input ({new.summary.loaded:,} records) is set aside: `hinny resume {name}` runs it, "
+            f" The new input ({counted(new.summary.loaded)}) is set aside: `hinny resume {name}` runs it, "
             f"and `hinny cancel {name}` drops it."
         )
 

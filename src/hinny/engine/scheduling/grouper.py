@@ -26,7 +26,7 @@ from hinny.store.selections import Selection
 #: Encoded bytes: of one group, which is cut short there; and of all, beyond which the steps before them
 #: pause.
 GROUP_BYTES = 16_000_000
-BACKLOG_BYTES = 3_000_000
+BACKLOG_BYTES = 1_500_000
 
 
 def input_order(group: OpenGroup) -> tuple[int, int]:
