@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from hinny.engine.scheduling import cache, grouper
+from hinny.engine.scheduling import cache
 from tests.engine.helpers import ended, resume, retry
 from tests.engine.model import Modelled, expected, observed, random_job, rows
 
@@ -11,8 +11,7 @@ from tests.engine.model import Modelled, expected, observed, random_job, rows
 def memory(request, monkeypatch):
     """With no room, every block and group takes the way over the disk."""
     if request.param == "cramped":
-        monkeypatch.setattr(cache, "CACHE_BYTES", 0)
-        monkeypatch.setattr(grouper, "BACKLOG_BYTES", 0)
+        monkeypatch.setattr(cache, "_MOST_BYTES", 0)
 
 
 @pytest.mark.parametrize("seed", range(60))

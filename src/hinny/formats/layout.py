@@ -41,13 +41,9 @@ class Layout:
     #: Why the rows on these lines fail.
     errors: dict[int, str] = field(default_factory=dict)
 
-    @property
-    def width(self) -> int:
-        return len(self.named)
-
     def fit(self, item: Item) -> Item:
         """The row with only its named cells, or with what is wrong with it."""
-        cells, width, error = item.value, self.width, item.error or self.errors.get(item.line)
+        cells, width, error = item.value, len(self.named), item.error or self.errors.get(item.line)
         if not error and len(cells) != width:
             error = f"{len(cells)} field{'s' * (len(cells) != 1)}, but "
             error += "the header has" if self.line and all(self.named) else "the file's rows have"
@@ -75,13 +71,13 @@ class Layout:
         mark, rows, name = stretch.separator, stretch.values, max(self.names, key=len)
         if stretch.errors or not all(self.named) or any(line in stretch.lines for line in self.errors):
             return False
-        text = "\n".join(rows if mark else stretch.texts) + "\n"
+        text, width = "\n".join(rows if mark else stretch.texts) + "\n", len(self.named)
         may_repeat = self.header and contains(text, name)
         if not mark:
             lines = stretch.lines[-1] - stretch.lines[0] + 1 + count_lines(stretch.texts[-1])
-            is_even = {*map(len, rows)} == {self.width} != {1} and all(map(any, rows))
+            is_even = {*map(len, rows)} == {width} != {1} and all(map(any, rows))
             return is_even and lines == count_lines(text) and not may_repeat
-        bare, others = mark * (self.width - 1), bytes(range(256)).translate(None, f"{mark}\n\x1a".encode())
+        bare, others = mark * (width - 1), bytes(range(256)).translate(None, f"{mark}\n\x1a".encode())
         if text.encode(errors="replace").translate(None, others) != f"{bare}\n".encode() * len(stretch):
             return False
         has_empty = bare in rows or (not bare and any(map(str.isspace, rows)))

@@ -76,24 +76,24 @@ class TableWriter(Writer):
     def _add(self, cells: list[Any], keys: dict[Any, None]) -> None:
         row, size = self.make_row(cells, keys)
         if len(cells) != self._width or self._size > limits.CHUNK_SIZE:
-            self._set_aside()
+            self._spill()
         self._rows.append(row)
         self.keys, self._width, self.count = keys, len(cells), self.count + 1
         self._size += size + 100
 
     def add_batch(self, rows: Any) -> None:
         """Rows that have all the columns, and are as `put_table` takes them."""
-        self._set_aside()
+        self._spill()
         self._rows, self._width, self.count = rows, len(self.keys), self.count + len(rows)
-        self._set_aside()
+        self._spill()
 
-    def _set_aside(self) -> None:
+    def _spill(self) -> None:
         if self._rows:
             pickle.dump((self._rows, self._width), self._waiting)
             self._rows, self._size, self._batches = [], 0, self._batches + 1
 
     def finish(self) -> None:
-        self._set_aside()
+        self._spill()
         self._waiting.seek(0)
         batches = (pickle.load(self._waiting) for _ in range(self._batches))
         names = list(map(as_text, self.keys)) or ["text"] * bool(self.count)

@@ -1,6 +1,7 @@
 """Bytes as blocks of text."""
 
 import codecs
+import io
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import IO
@@ -78,7 +79,7 @@ def whole_lines(blocks: Iterable[str], name: str) -> Iterator[str]:
 
 def split_lines(text: str) -> list[str]:
     """The lines without their ends. Unlike `str.splitlines`, it takes a form feed and the like for data."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    text = io.IncrementalNewlineDecoder(None, True).decode(text, True) if "\r" in text else text
     return text.removesuffix("\n").split("\n")
 
 

@@ -26,8 +26,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class _AllDigits(float):
-    def __format__(self, _: str) -> str:
-        """XlsxWriter would leave out the seventeenth."""
+    def __format__(self, _: str) -> str:  # XlsxWriter would leave out the seventeenth.
         return repr(self)
 
 
@@ -61,9 +60,7 @@ class XlsxWriter(TableWriter):
         formats = {kind: book.add_format({"num_format": code}) for kind, code in _TIMES.items()}
         for number, row in enumerate(chain([names] * self.header, (r for rows, _ in batches for r in rows))):
             for column, value in enumerate(row):
-                if type(value) is float:
-                    sheet.write_number(number, column, _AllDigits(value))
-                elif type(value) is not str:
+                if type(value) is not str:
                     sheet.write(number, column, value, formats.get(type(value)))
                 elif _MARKUP.fullmatch(value):
                     sheet.write_rich_string(number, column, value[:1], value[1:2], value[2:])
@@ -79,7 +76,7 @@ def _cell(value: Any) -> Any:
     """The value if a sheet can hold it without loss, and else its text."""
     kind = type(value := plain(value))
     if kind is bool or (kind is float and abs(value) < 1e308):
-        return value
+        return value if kind is bool else _AllDigits(value)
     if kind in (int, Decimal) and (n := Decimal(value)).is_finite() and Decimal(f"{float(n):.15g}") == n:
         return value
     has_more = getattr(value, "tzinfo", None) or getattr(value, "microsecond", 0) % 1000

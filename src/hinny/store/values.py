@@ -6,6 +6,7 @@ import io
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import compress, pairwise
 from typing import Any
 
@@ -23,6 +24,32 @@ def table_of(columns: tuple[str, ...], encoded: Any) -> Table:
     from hinny.frames import FrameTable
 
     return FrameTable.decode(encoded)
+
+
+@lru_cache(2)
+def _cells_in(data: bytes) -> list[Any]:
+    cells: list[Any] = pickle.loads(data)[0]
+    return cells
+
+
+class EncodedTable(FlatTable):
+    """Some rows of a table that `Values.encode` gave, decoded only by the thread that uses them.
+
+    Cells that wait as objects scatter the heap, which slows every allocation and not only their own.
+    """
+
+    def __init__(self, columns: tuple[str, ...], data: bytes, rows: range) -> None:
+        self.columns, self._data, self._rows = columns, data, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def cells(self) -> list[Any]:
+        width = len(self.columns)
+        return _cells_in(self._data)[self._rows.start * width : self._rows.stop * width]
+
+    def cut(self, start: int, stop: int) -> Table:
+        return EncodedTable(self.columns, self._data, self._rows[start:stop])
 
 
 @dataclass(slots=True)

@@ -90,7 +90,7 @@ def options_to_match(
     if table is None:
         return options
     names = list(table.layout.names)
-    if table.layout.width != len(names) or not set(options.get("columns") or ()) <= set(names):
+    if len(table.layout.named) != len(names) or not set(options.get("columns") or ()) <= set(names):
         raise Misconfigured(
             f"Records cannot be appended to {name}: it has other columns ({', '.join(names)})."
         )

@@ -15,7 +15,9 @@ from hinny import pickling
 from hinny.model.errors import BadRecord, Misconfigured
 from hinny.model.tables import FlatTable, Table
 from hinny.store.entries import Patch
-from hinny.store.values import Values
+from hinny.store.values import EncodedTable, Values
+
+_LARGEST_TO_DECODE_AGAIN = 500_000
 
 
 class CannotStore(BadRecord):
@@ -53,7 +55,10 @@ def patch_of(step: int, kept: Values) -> tuple[Patch, Values]:
     if not isinstance(payloads, Table):
         payloads = _as_table(payloads) or list(hand_out(kept))
     values = Values(kept.selection, payloads, {position: each.copy() for position, each in kept.vars.items()})
-    return Patch(step, values.selection, values.encode()), values
+    data = values.encode()
+    if type(payloads) is FlatTable and len(data) < _LARGEST_TO_DECODE_AGAIN and not values.vars:
+        values.payloads = EncodedTable(payloads.columns, data, range(len(payloads)))
+    return Patch(step, values.selection, data), values
 
 
 def _as_table(payloads: Sequence[Any]) -> Table | None:

@@ -120,7 +120,7 @@ def shared(old: InstanceLog, new: InstanceLog) -> int:
 def has_written_the_rest(later: InstanceLog, ours: InstanceLog) -> bool:
     """Whether it has done most of our failed and pending records, mended, to judge by the first few.
 
-    A row is taken for ours if it agrees in the column that tells our rows apart best, and in all but one other.
+    A row is taken for ours if it agrees in the column that tells ours apart best, and in all but one other.
     They are looked for at the start of its input, and where they stand in ours.
     """
     done = (len(ours.summary.steps), False)

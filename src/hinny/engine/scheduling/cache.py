@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from hinny.store.block import Block
 from hinny.store.log import InstanceLog
 
-#: Encoded bytes. Decoded, the blocks take several times as much.
-CACHE_BYTES = 6_000_000
+#: Encoded bytes. Decoded, rows take several times as much, and frames about the same.
+_MOST_BYTES, _MOST_BYTES_OF_FRAMES = 6_000_000, 24_000_000
 #: A block counts for this much, however small it is.
 _LEAST_WEIGHT = 10_000
 
@@ -17,7 +17,8 @@ _LEAST_WEIGHT = 10_000
 class BlockCache:
     """It belongs to the coordinator. Whoever takes a block has it alone, and adds its entry before `keep`."""
 
-    def __init__(self, log: InstanceLog) -> None:
+    def __init__(self, log: InstanceLog, *, has_frames: bool) -> None:
+        self.most_bytes = _MOST_BYTES_OF_FRAMES if has_frames else _MOST_BYTES
         self._log = log
         self._blocks: OrderedDict[int, tuple[Block, int]] = OrderedDict()
         self._bytes = 0
@@ -31,7 +32,7 @@ class BlockCache:
         weight = max(block.weight, _LEAST_WEIGHT)
         self._blocks[block.number] = block, weight
         self._bytes += weight
-        while self._bytes > CACHE_BYTES and len(self._blocks) > 2:
+        while self._bytes > self.most_bytes and len(self._blocks) > 2:
             self._remove(next(iter(self._blocks)))
 
     def _remove(self, number: int) -> Block:

@@ -43,7 +43,7 @@ class Coordinator:
     ) -> None:
         self.context, self.control, self.log, self.committer = context, context.control, log, committer
         self.scratch = scratch
-        self.cache = BlockCache(log)
+        self.cache = BlockCache(log, has_frames=any(step.frame for step in context.plan.steps))
         self.threads = Threads(context)
         self.workers: Dispatcher | None = None
         #: The steps that stay in this process although there are workers, and the aggregators that do not.

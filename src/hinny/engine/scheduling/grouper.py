@@ -23,10 +23,8 @@ from hinny.store.entries import SUPERSEDED, WAITING
 from hinny.store.log import OpenGroup
 from hinny.store.selections import Selection
 
-#: Encoded bytes: of one group, which is cut short there; and of all, beyond which the steps before them
-#: pause.
+#: Encoded bytes at which a group is cut short.
 GROUP_BYTES = 16_000_000
-BACKLOG_BYTES = 1_500_000
 
 
 def input_order(group: OpenGroup) -> tuple[int, int]:
@@ -74,9 +72,10 @@ class Grouper:
 
     @property
     def is_full(self) -> bool:
+        """So much waits for the aggregator that the steps before it pause."""
         undoubted = len(self.formed) + self.out + len(self._held) - len(self._doubts.waiting)
         return (
-            self._backlog >= BACKLOG_BYTES
+            self._backlog >= self._coordinator.cache.most_bytes / 3
             and undoubted >= (1 if self._backlog > GROUP_BYTES else 2) * self.width
         )
 

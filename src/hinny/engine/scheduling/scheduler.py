@@ -8,7 +8,6 @@ from functools import partial
 from hinny.engine.execution.control import Restart
 from hinny.engine.execution.stage import Scope, StageRun, Task, lane
 from hinny.engine.runners.runner import Finished
-from hinny.engine.scheduling.cache import CACHE_BYTES
 from hinny.engine.scheduling.committer import COMMIT_EVERY
 from hinny.engine.scheduling.coordinator import Coordinator
 from hinny.engine.scheduling.doubts import Doubts, Turn
@@ -180,7 +179,7 @@ class Scheduler:
         width, out = stage.runner.width(stage.task), self._out_by_lane[stage.lane]
         if not self._block_weight:
             return 1
-        fitting = max(1, CACHE_BYTES // self._block_weight)
+        fitting = max(1, self._cache.most_bytes // self._block_weight)
         if not stage.calls_any:
             return min(_IN_A_TURN, fitting)
         if not lane(self._context, stage.task) and stage.runner is self._coordinator.threads:

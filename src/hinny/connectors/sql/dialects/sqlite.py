@@ -6,14 +6,14 @@ import math
 import os
 import re
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from hinny.connectors.sql.address import Address
-from hinny.connectors.sql.connection import LOCK_WAIT, Connection, Executed
+from hinny.connectors.sql.connection import LOCK_WAIT, Connection, Executed, Send
 from hinny.connectors.sql.errors import Diagnosis, Fault, Refused
 from hinny.connectors.sql.fitting import are_plain_numbers, content, fit, joined, number, refuse_change, shown
 from hinny.connectors.sql.statement import parse
@@ -49,6 +49,7 @@ _IS_NUMERAL = re.compile(rf"\s*+{_NUMERAL}\s*+", re.A).fullmatch
 _HAS_NUMERAL = re.compile(rf"^[^\S\n]*+{_NUMERAL}[^\S\n]*+$", re.A | re.M).search
 _WHOLE_NUMBERS = re.compile(r"(?:-?\d{1,15}+\n)*+", re.A).fullmatch
 _FRACTIONS = re.compile(r"(?:-?\d{1,11}+(?:\.\d{1,4}+)?+\n)*+", re.A).fullmatch
+_FRAME_KINDS = {"String": Kind.TEXT, "Int64": Kind.INTEGER, "Int32": Kind.INTEGER}
 _USUAL_WAIT = 5
 
 
@@ -212,6 +213,12 @@ class SQLite(Connection):
             if _FRACTIONS(lines + "\n"):
                 return list(map(float, values))
         return None
+
+    def frame_inserter(self, insert: Insert, table: Any, convert: Callable[..., Any]) -> Send | None:
+        """The driver takes only Python's values, but their types need no second look."""
+        kinds = [_FRAME_KINDS.get(str(dtype)) for dtype in table.frame.dtypes]
+        fits = kinds == [column.kind for column in insert.columns] and not (insert.key or insert.returning)
+        return self.inserter(insert, table.cells()) if fits else None
 
     def execute(self, text: str, values: Sequence[Any] | None, keys: Sequence[str]) -> Executed:
         before = self.driver.total_changes
