@@ -146,4 +146,5 @@ def test_more_rows_than_a_sheet_holds_is_an_error(monkeypatch):
 def test_a_float_and_a_time_keep_their_last_digits(tmp_path):
     row = {"sum": 0.1 + 0.2, "large": 1e22, "at": datetime(2026, 1, 2, 3, 4, 5, 678901)}
     files.save(tmp_path / "out.xlsx", [row])
-    assert list(files.read(tmp_path / "out.xlsx", columns={"at": datetime})) == [row]
+    _, cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active.values
+    assert cells == (0.1 + 0.2, 1e22, row["at"].isoformat())
