@@ -2,6 +2,7 @@
 
 import csv
 import random
+import shutil
 import sys
 from pathlib import Path
 from statistics import median
@@ -76,7 +77,8 @@ def run(folder: Path, rows: int = ROWS, repeats: int = REPEATS) -> None:
         url = server.new_database()
 
         def timed(command, failures=0):
-            server.run(url, f"DROP TABLE IF EXISTS tx; {TABLE}")
+            shutil.rmtree(folder / "home", ignore_errors=True)
+            server.run(url, f"DROP TABLE IF EXISTS tx, hinny_receipts; {TABLE}")
             # The row whose key the duplicates repeat.
             server.run(url, "INSERT INTO tx (tx_id) VALUES ('T000000001')")
             server.run(url, "CHECKPOINT")

@@ -66,7 +66,7 @@ class Distinct(_WithoutTarget):
     def _seen(self) -> sqlite3.Connection:
         db = sqlite3.connect("", check_same_thread=False)
         db.executescript(
-            "PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000; CREATE TABLE seen (key PRIMARY KEY) "
+            "PRAGMA journal_mode = OFF; PRAGMA cache_size = -64000; CREATE TABLE seen (key PRIMARY KEY) "
             "WITHOUT ROWID"
         )
         written = map(self._key, self._context.written())

@@ -38,11 +38,13 @@ class Pool:
         self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._growing = threading.Lock()
+        self._idle = threading.Semaphore(0)
 
     def submit(self, work: Callable[[], object]) -> None:
         """`work` must not raise."""
         self._queue.put(work)
-        if len(self._threads) < self.size:
+        # No thread is started beside an idle one, since each keeps memory of its own.
+        if len(self._threads) < self.size and not self._idle.acquire(blocking=False):
             with self._growing:
                 if len(self._threads) < self.size:
                     run = self._context.copy().run
@@ -60,6 +62,8 @@ class Pool:
         while work := self._queue.get():
             work()
             del work
+            if len(self._threads) < self.size and self._queue.empty():
+                self._idle.release()
         self._on_exit()
 
     def close(self) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import replace
@@ -104,6 +103,8 @@ def began_elsewhere(summary: Summary) -> bool:
 
 def in_its_folder(home: Home, instance: Instance) -> None:
     """Resumes it in a process of its own, since its relative paths must mean what they did."""
+    import subprocess
+
     command = [sys.executable, "-m", "hinny", "resume", "--json", "--", f"{instance.job}/{instance.id}"]
     environment = {**os.environ, "HINNY_HOME": home.location}
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, process_group=0) as process:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from hinny.engine.execution.context import WorkerContext
 from hinny.engine.execution.control import POLL, Halted
@@ -13,7 +13,6 @@ from hinny.engine.execution.groups import GroupCall, Outcome
 from hinny.engine.execution.retries import Caller
 from hinny.engine.execution.step import SAVE_EVERY
 from hinny.engine.execution.verdicts import Verdict
-from hinny.engine.runners.dispatch import Dispatcher
 from hinny.engine.runners.runner import Runner
 from hinny.engine.runners.threads import Threads
 from hinny.engine.scheduling.cache import BlockCache
@@ -22,6 +21,9 @@ from hinny.store.block import Block
 from hinny.store.log import InstanceLog
 from hinny.store.selections import Selection
 from hinny.store.values import Values
+
+if TYPE_CHECKING:
+    from hinny.engine.runners.dispatch import Dispatcher
 
 T = TypeVar("T")
 _BLOCKS_AT_A_TIME = 64
