@@ -244,7 +244,8 @@ def test_memory_does_not_grow_with_the_input(definition, tmp_path):
     job.on_complete(lambda _: note("peaks", open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
     """
     place = Place(tmp_path, job)
-    for count in (50_000, 500_000):
+    # Both are long enough for blocks to grow.
+    for count in (150_000, 750_000):
         assert place.run("-p", f"count={count}") in (0, 3)
     peaks = [int(kilobytes) / 1000 for kilobytes in place.notes("peaks")]
     assert peaks[1] < peaks[0] + 20

@@ -31,7 +31,7 @@ def test_a_table_gives_its_rows_with_empty_cells_as_none(make):
     job.input(lambda: make(ROWS))
     for result in (job.run(), job.run(make(ROWS)), testing.run(job, make(ROWS))):
         assert repr([record.payload for record in result.records()]) == repr(ROWS)
-    assert len(list(grouped(make(ROWS), "at"))) == 2
+    assert len(list(grouped(make(ROWS), lambda row: row["at"]))) == 2
     assert for_each(make(ROWS), lambda row: row["id"]) == len(ROWS)
 
 

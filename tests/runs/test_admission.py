@@ -120,9 +120,15 @@ ROWS = {
     "most of the few that did not": (FILE, WROTE | {"shared": 9, "failed": 90}, Action.REFUSE, "retry old"),
     "most rows of an interrupted one": (
         FILE,
-        {"loaded": 100, "pending": 40, "shared": 99},
+        {"loaded": 100, "pending": 40, "shared": 99, "has_begun": True},
         Action.REFUSE,
         "--with",
+    ),
+    "and of one that wrote nothing": (
+        FILE,
+        {"loaded": 100, "pending": 100, "shared": 99},
+        Action.SET_ASIDE,
+        "",
     ),
     "a later one wrote the rest": (
         FILE | RESUME | {"has_begun": True, "is_open": False, "left": 3},

@@ -167,6 +167,14 @@ def test_a_file_that_was_edited_after_a_kill_is_taken_as_mended(ledger):
     assert ledger.rows("SELECT * FROM tx ORDER BY id") == [(n, n + (n == 999)) for n in up_to(1000)]
 
 
+def test_one_that_was_killed_before_it_wrote_gives_way_to_its_edited_file(ledger):
+    (ledger.folder / "die at").write_text("1")
+    assert ledger.run("--instance-id", "first") < 0
+    ledger.write("tx.csv", up_to(1000), lambda n: n + (n == 999))
+    assert ledger.run() == 0 and "set aside" in ledger.output
+    assert ledger.hinny("resume", "first") == 2 and ledger.ids() == up_to(1000)
+
+
 @pytest.mark.parametrize(("rows", "good"), [(2, 1), (1000, 400), (1000, 3)])
 def test_a_mended_file_is_known_however_few_of_its_rows_were_good(tmp_path, rows, good):
     ledger = Ledger(tmp_path, options="max_failed_records=-1")

@@ -69,7 +69,8 @@ def test_a_signal_ends_the_wait_for_the_home(place, postgres):
 def test_an_owner_that_wakes_after_a_takeover_stores_and_publishes_nothing(place, monkeypatch):
     monkeypatch.setenv("SILENCE", "1.5")
     with place.start("run", "job.py") as frozen:
-        wait_until(lambda: place.notes("at the gate"))
+        # Or it could be frozen in the middle of a write, with the target's lock.
+        wait_until(lambda: place.notes("at the gate") and len(place.rows("SELECT n FROM tx")) == 50)
         frozen.send_signal(signal.SIGSTOP)
         try:
             place.touch("open")

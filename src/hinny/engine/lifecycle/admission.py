@@ -39,6 +39,7 @@ class Action(Enum):
     ASK_TARGETS = auto()
     DROP = auto()  # the other, which holds nothing
     CANCEL = auto()  # the other
+    SET_ASIDE = auto()  # the other, which has written nothing
     FINISH = auto()  # the other, and then decide again
     # The rest end the deciding.
     START = auto()
@@ -349,6 +350,10 @@ def _open_instance(new: Candidate, other: Other) -> Decision | None:
             )
         if not (new.adds and new.checks_files and not new.force and _is_mended(new, other)):
             return Decision(Action.FINISH, other)
+        if not other.has_begun:
+            return Decision(
+                Action.SET_ASIDE, other, f"It was set aside, since {new.id} has most of its rows."
+            )
     message = (
         f"{_standing(other)}, and the input has changed since. To finish it on its stored input, run `hinny "
         f"resume {other.name}`; if you have mended its file, `hinny retry {other.name} --with "

@@ -59,9 +59,10 @@ def obey(home: Home, instance: Instance, wait: float = 0) -> None:
             home.ask(instance, None)
 
 
-def set_stopped(home: Home, instance: Instance, lease: Lease, reason: str) -> None:
+def set_stopped(home: Home, instance: Instance, lease: Lease, reason: str, *, aside: bool = False) -> None:
     with home.open_log(instance, lease) as log:
         if log.summary.status not in (Status.STOPPED, Status.FAILED, Status.CANCELLED):
+            log.summary.set_aside |= aside
             statuses.change(log.summary, Status.STOPPED, reason)
             log.commit()
 

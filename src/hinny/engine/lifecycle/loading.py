@@ -122,12 +122,8 @@ def load(
             raise
         except UsageError:
             # A sink has refused an input that is spent, whose records must be kept.
-            if (
-                is_read
-                and summary.loaded
-                and not (reader.can_be_read_again() or state.changes or summary.trial)
-            ):
-                summary.is_loaded = True
+            comes_again = reader.can_be_read_again() or state.changes or summary.incremental or request.keys
+            summary.is_loaded = is_read and bool(summary.loaded) and not (comes_again or summary.trial)
             raise
         except Exception as error:
             run.log.forget_records()

@@ -213,10 +213,12 @@ class _Start:
         match decision.action:
             case Action.WAIT:
                 self._wait_for(instance, decision.message)
-            case Action.DROP | Action.CANCEL:
+            case Action.DROP | Action.CANCEL | Action.SET_ASIDE:
                 with closing.at_rest(self._home, instance, POLL) as held:
                     if held and decision.action is Action.DROP:
                         self._home.discard(*held)
+                    elif held and held[0].is_open and decision.action is Action.SET_ASIDE:
+                        closing.set_stopped(self._home, *held, decision.message, aside=True)
                     elif held and held[0].is_open:
                         closing.give_up(self._home, *held, decision.message)
             case Action.FINISH | Action.CONTINUE:

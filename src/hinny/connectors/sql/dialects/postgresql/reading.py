@@ -9,6 +9,7 @@ import json
 import re
 from contextlib import suppress
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import psycopg
@@ -82,12 +83,29 @@ def _fraction(text: str) -> float:
 _decode = json.JSONDecoder(parse_float=_fraction).decode
 
 
+_DEEPEST = 900
+
+
+def _is_too_deep(document: Any) -> bool:
+    """Newer Pythons read more levels than they can write back."""
+    level = [document]
+    for _ in range(_DEEPEST):
+        inner = (
+            each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)
+        )
+        if not (level := list(chain.from_iterable(inner))):
+            return False
+    return True
+
+
 class _Json(Loader):
     def load(self, data: Buffer) -> Any:
         text = str(data, "utf-8")
         try:
             document = _decode(text)
         except (ValueError, RecursionError):  # A number of thousands of digits, or as many levels.
+            return text
+        if text.count("[") + text.count("{") > _DEEPEST and _is_too_deep(document):
             return text
         return (
             JsonNull.NULL if document is None else JsonString(document) if type(document) is str else document
