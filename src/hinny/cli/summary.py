@@ -96,7 +96,8 @@ def _next_commands(now: Standing, name: str) -> Iterator[tuple[str, str]]:
         return
     if now.can_resume:
         yield f"resume {name}", "continue it" + ", without the failed records" * bool(result.failed_records)
-        if any(state.successful > result.successful_records for state in now.summary.steps[1:]):
+        is_midway = any(state.successful > result.successful_records for state in now.summary.steps[1:])
+        if is_midway and result.status == Status.INTERRUPTED:
             yield (
                 f"retry {name} --from-start",
                 "the same, if you have changed a step that records have passed",

@@ -17,6 +17,7 @@ from hinny.engine.lifecycle.run import Run
 from hinny.model.errors import RunRefused, UsageError
 from hinny.model.source import Chunk, Loading
 from hinny.store.entries import WRITTEN
+from hinny.store.summary import Summary
 
 
 class _Spool:
@@ -33,6 +34,10 @@ class _Spool:
     def __iter__(self) -> Iterator[Any]:
         self._file.seek(0)
         return (pickle.load(self._file) for _ in range(self.count))
+
+
+def _params(summary: Summary) -> dict[str, Any]:
+    return {name: value for name, value in summary.params.items() if name not in summary.path_params}
 
 
 class MendedSource:
@@ -78,7 +83,12 @@ class MendedSource:
         self._is_paired = self._old.count == self._new.count
         self._check_partly_written()
         for other in map(run.home.summary, run.home.after(run.instance)):
-            if other.added and ((self._new.count and not self._is_paired) or hashes & other.files.keys()):
+            has_the_file = hashes & other.files.keys() and _params(other) == _params(run.summary)
+            if (
+                other.added
+                and not other.trial
+                and (has_the_file or (self._new.count and not self._is_paired))
+            ):
                 self._refuse(f"{other.id} may have written its {self._new.count:,} new records since")
 
     def _rows(self, opener: Opener) -> Iterator[Row]:

@@ -68,6 +68,8 @@ def take_up(run: Run, how: Resumption) -> None:
     summary = run.summary
     if not run.instance.is_open and run.home.summary(run.instance).status == Status.CANCELLED:
         run.reopen()
+        # Only the catalog knows of the cancel. The log has the status from before it.
+        statuses.change(summary, Status.CANCELLED)
         statuses.change(summary, Status.INTERRUPTED)
     run.home.undismiss(run.instance)
     if run.has_crashed:
