@@ -185,7 +185,7 @@ class Scheduler:
         if not lane(self._context, stage.task) and stage.runner is self._coordinator.threads:
             # A block that is being worked on takes many times its weight. A step's own concurrency is kept
             # to.
-            width = min(width, 2 * fitting)
+            width = min(width, 2 * fitting - 1)
         if self._coordinator.journal_tasks:
             return width - out
         most = max(width, min(width * _AHEAD, width + 64, fitting))
