@@ -73,9 +73,11 @@ class Round:
         def select(query):
             return self.postgres.run(url, query)
 
+        # A run that is killed while it compares its input with the open instance's leaves it set aside.
+        [result] = [each for each in place.results() if "set aside" not in (each.reason or "")]
         return {
-            **observed(place.result()),
-            "status": place.result().status,
+            **observed(result),
+            "status": result.status,
             "early": select("SELECT n, trail FROM early ORDER BY id"),
             "late": select("SELECT n, trail FROM late ORDER BY id"),
             **{
@@ -90,7 +92,10 @@ class Round:
     @staticmethod
     def _command(place):
         """After a stop, `run` would also try the failed records again, which the clean run does not."""
-        is_stopped = any(each.status == "stopped" and each.loaded_records for each in place.results())
+        is_stopped = any(
+            each.status == "stopped" and each.loaded_records and "set aside" not in each.reason
+            for each in place.results()
+        )
         # With an id, since another process may complete the instance just before this one looks.
         return ("resume", "last") if is_stopped else ("run", "job.py", "--instance-id", "faulty")
 

@@ -130,6 +130,8 @@ ROWS = {
         Action.SET_ASIDE,
         "",
     ),
+    "another process has taken up the same records": (LOADED, RUNNING | SAME, Action.JOIN, ""),
+    "or has even finished them": (LOADED, CLOSED | SAME, Action.JOIN, ""),
     "a later one wrote the rest": (
         FILE | RESUME | {"has_begun": True, "is_open": False, "left": 3},
         WROTE | {"is_later": True, "wrote_ours": True},

@@ -308,10 +308,14 @@ def _open_instances(new: Candidate, others: Sequence[Other]) -> Decision | None:
         return None
     named = [each for each in others if each.is_named]
     left = [each for each in named or others if each.is_at_rest and each.is_loaded and each.is_by_command]
-    same = [each for each in left if each.same_records and not (each.other_target or each.other_param)]
-    if copies := [each for each in same[1:] if not each.has_begun]:
+    same = [each for each in others if each.same_records and not (each.other_target or each.other_param)]
+    same = [each for each in same if each.is_by_command and each.status != Status.CANCELLED]
+    if copies := [each for each in same[1:] if each.is_at_rest and not (each.has_begun or each.is_named)]:
         # It was waiting for the first, and a crash came before it could take that one's place.
         return Decision(Action.DROP, copies[0])
+    if same and not (same[0].is_at_rest or same[0].was_tried or new.fresh) and named in ([], same[:1]):
+        # This run would have continued it, but another process has been quicker.
+        return Decision(Action.JOIN, same[0])
     for other in named or others:
         if other.was_tried and (decision := _after_finishing(new, other)):
             return decision

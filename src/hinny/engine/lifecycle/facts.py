@@ -48,7 +48,7 @@ class Survey:
     def others(self) -> list[Other]:
         home, request, job = self._home, self._request, self._plan.name
         named = self._named()
-        instances = [named, *map(home.numbered, self.tried)]
+        instances = [named, *map(home.numbered, {*self.tried, *self._compared})]
         if request.fresh or self._mode in (Mode.RUN, Mode.FINISH):
             instances += home.open_instances(job)
         if request.is_repeatable and request.labels and self.run:
@@ -116,9 +116,8 @@ class Survey:
         compares = (other.is_at_rest and self._mode is Mode.RUN and request.started_by is StartedBy.CALL) or (
             request.is_repeatable and bool(request.labels) and has_labels
         )
-        if not compares or self.run is None or instance.purged:
-            return other
-        if instance.number not in self._compared and self.run.summary.is_loaded and summary.is_loaded:
+        can_compare = compares and summary.is_loaded and not instance.purged
+        if can_compare and instance.number not in self._compared and self.run and self.run.summary.is_loaded:
             self._compared[instance.number] = self._compare(self.run, instance, summary, other)
         return replace(other, **self._compared.get(instance.number, {}))
 
