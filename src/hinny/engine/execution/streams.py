@@ -57,8 +57,6 @@ class Stream(StepCall):
         self._given = {"payloads": 0, "records": 0}
         self._result: Any = ABANDONED
         self._seconds = 0.0
-        #: Whether the sink's output has taken the place of what was there.
-        self.has_published = False
         #: Whether all its records have an outcome. A sink's refusals may exceed the limit first.
         self.is_done = True
 
@@ -166,8 +164,10 @@ class Stream(StepCall):
         if is_guarded and ((has_failures and not written) or not self.is_done):
             context.resources.abort_sink(number)
         else:
+            if self._state.replaces:
+                # Stored first, or after a crash an older instance could put its own in place of this.
+                context.port.change(number, has_replaced=True)
             context.resources.commit_sink(number)
-            self.has_published = True
 
     def _batches(self) -> Iterator[list[Part]]:
         parts, count, weight = list[Part](), 0, 0

@@ -103,6 +103,5 @@ def _run_stream(coordinator: Coordinator, step: int, *, early: bool) -> None:
                 verdict.apply(block)
                 log.add_entry(block.entry())
             state.stream_id, state.stream_marked, state.stream_done = None, False, stream.is_done
-            state.has_replaced |= stream.has_published
             coordinator.control.count_failures(log.summary.failed - failed_before)
             coordinator.committer.commit()
