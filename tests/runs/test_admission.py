@@ -132,6 +132,12 @@ ROWS = {
     ),
     "another process has taken up the same records": (LOADED, RUNNING | SAME, Action.JOIN, ""),
     "or has even finished them": (LOADED, CLOSED | SAME, Action.JOIN, ""),
+    "a copy of one that is unfinished": (
+        FILE | RESUME,
+        FAILED | {"same_file": True},
+        Action.REFUSE,
+        "resume old.*cancel new",
+    ),
     "a later one wrote the rest": (
         FILE | RESUME | {"has_begun": True, "is_open": False, "left": 3},
         WROTE | {"is_later": True, "wrote_ours": True},

@@ -138,6 +138,12 @@ class Other:
         return self.is_open and not self.status.is_live and not self.is_ancestor
 
     @property
+    def is_unfinished(self) -> bool:
+        """An earlier one that is meant to go on."""
+        has_paused = self.status in (Status.INTERRUPTED, Status.STOPPED, Status.FAILED)
+        return has_paused and self.is_loaded and not (self.is_later or self.set_aside or self.trial)
+
+    @property
     def is_by_command(self) -> bool:
         return self.started_by in (StartedBy.CALL, StartedBy.SCHEDULE)
 
@@ -433,6 +439,18 @@ def _files(new: Candidate, others: Sequence[Other]) -> Decision | None:
         ):
             if other.status == Status.RUNNING or not other.is_later:
                 return Decision(Action.WAIT, other, f"Waiting for {other.id}, which has the same file.")
+        elif (
+            other.same_file
+            and other.is_unfinished
+            and new.mode is Mode.RESUME
+            and new.adds
+            and not new.has_begun
+        ):
+            message = (
+                f"{_standing(other)}, and has the same file as {new.id}. Finish it with `hinny resume "
+                f"{other.name}`, and drop the copy with `hinny cancel {shlex.quote(new.id)}`."
+            )
+            return Decision(Action.REFUSE, other, message)
         elif other.added and other.rows_remain and (message := _repeat(new, other)):
             return Decision(Action.REFUSE, other, message)
     return None

@@ -130,13 +130,18 @@ def has_written_the_rest(later: InstanceLog, ours: InstanceLog) -> bool:
     columns = list(zip(*map(_cells, rows), strict=False))
     key = max(range(len(columns)), key=lambda column: len(set(columns[column])), default=0)
     left = {_cells(row)[key]: row for row in rows if row.is_open and columns}
+    # A column that is the same in the rows that are done, such as the file's date, was not what was wrong.
+    has_done = not all(row.is_open for row in rows)
+    mendable = [at for at, cells in enumerate(columns) if not (has_done and len(set(cells)) == 1)]
     near = {later.block_of(min(row.number, later.summary.loaded)) for row in left.values()}
     near.update(range(min(_SAMPLED_BLOCKS, later.summary.blocks)))
     found = set()
     for row in (row for number in near for row in _rows_in(later.block(number))):
         cells = _cells(row) if type(row.input) is dict and not row.is_open else []
-        if len(cells) > key and cells[key] in left and sum(map(ne, cells, _cells(left[cells[key]]))) <= 1:
-            found.add(cells[key])
+        if len(cells) > key and cells[key] in left:
+            changed = [at for at, differs in enumerate(map(ne, cells, _cells(left[cells[key]]))) if differs]
+            if not changed or (ours.summary.failed and not changed[1:] and changed[0] in mendable):
+                found.add(cells[key])
     return 2 * len(found) > len(left)
 
 
