@@ -440,14 +440,14 @@ def _files(new: Candidate, others: Sequence[Other]) -> Decision | None:
             if other.status == Status.RUNNING or not other.is_later:
                 return Decision(Action.WAIT, other, f"Waiting for {other.id}, which has the same file.")
         elif (
-            other.same_file
+            (other.same_file or _is_mended(new, other))
             and other.is_unfinished
             and new.mode is Mode.RESUME
             and new.adds
             and not new.has_begun
         ):
             message = (
-                f"{_standing(other)}, and has the same file as {new.id}. Finish it with `hinny resume "
+                f"{_standing(other)}, and has the same rows as {new.id}. Finish it with `hinny resume "
                 f"{other.name}`, and drop the copy with `hinny cancel {shlex.quote(new.id)}`."
             )
             return Decision(Action.REFUSE, other, message)

@@ -151,14 +151,17 @@ class Survey:
     # Files that were written before
 
     def _recent(self) -> Iterator[tuple[Instance, Summary]]:
-        """Those that added the rows of a file, and still have their records."""
+        """Those that added the rows of a file, or may yet, and still have their records."""
         for instance in islice(
             (it for it in self._home.instances(self._plan.name) if not self._is_own(it)), _RECENT
         ):
             with suppress(StoreError):
                 summary = self._home.summary(instance)
                 has_files = summary.files or summary.files_unknown
-                if has_files and self._added(summary) and not (instance.purged or summary.trial):
+                may_add = self._added(summary) or (
+                    instance.is_open and summary.loaded and self._mode is Mode.RESUME
+                )
+                if has_files and may_add and not (instance.purged or summary.trial):
                     yield instance, summary
 
     def take_samples(self) -> None:
@@ -216,7 +219,7 @@ class Survey:
                 summary, [*summary.path_params, *run.summary.path_params]
             )
         }
-        if other.added and not (other.other_target or found["other_param_but_path"]):
+        if (other.added or other.is_unfinished) and not (other.other_target or found["other_param_but_path"]):
             share = self.samples.share(instance.number)
             if not other.same_file:
                 with suppress(HinnyError), self._home.open_log(instance) as log:
