@@ -108,7 +108,7 @@ class Survey:
             loaded=summary.loaded,
             failed=summary.failed,
             pending=summary.pending,
-            added=self._added(summary),
+            added=self._added(instance, summary),
             other_target=self.other_target(summary),
             other_param=self._other_param(summary),
             **more,
@@ -135,12 +135,18 @@ class Survey:
                 return {"shared": comparing.shared(log, run.log)}
         return {}
 
-    def _added(self, summary: Summary) -> int:
+    def _added(self, instance: Instance, summary: Summary) -> int:
         """Format 1 did not note which steps add, so the job's present ones tell."""
-        adding = {step.name for step in self._plan.steps if step.adds and summary.targets_unknown}
-        return max(
-            [summary.added, *(state.successful for state in summary.steps[1:] if state.name in adding)]
-        )
+        names = {step.name for step in self._plan.steps if step.adds and summary.targets_unknown}
+        adding = {
+            n: it.successful for n, it in enumerate(summary.steps) if n and (it.adds or it.name in names)
+        }
+        if adding and summary.groups and summary.pending and not instance.purged:
+            # A group that was open when its run ended may have been written.
+            with suppress(StoreError), self._home.open_log(instance) as log:
+                for group in (each for each in log.open_groups() if each.step in adding):
+                    adding[group.step] += sum(records.bit_count() for _, records in group.members)
+        return max(adding.values(), default=0)
 
     def other_target(self, summary: Summary) -> str:
         return targets.difference(summary, self._plan, by_folder=not self._home.is_shared)
@@ -158,7 +164,7 @@ class Survey:
             with suppress(StoreError):
                 summary = self._home.summary(instance)
                 has_files = summary.files or summary.files_unknown
-                may_add = self._added(summary) or (
+                may_add = self._added(instance, summary) or (
                     instance.is_open and summary.loaded and self._mode is Mode.RESUME
                 )
                 if has_files and may_add and not (instance.purged or summary.trial):

@@ -110,7 +110,7 @@ def _ask(run: Run, number: int, question: Callable[[Ledger], T]) -> T | None:
 def rows_remain(run: Run, other: Summary) -> bool:
     """False if every table to which it added is empty now, or in a new database."""
     for state in other.steps:
-        if state.adds and state.successful:
+        if state.adds and (state.successful or (other.groups and other.pending)):
             ours = [
                 n for n, step in run.context.steps.items() if state.target and target_of(step) == state.target
             ]
