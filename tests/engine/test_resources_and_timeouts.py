@@ -207,3 +207,38 @@ def test_another_library_s_retry_after_need_not_be_a_number(wait, is_outage):
 
     assert counts(ended(job, [1])) == (1, 0, 0)
     assert "GMT" in str(wait) or times[1] - times[0] >= 0.2
+
+
+def test_an_async_step_waits_out_its_retry_delay():
+    job, called = Job("j", max_failed_records=-1), []
+
+    @job.step(retry=Retry(attempts=2, delay=0.2))
+    async def failing(_):
+        called.append(time.monotonic())
+        raise ValueError
+
+    job.run([1])
+    assert called[1] - called[0] >= 0.2
+
+
+def test_async_calls_that_share_a_connection_have_their_transactions_in_turn():
+    job, events = Job("j"), []
+
+    class Connection:
+        async def commit(self):
+            events.append("commit")
+
+        async def rollback(self):
+            events.append("rollback")
+
+    @job.resource
+    async def connection():
+        yield Connection()
+
+    @job.step(concurrency=3)
+    async def write(_, connection):
+        events.append("write")
+        await asyncio.sleep(0.01)
+
+    job.run(range(3))
+    assert events[:6] == ["write", "commit"] * 3

@@ -14,6 +14,7 @@ from hinny.store import selections
 from hinny.store.block import encode_input
 from hinny.store.copying import copy_home
 from hinny.store.entries import SUCCESSFUL, Position
+from hinny.store.history import histories
 from hinny.store.home import IdTaken
 from hinny.store.homes import open_home, result_of
 from hinny.store.summary import StepState, Summary
@@ -190,3 +191,20 @@ def test_a_running_instance_is_not_copied(store, tmp_path):
     _, log, lease = create(store)
     with lease, log, open_home(tmp_path / "new") as new, pytest.raises(UsageError, match="one is running"):
         copy_home(store, new)
+
+
+def test_a_purge_leaves_no_record_behind(store):
+    instance = store.find("j", Job("j").run([1]).instance_id)
+    store.purge(instance)
+    assert store.read(f"SELECT count(*) FROM {'block' if store.is_shared else 'small_log'}") == [(0,)]
+
+
+def test_a_retry_begins_another_pass_only_for_its_own_records(store):
+    job, broken = Job("j", max_failed_records=-1), {0}
+    job.step(fail_if(lambda n: n in broken))
+    first = job.run([0, 1])
+    broken.clear()
+    retry(job, first)
+    with store.open_log(store.find("j", first.instance_id)) as log:
+        passes = [[visit.pass_number for visit in each.visits] for each in histories(log, visits=True)]
+    assert passes == [[1, 2], [1]]
