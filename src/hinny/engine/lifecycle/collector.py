@@ -6,11 +6,13 @@ They are many and young, so at its usual pace it walks over them again and again
 from __future__ import annotations
 
 import gc
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 30_000
+#: From 3.14 on it works in increments, and at a slower pace it falls behind the cycles that errors leave.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 30_000 if sys.version_info < (3, 14) else 0
 _lock = threading.Lock()
 _earlier: list[tuple[int, int, int]] = []
 
