@@ -214,6 +214,11 @@ class Summary:
         return self.loaded - self.successful - self.failed
 
     @property
+    def params_but_path(self) -> dict[str, Any]:
+        """Those that do not name its input file."""
+        return {name: value for name, value in self.params.items() if name not in self.path_params}
+
+    @property
     def has_begun(self) -> bool:
         """Whether it may have written anything."""
         return bool(self.groups or any(step.successful or step.stream_id for step in self.steps[1:]))

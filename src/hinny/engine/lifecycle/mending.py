@@ -17,7 +17,6 @@ from hinny.engine.lifecycle.run import Run
 from hinny.model.errors import RunRefused, UsageError
 from hinny.model.source import Chunk, Loading
 from hinny.store.entries import WRITTEN
-from hinny.store.summary import Summary
 
 
 class _Spool:
@@ -34,10 +33,6 @@ class _Spool:
     def __iter__(self) -> Iterator[Any]:
         self._file.seek(0)
         return (pickle.load(self._file) for _ in range(self.count))
-
-
-def _params(summary: Summary) -> dict[str, Any]:
-    return {name: value for name, value in summary.params.items() if name not in summary.path_params}
 
 
 class MendedSource:
@@ -83,7 +78,9 @@ class MendedSource:
         self._is_paired = self._old.count == self._new.count
         self._check_partly_written()
         for other in map(run.home.summary, run.home.after(run.instance)):
-            has_the_file = hashes & other.files.keys() and _params(other) == _params(run.summary)
+            has_the_file = (
+                hashes & other.files.keys() and other.params_but_path == run.summary.params_but_path
+            )
             if (
                 other.added
                 and not other.trial

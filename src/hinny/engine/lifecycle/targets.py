@@ -125,7 +125,7 @@ class FileClaims:
     def __init__(self, run: Run) -> None:
         self._run, summary = run, run.summary
         self._own = Claim(summary.uid, summary.id)
-        params = {name: str(it) for name, it in summary.params.items() if name not in summary.path_params}
+        params = {name: str(it) for name, it in summary.params_but_path.items()}
         #: By step and key, who holds it.
         self._holders: dict[int, dict[str, Claim | None]] = {}
         #: Those of other instances that still count.
