@@ -35,6 +35,7 @@ from hinny.store.entries import (
 from hinny.store.selections import Selection
 from hinny.store.values import Load, Values, table_of
 
+_FAILURE_WEIGHT = 400
 _JUST = [among(outcome) for outcome in range(CARRIED + 1)]
 _FILTERED = among(ENDED, GONE)
 #: Reduces the outcomes to those that a step counts.
@@ -160,8 +161,9 @@ class Block:
 
     @property
     def weight(self) -> int:
-        """Roughly the bytes that its values take, encoded."""
-        return compression.full_size(self.stored.input) + sum(len(patch.data) for patch in self.patches)
+        """Roughly the bytes that its values take, encoded, and its failures, which it holds decoded."""
+        patches = sum(len(patch.data) for patch in self.patches)
+        return compression.full_size(self.stored.input) + patches + _FAILURE_WEIGHT * len(self.failures)
 
     def _input(self) -> Any:
         return self._load(compression.decompress(self.stored.input, self.stored.where))

@@ -171,6 +171,8 @@ class StepRun:
                 except BaseException as error:
                     result, call.is_plain = self._after_error(call, error), False
                 self._settle(call, result)
+                # An error refers to this frame, so it would keep the block until the collector comes.
+                del result
             if self._in_a_row or self._caller.unknown:
                 return False
             kept = self._verdict.payloads

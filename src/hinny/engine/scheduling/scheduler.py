@@ -264,6 +264,8 @@ class Scheduler:
         elif doubt:
             stage.states[number] = _IN_DOUBT
         else:
+            # The blocks that go out next will grow as this one has.
+            self._block_weight = block.weight
             self._move(block, index, past_steps=True)
 
     def _move(self, block: Block, index: int, past_steps: bool = False) -> None:
