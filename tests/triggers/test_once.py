@@ -86,13 +86,18 @@ def test_a_file_that_ends_within_a_line_waits_far_longer_than_settle(request, fo
     assert written == WHOLE and os.listdir("done") == ["tx.csv"]
 
 
-def test_a_file_that_ends_within_a_line_and_with_a_block_waits_an_hour():
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_a_file_that_ends_within_a_line_and_with_a_block_stays_until_it_has_an_end(is_whole):
     job, written = watching()
     trigger, text = trigger_of(job, Clock()), "id,amount\n" + "1,10.50\n" * 5000
-    for size, seconds in ((32768, 3500), (None, 60)):
-        Path("in/tx.csv").write_text(text[:size])
-        wait(trigger, seconds)
-    assert written == ["10.50"] * 5000
+    Path("in/tx.csv").write_text(text[:32768])
+    wait(trigger, 30 * 86400)
+    [(_, words)] = problems("drops")
+    assert written == [] and "add a line break" in words
+    Path("in/tx.csv").write_text(text[:32768] + "\n" if is_whole else text)
+    wait(trigger, 60)
+    assert written == (["10.50"] * 4094 + ["10.5"] if is_whole else ["10.50"] * 5000)
+    assert problems("drops") == []
 
 
 def test_a_file_that_is_mended_where_it_was_put_away_stays_there():

@@ -33,8 +33,8 @@ _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
 _LONGEST_POLL = 10.0
 #: A file whose last line has no end waits so many times `settle`, and at least so many seconds.
 _PATIENCE, _LEAST_PATIENCE = 15, 10.0
-#: Uploads are written by the block, so one that also ends with a block gets so many seconds.
-_BLOCK, _BLOCK_PATIENCE = 512, 3600.0
+#: Uploads are written by the block, so one that breaks off nearly always has a multiple of this size.
+_BLOCK = 512
 #: For how many seconds, and how many of them, files that were moved are watched in case their upload goes on.
 _AFTER_MOVING, _MOST_MOVED = 3600.0, 100
 _Stamp = tuple[int, float]
@@ -266,16 +266,22 @@ class FolderTrigger(Trigger):
         settle = seconds(self._watch.settle, "settle")
         if unchanged_for < settle or uploads.is_open_for_writing(self._file(entry)):
             return False
-        least = _BLOCK_PATIENCE if entry.size and not entry.size % _BLOCK else _LEAST_PATIENCE
-        patience = max(_PATIENCE * settle, least) if self.waits_for_line_ends else 0
+        patience = max(_PATIENCE * settle, _LEAST_PATIENCE) if self.waits_for_line_ends else 0
         if sighting.is_cut is None:
             sighting.is_cut = uploads.ends_within_a_line(self._files, entry)
             if sighting.is_cut and patience:
                 self.say(
                     INFO, f"{entry.name} does not end with a whole line, so it gets {patience:g} s to go on."
                 )
-        self.is_waiting |= sighting.is_cut and unchanged_for < patience
-        return not sighting.is_cut or unchanged_for >= patience
+        if sighting.is_cut and unchanged_for < patience:
+            self.is_waiting = True
+            return False
+        if sighting.is_cut and patience and entry.size and not entry.size % _BLOCK:
+            raise InputError(
+                f"It ends within a line and at a multiple of {_BLOCK} bytes, as an upload does that has broken "
+                "off. Have it sent again, or add a line break at its end if it is whole."
+            )
+        return True
 
     def _digest(self, entry: files.Entry, size: int | None = None) -> str:
         with self._files.open(entry.path) as stream:
