@@ -65,7 +65,7 @@ class Attempts:
             self.commit(call)
         elif call.transactions:
             drive(call.end_transactions(commit=False))
-        if self._spoils_resources(error):
+        if self._context.resources.has_any and self._spoils_resources(error):
             self._context.resources.renew()
 
     def _with_timeout(self, call: StepCall, timeout: float) -> Any:

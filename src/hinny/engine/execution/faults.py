@@ -13,6 +13,7 @@ from typing import Any
 from hinny.model.errors import BadRecord, Misconfigured, Stop, StoreError, Unavailable
 from hinny.model.step import Step
 
+_JUDGED, _HALTING = (BadRecord, Unavailable), (Stop, Misconfigured, StoreError)
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 _NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN)
 # Clients written in C have no Python error as their cause, so only their class and their words tell.
@@ -41,25 +42,25 @@ def _never_connected(error: BaseException) -> bool:
     return is_unreachable or isinstance(error, ConnectionRefusedError | socket.gaierror | CannotOpen)
 
 
-def _is_server_error(error: BaseException) -> bool:
-    """As the usual HTTP clients tell it."""
-    holders = (error, getattr(error, "response", None))
-    statuses = [getattr(each, name, None) for each in holders for name in ("status", "status_code")]
-    return any(isinstance(status, int) and 500 <= status < 600 for status in statuses)
+def _is_server_error(holder: object) -> bool:
+    """As the usual HTTP clients tell it, in their error or in its response."""
+    for name in ("status", "status_code"):
+        if isinstance(status := getattr(holder, name, None), int) and 500 <= status < 600:
+            return True
+    return False
 
 
 def is_doubtful(error: BaseException) -> bool:
     """Whether it may be the target's fault or the record's, so that only the step's other calls can tell."""
     for each in _causes(error):
         # One of hinny's own errors has been judged already, whatever caused it.
-        if (said := getattr(each, "maybe_outage", None)) is not None or isinstance(
-            each, BadRecord | Unavailable
-        ):
+        if (said := getattr(each, "maybe_outage", None)) is not None or isinstance(each, _JUDGED):
             return bool(said)
-        if isinstance(each, ConnectionError) or _is_server_error(each):
-            return True
-        if (_never_connected(each) and not isinstance(each, CannotOpen)) or (
-            _CLIENT_ERROR.search(type(each).__name__) and _LOST.search(str(each))
+        if (
+            (isinstance(each, OSError) and (isinstance(each, ConnectionError) or _never_connected(each)))
+            or _is_server_error(each)
+            or (hasattr(each, "response") and _is_server_error(each.response))
+            or (_CLIENT_ERROR.search(type(each).__name__) and _LOST.search(str(each)))
         ):
             return True
     return False
@@ -76,7 +77,7 @@ def is_outage(step: Step, error: BaseException) -> bool:
 
 def halts(error: BaseException) -> bool:
     if isinstance(error, Exception):
-        return isinstance(error, Stop | Misconfigured | StoreError)
+        return isinstance(error, _HALTING)
     return type(error).__name__ != "CancelledError"
 
 

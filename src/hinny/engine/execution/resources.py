@@ -78,6 +78,10 @@ class Resources(threading.local):
         self._replaced: set[_Opened] = set()
         self._sinks: dict[int, Sink] = {}
 
+    @property
+    def has_any(self) -> bool:
+        return bool(self._opened.values or self._opened.opening)
+
     def get(self, opener: Opener) -> Any:
         """For an async generator, something to await."""
         opened = self._opened

@@ -99,7 +99,8 @@ class Caller:
 
     async def recover(self, call: StepCall, error: BaseException) -> Any:
         """How the call ends; or None, once it is time for the next attempt."""
-        final, is_outage = self.final_error(call, error), faults.is_outage(self._step, error)
+        final = self.final_error(call, error)
+        is_outage = final is None and faults.is_outage(self._step, error)
         if final is error and not call.is_blamed and not call.sent and faults.is_doubtful(error):
             if not call.is_alone:
                 call.mark(False)

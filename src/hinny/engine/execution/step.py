@@ -19,7 +19,7 @@ from hinny.engine.execution.records import LazyRecord, RecordFacts
 from hinny.engine.execution.retries import ABANDONED, Caller, Deferred, Doubt, Failed
 from hinny.engine.execution.verdicts import Verdict
 from hinny.model.call import current_call
-from hinny.model.errors import Skip
+from hinny.model.errors import OutcomeUnknown, Skip
 from hinny.model.step import UserFunction
 from hinny.pickling import keep
 from hinny.store import selections
@@ -300,7 +300,7 @@ class StepRun:
         if type(result) is Deferred:
             self._note_doubt(call, result.error)
             return
-        if type(result) is Failed or self._caller.unknown:
+        if self._caller.unknown or (type(result) is Failed and isinstance(result.error, OutcomeUnknown)):
             self._caller.note_ending([result.error if type(result) is Failed else None])
         if call.attempt > 1:
             verdict.attempts[position] = call.attempt
