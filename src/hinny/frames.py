@@ -15,6 +15,10 @@ with needs_extra("frames"):
 
 __all__ = ["FrameTable", "frame_of", "from_arrow", "is_plain", "pl"]
 
+# Once it has freed a buffer this large, glibc reuses the memory of smaller ones. Until then it asks the
+# system anew for each block's, which costs a tenth of a job's time. These bytes are never touched.
+bytes(30_000_000)
+
 
 class FrameTable(Table):
     frame: pl.DataFrame

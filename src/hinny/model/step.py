@@ -136,6 +136,10 @@ class Plan:
     reference: JobReference | None = None
 
     @property
+    def has_frames(self) -> bool:
+        return any(step.frame for step in self.steps)
+
+    @property
     def saves_each_step(self) -> bool:
         """A hidden field that one step adds and the next renames is known only from what is saved."""
         return self.audit_payloads or bool(self.redact)

@@ -147,7 +147,7 @@ def chunks_of(
     opener: Opener, loading: Loading, tracer: Tracer, plan: Plan, skip: int = 0, limit: int | None = None
 ) -> Generator[Chunk, None, None]:
     """Reads the input: after the first `skip` records, at most `limit`."""
-    if any(step.frame for step in plan.steps):
+    if plan.has_frames:
         from hinny.frames import from_arrow
 
         loading.in_columns = from_arrow

@@ -7,7 +7,7 @@ Only the holder of the job's state lease uses this.
 from __future__ import annotations
 
 import io
-import uuid
+import os
 from collections.abc import Collection
 from typing import Any
 
@@ -35,7 +35,7 @@ class LargeValues:
 
     def put(self, key: str, value: Any) -> Any:
         """Gives what to store in the value's place: a reference, or the value itself if it is small."""
-        name, count = uuid.uuid4().hex, 0
+        name, count = os.urandom(16).hex(), 0
 
         def store(piece: bytes) -> None:
             nonlocal count

@@ -17,12 +17,16 @@ _BUSY_SHARE = 0.6
 
 
 class Threads:
-    """While blocks are quick and keep the processor busy it uses one, since more only fight over the GIL."""
+    """While blocks are quick and keep the processor busy it uses one, since more only fight over the GIL.
+
+    Frames count as quick, since Polars has threads of its own.
+    """
 
     def __init__(self, context: WorkerContext) -> None:
         self._context = context
         self._lanes: dict[int, _Lane] = {}
         self._judged_at, self._cpu = time.monotonic(), time.process_time()
+        self._has_frames = context.plan.has_frames
 
     def width(self, task: Task) -> int:
         return lane_width(self._context, task, self._context.workers)
@@ -30,6 +34,7 @@ class Threads:
     def submit(self, blocks: list[Block], task: Task, post: Post) -> None:
         if (number := lane(self._context, task)) not in self._lanes:
             self._lanes[number] = _Lane(self._context, number, self.width(task))
+            self._lanes[number].one_is_enough = self._has_frames and not number
         self._lanes[number].queue.extend([(block, task, post) for block in blocks])
         self._lanes[number].staff()
 
@@ -41,7 +46,8 @@ class Threads:
         is_busy = cpu - self._cpu > _BUSY_SHARE * elapsed
         self._judged_at, self._cpu = now, cpu
         if shared := self._lanes.get(0):
-            shared.one_is_enough = is_busy and shared.finished > _QUICK_RECORDS_A_SECOND * elapsed
+            is_quick = self._has_frames or shared.finished > _QUICK_RECORDS_A_SECOND * elapsed
+            shared.one_is_enough = is_busy and is_quick
             shared.finished = 0
             shared.staff()
 

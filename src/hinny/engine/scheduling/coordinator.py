@@ -45,7 +45,7 @@ class Coordinator:
     ) -> None:
         self.context, self.control, self.log, self.committer = context, context.control, log, committer
         self.scratch = scratch
-        self.cache = BlockCache(log, has_frames=any(step.frame for step in context.plan.steps))
+        self.cache = BlockCache(log, has_frames=context.plan.has_frames)
         self.threads = Threads(context)
         self.workers: Dispatcher | None = None
         #: The steps that stay in this process although there are workers, and the aggregators that do not.
