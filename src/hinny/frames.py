@@ -75,14 +75,9 @@ def from_arrow(batch: Any, names: Sequence[str]) -> FrameTable | None:
     import pyarrow as pa
 
     def simpler(kind: Any) -> Any:
-        is_time = pa.types.is_timestamp(kind)
-        return (
-            pa.timestamp("us", kind.tz)
-            if is_time
-            else kind.value_type
-            if pa.types.is_dictionary(kind)
-            else kind
-        )
+        if pa.types.is_timestamp(kind):
+            return pa.timestamp("us", kind.tz)
+        return kind.value_type if pa.types.is_dictionary(kind) else kind
 
     kinds = [simpler(kind) for kind in batch.schema.types]
     if not all(
@@ -93,10 +88,8 @@ def from_arrow(batch: Any, names: Sequence[str]) -> FrameTable | None:
     try:
         frame = pl.DataFrame(batch.rename_columns(names).cast(pa.schema(zip(names, kinds, strict=True))))
         return FrameTable(frame) if all(map(is_plain, frame)) else None
-    except (
-        pa.ArrowException,
-        pl.exceptions.PolarsError,
-    ):  # Such as nanoseconds, or a zone that is an offset.
+    except (pa.ArrowException, pl.exceptions.PolarsError):
+        # Such as nanoseconds, or a zone that is an offset.
         return None
 
 

@@ -62,8 +62,7 @@ class Body(NamedTuple):
     patches: list[tuple[int, Any, bytes]]
     #: The positions whose failures a retry has cleared.
     cleared: list[int]
-    #: (step, position) of each write that a later pass must not repeat. A minus sign on the step takes that
-    #: back.
+    #: (step, position) of each write that a later pass must not repeat. A negative step takes it back.
     written: list[tuple[int, int]]
 
 

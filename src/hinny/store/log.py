@@ -195,10 +195,8 @@ class InstanceLog(ABC):
             raise self._broken
         sent, self._changes = self._changes, Changes()
         if not commit:
-            self._changes.groups = sent.groups
-            self._changes.notes = sent.notes
-            sent.groups = {}
-            sent.notes = {}
+            self._changes.groups, sent.groups = sent.groups, {}
+            self._changes.notes, sent.notes = sent.notes, {}
         self._buffered_bytes, self._buffered_blocks = 0, set()
         try:
             self.write(sent, commit=commit)
@@ -244,7 +242,7 @@ class InstanceLog(ABC):
         count, end = 1, self.summary.blocks
         while start < end:
             some = self.blocks(range(start, min(start + count, end)), load)
-            start = start + count
+            start += count
             count = min(32, 1 + _MOST_BUFFERED_BYTES // max(each.weight for each in some))
             yield from some
 

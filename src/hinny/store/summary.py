@@ -19,9 +19,7 @@ _MOST_SAMPLES = 240
 
 def _changed_fields(part: object) -> dict[str, Any]:
     """Those that have their default, or are empty, are not stored."""
-    empty: tuple[object, ...] = ([], {})
-    kind = type(part)
-    return {name: it for name, it in vars(part).items() if it not in (getattr(kind, name, []), *empty)}
+    return {name: it for name, it in vars(part).items() if it not in (getattr(type(part), name, []), [], {})}
 
 
 @dataclass(kw_only=True)
@@ -88,9 +86,8 @@ class Recovery:
     deaths: int = 0
 
     def __post_init__(self) -> None:
-        self.in_flight, self.suspects = (
-            [Suspect(*each) for each in some] for some in (self.in_flight, self.suspects)
-        )
+        self.in_flight = [Suspect(*each) for each in self.in_flight]
+        self.suspects = [Suspect(*each) for each in self.suspects]
 
 
 @dataclass(kw_only=True)

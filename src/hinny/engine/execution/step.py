@@ -161,8 +161,7 @@ class StepRun:
                         and copies_dicts
                         and ((built := call.built) is None or not built.has_vars)
                     ):
-                        # A dict that the collector ignores holds no list or object. `_check_copies` makes
-                        # sure.
+                        # A dict that the collector ignores is flat, as `_check_copies` makes sure.
                         result = (built or call).payload if result is None else result
                         if type(result) is dict and not is_tracked(result):
                             kept[position] = result.copy()

@@ -152,8 +152,8 @@ class Stream(StepCall):
                 errors = [
                     it for it in entries or () if isinstance(it, BaseException) and not isinstance(it, Skip)
                 ]
-                written = written + len(payloads) - len(errors)
-                refused = refused + len(errors)
+                written += len(payloads) - len(errors)
+                refused += len(errors)
                 each, known = iter(entries or ()), Shared(partial(members.holders, context, parts))
                 for part in parts if entries else ():
                     self._put(self._judge(part, list(islice(each, len(part.positions))), known))

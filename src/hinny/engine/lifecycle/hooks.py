@@ -19,6 +19,7 @@ from hinny.model.errors import Misconfigured, Stop, StoreError, Unavailable
 from hinny.model.result import Result, Status
 
 log = logging.getLogger("hinny")
+_AFTER_ON_START = ((Stop, Status.STOPPED), (Unavailable | Misconfigured, Status.INTERRUPTED))
 
 
 def _call(
@@ -62,14 +63,7 @@ def on_start(run: Run) -> Halt | None:
     for function in run.plan.on_start[summary.starts_done :] if not summary.has_begun else ():
         if failure := _call(run, "on_start", function, run.result(is_open=True)):
             error, sentence = failure
-            is_passing = isinstance(error, Unavailable | Misconfigured)
-            status = (
-                Status.STOPPED
-                if isinstance(error, Stop)
-                else Status.INTERRUPTED
-                if is_passing
-                else Status.FAILED
-            )
+            status = next((it for kinds, it in _AFTER_ON_START if isinstance(error, kinds)), Status.FAILED)
             return Halt(status, f"on_start failed, so no step ran. {sentence}")
         summary.starts_done += 1
         run.committer.commit()

@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 import shlex
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from hinny import pickling
-from hinny.engine.lifecycle import changed_steps, params, signals, statuses, targets
-from hinny.engine.lifecycle.request import Resumption
+from hinny.engine.execution.control import Halt, log
+from hinny.engine.lifecycle import changed_steps, closing, params, signals, statuses, targets
+from hinny.engine.lifecycle.request import Request, Resumption
 from hinny.engine.lifecycle.run import Run
 from hinny.engine.scheduling import recovery
 from hinny.model.errors import RunRefused, UsageError
-from hinny.model.result import Status
+from hinny.model.result import StartedBy, Status
 from hinny.model.step import FailureLimit
 from hinny.store import selections
 from hinny.store.home import Home, Instance
@@ -61,6 +63,31 @@ def _check_classes(run: Run) -> None:
                 (block := run.log.block(number)).values(selections.between(0, block.size), entering)
         except pickling.ClassChanged as error:
             raise RunRefused(f"{run.summary.id} cannot go on. {error}") from None
+
+
+def request_again(run: Run, how: Resumption) -> Request | None:
+    """For an instance whose loading never ended. It is cancelled unless the job's input can be read anew."""
+    summary = run.summary
+    if summary.from_input and run.plan.input and summary.started_by in (StartedBy.CALL, StartedBy.SCHEDULE):
+        given = {name: run.params[name] for name in run.params if name not in summary.default_params}
+        its_vars = pickling.load(run.log.note("vars"))
+        return Request(params=given, vars=its_vars, instance_id=summary.id, stop_after=how.stop_after)
+    run.end(Halt(Status.CANCELLED, "Its loading never ended, and only whoever started it has the records."))
+    return None
+
+
+@contextmanager
+def past_a_refusal(home: Home, instance: Instance, *, serving: bool, is_the_answer: bool) -> Iterator[None]:
+    """One that was set aside holds up nothing. Nor does any under `serve`, where it is stopped."""
+    try:
+        yield
+    except RunRefused as refusal:
+        if not serving and (is_the_answer or not home.summary(instance).set_aside):
+            raise
+        log.error("%s", refusal)
+        with closing.at_rest(home, instance) as held:
+            if held and held[0].is_open:
+                closing.set_stopped(home, *held, str(refusal))
 
 
 def take_up(run: Run, how: Resumption) -> None:

@@ -133,10 +133,8 @@ def _set_back(run: Run, block: Block, start: int, records: Selection, inputs: di
         block.note_written(number, written)
         for position in selections.positions(written):
             # What the target answered, such as a new id, will not be answered again.
-            if step.name in latest_vars.get(position, ()):
-                variables.setdefault(position, context.new_vars())[step.name] = latest_vars[position][
-                    step.name
-                ]
+            if step.name in (answers := latest_vars.get(position, {})):
+                variables.setdefault(position, context.new_vars())[step.name] = answers[step.name]
         block.set(number, records, UNVISITED)
     try:
         kept = Values.of(

@@ -8,8 +8,7 @@ from __future__ import annotations
 import logging
 import shlex
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from hinny import pickling
@@ -369,32 +368,10 @@ class _Start:
         summary, given = held.summary, self._how.params
         resuming.check(held, self._how)
         if not summary.is_loaded:
-            if not (
-                summary.from_input
-                and self._plan.input
-                and summary.started_by in (StartedBy.CALL, StartedBy.SCHEDULE)
-            ):
-                held.end(
-                    Halt(
-                        Status.CANCELLED,
-                        "Its loading never ended, and only whoever started it has the records.",
-                    )
-                )
-                self._joined = instance
-                self._let_go()
-                return None
-            its_params = {
-                name: held.params[name] for name in held.params if name not in summary.default_params
-            }
-            its_vars = pickling.load(held.log.note("vars"))
+            again = resuming.request_again(held, self._how)
+            self._joined = None if again else instance
             self._let_go()
-            return Request(
-                params=its_params,
-                vars=its_vars,
-                instance_id=summary.id,
-                fresh=False,
-                stop_after=self._how.stop_after,
-            )
+            return again
         if not held.instance.state_copied and held.log.note("state"):
             with JobState(self._home.location, summary.job) as state:
                 state.lease()
@@ -464,13 +441,9 @@ class _Start:
         counts_load_failures: bool,
         is_the_answer: bool,
     ) -> Result:
-        home = self._home
-        with self._past_a_refusal(instance, is_the_answer=is_the_answer):
-            if (
-                self._settings.serving
-                and other.other_target
-                and resuming.began_elsewhere(home.summary(instance))
-            ):
+        home, serving = self._home, self._settings.serving
+        with resuming.past_a_refusal(home, instance, serving=serving, is_the_answer=is_the_answer):
+            if serving and other.other_target and resuming.began_elsewhere(home.summary(instance)):
                 resuming.in_its_folder(home, instance)
                 return result_of(home, instance)
             with _Start(self._plan, Request(records=()), self._settings, Mode.RESUME, how) as start:
@@ -484,19 +457,6 @@ class _Start:
                     return start.to_the_end()
             return run(self._plan, again, self._settings)
         return result_of(home, instance)
-
-    @contextmanager
-    def _past_a_refusal(self, instance: Instance, *, is_the_answer: bool) -> Iterator[None]:
-        """One that was set aside holds up nothing. Nor does any under `serve`, where it is stopped."""
-        try:
-            yield
-        except RunRefused as refusal:
-            if not self._settings.serving and (is_the_answer or not self._home.summary(instance).set_aside):
-                raise
-            log.error("%s", refusal)
-            with closing.at_rest(self._home, instance) as held:
-                if held and held[0].is_open:
-                    closing.set_stopped(self._home, *held, str(refusal))
 
     def _wait_for(self, instance: Instance, message: str) -> None:
         log.info("%s", message or f"Waiting for {instance.id}.")

@@ -36,6 +36,5 @@ def plan_for_a_trial(plan: Plan) -> tuple[Plan, str | None]:
         return replace(step, kind="step", function=UserFunction(lambda _: None))
 
     steps = tuple(map(tried, plan.steps))
-    return replace(
-        plan, steps=steps, on_start=(), on_complete=()
-    ), folder() if folder.cache_info().currsize else None
+    made = folder() if folder.cache_info().currsize else None
+    return replace(plan, steps=steps, on_start=(), on_complete=()), made

@@ -69,16 +69,16 @@ class Dispatcher(ABC):
         return False
 
     def submit_group(
-        self, call: GroupCall, blocks: list[Block], done: Callable[[Outcome | Doubt | None, bool], None]
+        self, call: GroupCall, blocks: list[Block], done: Callable[[Outcome | Doubt | None], None]
     ) -> None:
-        """`done` gets what `groups.send` returned, and whether the worker died."""
+        """`done` gets what `groups.send` returned."""
 
-        def end(report: Report | None, worker_died: bool) -> None:
+        def end(report: Report | None, _: bool) -> None:
             outcome = report.result if report and isinstance(report.result, Outcome) else None
             for block, verdict in zip(blocks, outcome.verdicts if outcome else (), strict=False):
                 if newly_failed := verdict.failed.keys() - block.failures.keys():
                     self.control.count_failures(len(newly_failed))
-            done(outcome or (report and report.doubt), worker_died)
+            done(outcome or (report and report.doubt))
 
         task = GroupTask(call.stored, self.context.state(call.number), call.is_tried, call.is_blamed)
         call.is_tried = True

@@ -228,7 +228,7 @@ class Grouper:
                 return stored.result(POLL)
         return []
 
-    def _after_worker(self, call: GroupCall, sent: Outcome | Doubt | None, worker_died: bool) -> None:
+    def _after_worker(self, call: GroupCall, sent: Outcome | Doubt | None) -> None:
         def returned() -> None:
             call.restore()
             if isinstance(sent, Doubt):

@@ -68,7 +68,7 @@ class _Stage:
 
     def make_ready(self, number: int) -> None:
         self.states[number] = _READY
-        self.ready = self.ready + 1
+        self.ready += 1
         self.first_ready = min(self.first_ready, number)
 
     def take_ready(self, most: int) -> list[int]:
@@ -183,8 +183,7 @@ class Scheduler:
         if not stage.calls_any:
             return min(_IN_A_TURN, fitting)
         if not lane(self._context, stage.task) and stage.runner is self._coordinator.threads:
-            # A block that is being worked on takes many times its weight. A step's own concurrency is kept
-            # to.
+            # A block in work takes many times its weight. But a step's own concurrency stands.
             width = min(width, 2 * fitting - 1)
         if self._coordinator.journal_tasks:
             return width - out

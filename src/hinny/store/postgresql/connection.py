@@ -100,9 +100,10 @@ class Connection:
 
     def wait_until_lost(self, seconds: float) -> None:
         """For a connection that one thread has alone. An idle one is sent nothing but its end."""
-        select.select([self._connection.fileno()], [], [], seconds) if self._connection else time.sleep(
-            seconds
-        )
+        if self._connection:
+            select.select([self._connection.fileno()], [], [], seconds)
+        else:
+            time.sleep(seconds)
 
     def close(self) -> None:
         with self._lock:

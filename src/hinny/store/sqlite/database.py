@@ -69,8 +69,7 @@ class Database:
 
     def _connect(self) -> sqlite3.Connection:
         uri = uri_of(self.path, self._mode) if self.path else ":memory:"
-        # Closing any descriptor of a file drops this process's locks on it, so only a new file is opened
-        # here.
+        # Closing any descriptor of a file drops this process's locks on it, so this opens only a new one.
         with _creating:
             if self.path and self._may_create:
                 with suppress(FileExistsError):
