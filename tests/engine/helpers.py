@@ -3,7 +3,7 @@
 import threading
 import time
 
-from hinny import JobFailed, Sink, engine
+from hinny import JobFailed, Misconfigured, Sink, engine
 from hinny.model.call import current_group
 from hinny.store.history import histories
 from hinny.store.homes import open_home
@@ -96,3 +96,13 @@ class Target(Sink):
 
     def abort(self):
         self.calls.append("abort")
+
+
+def interrupted_once(job):
+    """Adds a step that interrupts the first instance at its first call."""
+    errors = [Misconfigured("Not yet.")]
+
+    @job.step
+    def interrupt(payload):
+        if errors:
+            raise errors.pop()

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from hinny import Job, Retry, Skip, Unavailable
+from hinny import Job, Retry, Skip, Unavailable, current_group
 from hinny.connectors import files
 from tests.engine.helpers import Gauge, Target, counts, ended, fail_if, resume, retry
 
@@ -213,3 +213,15 @@ def test_a_file_appears_only_once_nothing_is_pending_before_it(tmp_path):
     assert counts(resume(job, result)) == (4, 1, 0)
     assert [row["n"] for row in files.read(tmp_path / "good.jsonl")] == [0, 1, 3, 4]
     assert list(files.read(tmp_path / "bad.jsonl")) == [{"n": 2}]
+
+
+def test_a_group_is_maybe_sent_only_from_its_second_attempt_on():
+    job, seen = Job("j"), []
+
+    @job.aggregator(size=2, retry=Retry(2, delay=0))
+    def send(rows):
+        seen.append(current_group().maybe_sent)
+        if len(seen) == 1:
+            raise ValueError
+
+    assert job.run(range(4)).ok and seen == [False, True, False]

@@ -1,18 +1,30 @@
 import gc
 import itertools
 import os
+import signal
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import pytest
 
-from hinny import Job, JobFailed, Stop, Unavailable, UsageError, Watermarked, engine
+from hinny import Chunk, Job, JobFailed, Source, Stop, Unavailable, UsageError, Watermarked, engine
 from hinny.connectors import files
 from hinny.engine import JobState
 from hinny.model.errors import StoreError
 from hinny.store.homes import open_home, result_of
-from tests.engine.helpers import Target, counts, ended, fail_if, instance_of, resume, retry, story
+from tests.engine.helpers import (
+    Target,
+    counts,
+    ended,
+    fail_if,
+    instance_of,
+    interrupted_once,
+    resume,
+    retry,
+    story,
+)
 from tests.servers import wait_until
 
 
@@ -399,3 +411,49 @@ def test_runs_leave_no_thread_or_descriptor_behind():
     for _ in range(20):
         job.run(range(300))
     assert threading.active_count() < before[0] + 10 and len(os.listdir("/proc/self/fd")) < before[1] + 10
+
+
+class Given(Source):
+    def __init__(self, payloads):
+        self.payloads = payloads
+
+    def chunks(self, loading):
+        yield Chunk(self.payloads)
+
+
+def test_records_that_hold_nan_are_known_as_the_same_and_the_log_says_what_is_continued(caplog):
+    interrupted_once(job := Job("j"))
+    first = ended(job, Given([[float("nan"), text] for text in ["".join("ab")] * 2]))
+    with caplog.at_level("INFO", "hinny"):
+        second = job.run(Given([[float("nan"), "".join("ab")] for _ in range(2)]))
+    assert second.instance_id == first.instance_id and f"Continuing {first.instance_id}." in caplog.messages
+
+
+def test_a_resumed_instance_waits_for_a_later_one_that_took_its_turn():
+    interrupted_once(job := Job("j"))
+    began, may_end, order = threading.Event(), threading.Event(), []
+    job.step(lambda name: order.append((name, began.set() or may_end.wait(20))), name="work")
+    older = ended(job, ["older"])
+    later = job.submit(["later"])
+    assert began.wait(20)
+    with ThreadPoolExecutor() as pool, open_home() as home:
+        resumed = pool.submit(resume, job, older)
+        wait_until(lambda: home.summary(instance_of(older)).reason == f"It waits for {later.id}.")
+        may_end.set()
+        assert later.wait().ok and resumed.result().ok
+    assert order == [("later", True), ("older", True)]
+
+
+def test_a_signal_ends_the_wait_for_another_instance_with_the_same_request():
+    job, may_end = Job("j"), threading.Event()
+    job.step(lambda _: may_end.wait(5) and None)
+    request = engine.Request(records=[1], instance_id="one", is_repeatable=True)
+    running = engine.submit(job.plan(), request, engine.Settings())
+    # As if another process had it, which the signal does not reach.
+    engine.signals.listeners.clear()
+    with engine.signals.handled():
+        signal.raise_signal(signal.SIGTERM)
+        joined = engine.run(job.plan(), request, engine.Settings())
+    assert joined.status == "interrupted" and not running.done
+    may_end.set()
+    assert running.wait().ok

@@ -358,3 +358,13 @@ def test_a_parquet_file_gives_a_frame_step_the_records_that_it_gives_a_plain_one
         records = job.run(files.read(path)).records()
         outcomes.append([(it.source, it.status, json.dumps(it.input, default=str)) for it in records])
     assert outcomes[0] == outcomes[1]
+
+
+def test_a_frame_goes_through_the_rules_of_a_postgresql_table(pg):
+    pg.run("CREATE TABLE tx (n int); CREATE TABLE kept (n int)")
+    pg.run("CREATE RULE keep AS ON INSERT TO tx DO INSTEAD INSERT INTO kept VALUES (new.n)")
+    job = Job("j")
+    job.step(lambda frame: frame, frame=True)
+    job.aggregator(sql.insert(pg.url, "tx"))
+    assert job.run([{"n": 1}, {"n": 2}]).ok
+    assert (pg.rows("tx"), pg.rows("kept")) == ([], [(1,), (2,)])

@@ -189,6 +189,8 @@ def test_log_lines_are_masked_also_under_the_jobs_own_handlers_and_with_a_wrong_
 def test_a_groups_values_are_gathered_once_however_many_records_fail(answers, monkeypatch):
     gathered, values_in = [], Fields.values_in
     monkeypatch.setattr(Fields, "values_in", lambda *given: gathered.append(it := values_in(*given)) or it)
+    # The command's log handler, which another test may have set up, gathers them for its own line.
+    monkeypatch.setattr(logging.getLogger("hinny"), "disabled", True)
 
     def refuse(rows):
         if answers:
@@ -198,8 +200,7 @@ def test_a_groups_values_are_gathered_once_however_many_records_fail(answers, mo
     job = cards()
     job.aggregator(refuse, size=10_000)
     result = job.run({"card": f"5500{number:012}"} for number in range(10_000))
-    # And once for the call's log line, if an earlier test has had the log masked.
-    assert sum(map(len, gathered)) in (10_000, 20_000)
+    assert sum(map(len, gathered)) == 10_000
     [message] = {each.errors[0].message for each in result.failures()}
     assert "***" in message and not any(map(str.isdigit, message))
 

@@ -16,6 +16,7 @@ TICK = {"started_by": StartedBy.SCHEDULE}
 RESUME = READY | {"mode": Mode.RESUME}
 
 RUNNING, FAILED, STOPPED = ({"status": each} for each in (Status.RUNNING, Status.FAILED, Status.STOPPED))
+LOADING = {"status": Status.LOADING, "is_loaded": False}
 CLOSED = {"status": Status.COMPLETED, "is_open": False}
 NAMED, SAME, POLL = {"is_named": True}, {"same_records": True}, {"polls": True}
 ELSEWHERE, OTHER_DAY = {"other_target": "the target a, not b"}, {"other_param": "day=1, not 2"}
@@ -38,6 +39,12 @@ ROWS = {
     "the id's load failed": (READ, NAMED | CLOSED | FAILED | {"is_loaded": False}, Action.DROP, ""),
     "the id was a trial's": (READ, NAMED | CLOSED | {"trial": True}, Action.DROP, ""),
     "the id is running": (READ, NAMED | RUNNING, Action.WAIT, ""),
+    "the id is still loading": (
+        READ | {"is_repeatable": True, "mode": Mode.SUBMIT},
+        NAMED | LOADING,
+        Action.WAIT,
+        "",
+    ),
     "the id is open": (READ, NAMED, Action.READ, ""),
     "the id is open, and is submitted": ({"mode": Mode.SUBMIT}, NAMED, Action.REFUSE, "already has"),
     "the id is open for other records": (LOADED, NAMED | OTHER_DAY, Action.REFUSE, "already has"),
@@ -45,6 +52,13 @@ ROWS = {
     "a flow runs again": (LOADED | {"is_repeatable": True, "mode": Mode.SUBMIT}, SAME, Action.JOIN, ""),
     # With an instance open
     "it died while loading": (READ, {"is_loaded": False}, Action.DROP, ""),
+    "another day's died while loading": (READ, {"is_loaded": False} | OTHER_DAY, Action.READ, ""),
+    "a submit leaves one that died while loading": (
+        {"mode": Mode.SUBMIT},
+        {"is_loaded": False},
+        Action.READ,
+        "",
+    ),
     "the same records, targets and params": (LOADED, SAME, Action.CONTINUE, ""),
     "the same records, failed": (LOADED, SAME | FAILED, Action.CONTINUE, ""),
     "the same records, another target": (LOADED, SAME | ELSEWHERE, Action.REFUSE, "the target a, not b"),

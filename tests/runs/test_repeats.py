@@ -7,7 +7,8 @@ import pytest
 
 from hinny import AlreadyDone, Job, UsageError, testing
 from hinny.connectors import files, sql
-from tests.engine.helpers import retry
+from hinny.store.homes import open_home
+from tests.engine.helpers import ended, instance_of, interrupted_once, retry
 from tests.runs.ledger import INSERT, READ, Ledger, up_to
 
 
@@ -295,3 +296,18 @@ def test_a_spent_input_that_a_sink_refuses_is_set_aside(lite):
     (job := Job("j")).aggregator(sql.replace(lite.url, "tx", where="id = :missing"))
     with pytest.raises(UsageError, match=r"missing.*\(3 records\) is set aside"):
         job.run({"id": n} for n in range(3))
+
+
+def test_an_interrupted_copy_of_a_file_that_was_loaded_since_is_set_aside_and_holds_up_nothing(tmp_path):
+    job, path, url = Job("j"), tmp_path / "tx.csv", f"sqlite:///{tmp_path}/target.db"
+    job.input(lambda: files.read(path))
+    interrupted_once(job)
+    job.aggregator(sql.insert(url, "tx", create=True))
+    path.write_text("id,name\n1,a\n2,b\n")
+    copy = ended(job)
+    assert job.submit().wait().ok
+    path.write_text("id,name\n3,c\n4,d\n")
+    assert job.run().ok
+    assert [str(row["id"]) for row in sql.select(url, "SELECT id FROM tx")] == ["1", "2", "3", "4"]
+    with open_home() as home:
+        assert home.summary(instance_of(copy)).set_aside

@@ -3,12 +3,15 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import pytest
 
 from hinny.connectors import sql
 from hinny.connectors.sql.address import Address
+from hinny.model.call import Group
 from hinny.model.errors import Misconfigured, Unavailable, UsageError
+from hinny.model.tables import FlatTable
 from tests.sql.targets import in_group, opened, write
 
 
@@ -192,3 +195,23 @@ def test_an_empty_list_is_refused_wherever_not_stands_before_its_in(tmp_path, co
         with pytest.raises(sql.Refused, match="empty list"):
             database.one(f"SELECT id FROM t WHERE {condition}", ids=[])
         assert database.one("SELECT id FROM t WHERE id IS NOT NULL AND id IN :ids", ids=[]) is None
+
+
+def test_execute_many_lets_the_database_round_as_execute_does(pg):
+    pg.create("tx", "amount NUMERIC(5, 2)")
+    with sql.Database(pg.url) as db:
+        assert db.execute_many(
+            "INSERT INTO tx (amount) VALUES (:amount)", [{"amount": Decimal("1.005")}]
+        ) == [1]
+    assert pg.column("tx", "amount") == [Decimal("1.01")]
+
+
+@pytest.mark.parametrize(
+    ("statement", "rows"),
+    [("INSERT INTO tx (id) VALUES (:id)", [1, 2]), ("INSERT INTO tx (id) SELECT :id + 1", [])],
+)
+def test_groups_are_said_to_be_written_together_only_if_they_were(lite, statement, rows):
+    lite.create("tx", "id INTEGER")
+    with sql.Database(lite.url) as db, in_group():
+        is_written = db.execute_together(statement, [Group("a"), Group("b")], FlatTable(("id",), [1, 2]))
+    assert lite.column("tx", "id") == rows and is_written == bool(rows)

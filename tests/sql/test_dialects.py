@@ -1,6 +1,7 @@
 """What is particular to SQLite, PostgreSQL and MariaDB."""
 
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
@@ -8,9 +9,13 @@ from uuid import uuid4
 
 import pytest
 
+from hinny import SinkContext
 from hinny.connectors import sql
+from hinny.connectors.sql.address import Address
+from hinny.connectors.sql.connecting import connected
 from hinny.model.errors import Misconfigured, Unavailable
-from tests.sql.targets import refused, write
+from tests.servers import wait_until
+from tests.sql.targets import Target, opened, refused, write
 
 NOON = datetime(2026, 1, 31, 12, tzinfo=timezone(timedelta(hours=2)))
 
@@ -200,3 +205,26 @@ def test_an_empty_list_matches_nothing_after_in_and_is_refused_after_not_in(db, 
     assert db.one("SELECT id FROM v WHERE id IN :ids", ids=[]) is None
     with pytest.raises(sql.Refused):
         db.one("SELECT id FROM v WHERE id NOT IN :ids", ids=[])
+
+
+def test_mariadb_waits_out_a_lock_where_rows_cannot_be_undone(maria, monkeypatch):
+    monkeypatch.setattr("hinny.connectors.sql.dialects.mysql.connection.LOCK_WAIT", 0)
+    maria.run("CREATE TABLE tx (id INTEGER) ENGINE=MyISAM")
+    waiting = "SELECT 1 FROM information_schema.processlist WHERE state LIKE 'Waiting for table%'"
+    with opened(sql.insert(maria.url, "tx", receipts=False)) as sink, ThreadPoolExecutor() as pool:
+        with connected(Address(maria.url)) as other:
+            other.run("LOCK TABLES tx READ")
+            answers = pool.submit(sink.write, [{"id": 1}], [None])
+            wait_until(lambda: answers.done() or maria.run(waiting))
+        assert answers.result() is None
+    assert maria.column("tx", "id") == [1]
+
+
+def test_firebird_is_left_with_no_connection(firebird):
+    target = Target("firebird", firebird.new_database(), firebird)
+    target.create("tx", "id INTEGER")
+    count = "SELECT count(*) FROM mon$attachments WHERE mon$system_flag = 0"
+    before, sink = target.run(count), sql.insert(target.url, "tx").open(SinkContext())
+    assert target.run(count) != before
+    sink.commit()
+    assert target.run(count) == before

@@ -307,3 +307,15 @@ def test_sinks_have_distinct_default_names():
 def test_a_wrong_definition_is_refused_before_anything_connects(define, message):
     with pytest.raises(UsageError, match=message):
         define("sqlite:///absent.db")
+
+
+def test_once_names_have_fitted_a_group_of_strays_fails_only_its_records(lite):
+    lite.create("tx", "id INTEGER")
+    assert refused(write(sql.insert(lite.url, "tx"), [{"id": 1}], [{"stray": 2}])) == [1]
+
+
+def test_sqlite_blames_its_row_id_only_for_a_value_that_is_none(lite):
+    lite.create("tx", "id NUMBERED, name TEXT UNIQUE")
+    rows = [{"id": 1, "name": "a"}, {"id": 2, "name": "a"}, {"id": 2.5, "name": "b"}]
+    _, repeated, fraction = map(str, write(sql.insert(lite.url, "tx"), rows))
+    assert "tx.name" in repeated and "Column id" not in repeated and "Column id" in fraction

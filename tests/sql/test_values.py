@@ -55,6 +55,7 @@ CHANGED_BY_MARIADB = [
     ("ENUM('a', 'b')", "b", "2"),
     ("SET('a', 'b')", "a,b", 3),
     ("BINARY(4)", b"abcd", b"ab"),
+    ("VARCHAR(8)", "ab", b"ab"),
     ("BIT(16)", 5, "10"),
     ("BOOLEAN", "yes", "1.5"),
 ]

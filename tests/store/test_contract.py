@@ -1,6 +1,7 @@
 """What every kind of home does."""
 
 import os
+import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hinny import Job, Stop, UsageError, Watermarked
+from hinny.connectors import files
+from hinny.engine import JobState
 from hinny.model.result import Status
 from hinny.model.source import Chunk
 from hinny.store import selections
@@ -208,3 +211,48 @@ def test_a_retry_begins_another_pass_only_for_its_own_records(store):
     with store.open_log(store.find("j", first.instance_id)) as log:
         passes = [[visit.pass_number for visit in each.visits] for each in histories(log, visits=True)]
     assert passes == [[1, 2], [1]]
+
+
+def test_each_record_is_found_among_blocks_of_any_sizes(store):
+    _, log, lease = create(store)
+    draw, blocks = random.Random(1), []
+    with log, lease:
+        for size in (draw.choice([1, 2, 7, 60]) for _ in range(25)):
+            blocks += [add_block(log, [0] * size)] * size
+        log.commit()
+        for record in draw.sample(range(1, len(blocks) + 1), 150):
+            assert log.block_of(record) == blocks[record - 1]
+
+
+def test_a_job_without_steps_counts_a_row_that_cannot_be_parsed(any_home, tmp_path):
+    (path := tmp_path / "in.csv").write_text("a,b\n1,2\n3,4,5\n6,7\n")
+    assert counts(ended(Job("j", max_failed_records=-1), files.read(path))) == (2, 1, 0)
+
+
+def test_a_change_of_state_takes_the_lease_even_if_nothing_was_read(store):
+    with JobState(None, "j") as state:
+        state["cursor"] = 1
+        assert store.job_lease("j", "state").is_held()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_has_a_home_of_its_own_and_none_of_its_parents_leases(home):
+    with open_home() as ours, ours.job_lease("j", "work") as lease:
+        assert lease.acquire()
+        told, tell = os.pipe()
+        if not (child := os.fork()):
+            os.read(told, 1)
+            os._exit(0 if open_home().job_lease("j", "work").acquire() else 1)
+    os.write(tell, b"released")
+    os.close(told), os.close(tell)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize(("holds_a_file", "mode"), [(False, 0o700), (True, 0o755)])
+def test_a_folder_that_becomes_a_home_is_made_private_unless_it_is_in_use(home, holds_a_file, mode):
+    home.mkdir()
+    home.chmod(0o755)
+    if holds_a_file:
+        (home / "notes.txt").touch()
+    open_home().close()
+    assert (home.stat().st_mode & 0o777, (home / "instances").stat().st_mode & 0o777) == (mode, 0o700)

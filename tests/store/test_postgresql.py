@@ -17,6 +17,7 @@ from tests.crashes.place import Place
 from tests.engine.helpers import Target, counts
 from tests.servers import wait_until
 from tests.servers.pgbouncer import PgBouncer
+from tests.store.test_contract import create
 
 GATED = """
 from hinny.store.postgresql import leases
@@ -207,3 +208,13 @@ def test_a_wrong_url_is_explained_without_its_password(url, error, message):
     with pytest.raises(error, match=message) as caught:
         open_home(url)
     assert "hidden-word" not in str(caught.value) and "ss/word" not in str(caught.value)
+
+
+def test_a_log_that_has_lost_its_last_commits_takes_no_more(postgres, postgres_url):
+    with open_home(postgres_url) as home:
+        _, log, lease = create(home)
+        with log, lease:
+            log.commit()
+            postgres.run(postgres_url, "UPDATE hinny.log SET writes = writes - 1")
+            with pytest.raises(StoreError, match="lost its last commits"):
+                log.commit()

@@ -482,5 +482,7 @@ class _Start:
             with suppress(Busy):
                 return resume(self._plan, instance, self._settings)
         while (result := result_of(self._home, instance)).status.is_live:
+            if halt := signals.received():
+                return replace(result, status=halt.status, reason=halt.reason)
             time.sleep(POLL)
         return result
