@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 from argparse import Namespace
 from collections import deque
 from dataclasses import dataclass
