@@ -13,6 +13,13 @@ from benchmarks.nightly.work import connect
 
 ROWS = 1_000_000
 REPEATS = 5
+# What the engine gains by keeping quick blocks to one thread.
+ALL_THREADS = """
+from benchmarks.nightly.job import job
+from hinny.engine.runners.threads import Threads
+Threads.attend = lambda _: None
+job.run()
+"""
 
 
 def run(folder: Path, rows: int = ROWS, repeats: int = REPEATS) -> None:
@@ -32,6 +39,8 @@ def run(folder: Path, rows: int = ROWS, repeats: int = REPEATS) -> None:
     shown = measure([*HINNY, "show", "last", "--record", rows - 653], folder)
     report("hinny show --record", shown.seconds, "s", at_most=1)
 
+    untuned = timed([sys.executable, "-c", ALL_THREADS], folder, good)
+    report("with all its threads at work, against one", untuned.seconds / ours, "x")
     report(
         "the rules for repeats, after ten earlier files",
         100 * cost_of_the_rules(folder) / ours,

@@ -25,7 +25,7 @@ def _batches(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[lis
     parser.buffer_text = True
     # Default values of attributes could multiply a document's size, as entities can.
     parser.specified_attributes = True
-    found, inside = list[Event](), list[str]()
+    found, inside, none = list[Event](), list[str](), dict[str, str]()
 
     def error(problem: str) -> InputError:
         return InputError(f"{name} line {parser.CurrentLineNumber}: {problem}")
@@ -40,8 +40,8 @@ def _batches(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[lis
         raise error(f"the entity &{entity}; is refused, since entities can read files or fill the memory.")
 
     parser.StartElementHandler = start
-    parser.EndElementHandler = lambda _: found.append((END, inside.pop(), {}, 0))
-    parser.CharacterDataHandler = lambda text: found.append((TEXT, text, {}, 0))
+    parser.EndElementHandler = lambda _: found.append((END, inside.pop(), none, 0))
+    parser.CharacterDataHandler = lambda text: found.append((TEXT, text, none, 0))
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
 
     raw = iter(lambda: stream.read(BLOCK), b"")
