@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from hinny import AlreadyDone, Job, UsageError, testing
+from hinny import AlreadyDone, Job, UsageError, engine, testing
 from hinny.connectors import files, sql
 from hinny.store.homes import open_home
 from tests.engine.helpers import ended, instance_of, interrupted_once, retry
@@ -311,3 +311,41 @@ def test_an_interrupted_copy_of_a_file_that_was_loaded_since_is_set_aside_and_ho
     assert [str(row["id"]) for row in sql.select(url, "SELECT id FROM tx")] == ["1", "2", "3", "4"]
     with open_home() as home:
         assert home.summary(instance_of(copy)).set_aside
+
+
+def checked_job(tmp_path):
+    job, url = Job("j"), f"sqlite:///{tmp_path}/target.db"
+    job.input(lambda path: files.read(path))
+    job.step(lambda row: {name: int(value) for name, value in row.items()})
+    job.aggregator(sql.insert(url, "tx", create=True))
+    return job, lambda: sorted(row["id"] for row in sql.select(url, "SELECT id FROM tx"))
+
+
+def write_rows(path, ids, bad=()):
+    path.write_text("id,amount\n" + "".join(f"{n},{'x' if n in bad else n}\n" for n in ids))
+    return {"path": str(path)}
+
+
+def test_a_half_mended_copy_is_refused_once_its_original_has_been_mended_and_written(tmp_path):
+    (job, ids), path = checked_job(tmp_path), tmp_path / "tx.csv"
+    original = ended(job, params=write_rows(path, range(30), bad=(4, 6)))
+    # As a kill leaves it that comes between loading the file and refusing it.
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(UsageError):
+        patch.setattr("hinny.engine.lifecycle.run.Run.discard", lambda _: None)
+        job.run(params=write_rows(path, range(30), bad=(6,)))
+    write_rows(path, range(30))
+    assert retry(job, original, source=job.plan().input).ok
+    with open_home() as home:
+        [copy] = home.open_instances("j")
+    with pytest.raises(UsageError, match=f"hinny cancel {copy.id}"):
+        engine.resume(job.plan(), copy, engine.Settings())
+    assert ids() == list(range(30))
+
+
+def test_an_earlier_instances_file_is_not_taken_for_a_mended_one(tmp_path):
+    (job, ids), monday = checked_job(tmp_path), write_rows(tmp_path / "monday.csv", range(5))
+    first = job.run(params=monday)
+    tuesday = ended(job, params=write_rows(tmp_path / "tuesday.csv", range(5, 10), bad=range(5, 10)))
+    with pytest.raises(UsageError, match=first.instance_id):
+        retry(job, tuesday, source=lambda _: job.plan().input(monday))
+    assert ids() == list(range(5))

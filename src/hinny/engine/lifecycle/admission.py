@@ -126,7 +126,7 @@ class Other:
     same_file: bool = False
     #: How many of its records the new input has too, where that may matter.
     shared: int = 0
-    #: It came later, and wrote what look like most of the failed and pending records of the one that goes on.
+    #: It has since written what look like most of the failed and pending records of the one that goes on.
     wrote_ours: bool = False
 
     @property

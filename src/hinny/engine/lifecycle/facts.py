@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from math import inf
 from typing import Any
 
 from hinny.engine.lifecycle import closing, comparing, ordering, params, targets
@@ -229,7 +230,8 @@ class Survey:
             share = self.samples.share(instance.number)
             if not other.same_file:
                 with suppress(HinnyError), self._home.open_log(instance) as log:
-                    if other.is_later and self._mode is Mode.RESUME:
+                    had_ended = not other.is_later and (summary.ended_at or inf) < run.summary.started_at
+                    if self._mode is Mode.RESUME and not had_ended:
                         found["wrote_ours"] = comparing.has_written_the_rest(log, run.log)
                     is_near = share == 1 or (share >= _FEW and (other.failed or other.pending))
                     if is_near and not (run.summary.has_begun or run.summary.fresh):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import ExitStack
 from itertools import islice
 from typing import Any
@@ -77,15 +77,21 @@ class MendedSource:
             )
         self._is_paired = self._old.count == self._new.count
         self._check_partly_written()
-        for other in map(run.home.summary, run.home.after(run.instance)):
-            has_the_file = (
-                hashes & other.files.keys() and other.params_but_path == run.summary.params_but_path
-            )
-            if (
-                other.added
-                and not other.trial
-                and (has_the_file or (self._new.count and not self._is_paired))
-            ):
+        self._check_others(hashes)
+
+    def _check_others(self, hashes: Set[str]) -> None:
+        """Earlier instances were weighed when this one began, but only against the files that it had then."""
+        run, own = self._run, self._run.summary
+        is_weighed = own.fresh or run.plan.same_input != "refuse"
+        new_files = set() if is_weighed else hashes - own.files.keys()
+        for instance in (*run.home.with_files(own.job, new_files), *run.home.after(run.instance)):
+            if not (other := run.home.summary(instance)).added or other.trial or other.uid == own.uid:
+                continue
+            has_the_file = hashes & other.files.keys() and other.params_but_path == own.params_but_path
+            if instance.number < run.instance.number:
+                if has_the_file and other.targets == own.targets:
+                    self._refuse(f"{other.id} has loaded it, and wrote {other.added:,} of its records")
+            elif has_the_file or (self._new.count and not self._is_paired):
                 self._refuse(f"{other.id} may have written its {self._new.count:,} new records since")
 
     def _rows(self, opener: Opener) -> Iterator[Row]:
