@@ -9,7 +9,7 @@ from tests.crashes.place import ROOT
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it forks")
-@pytest.mark.parametrize("seed", [*range(8), 10, 40, 46, 88, 100, 130, 182, 199, 18048])
+@pytest.mark.parametrize("seed", [*range(8), 10, 40, 46, 88, 100, 130, 182, 199, 18048, 27014])
 def test_no_row_is_doubled_reverted_or_missing(seed, tmp_path):
     # In a process of its own, since one with threads must not fork.
     command = [sys.executable, "-m", "tests.runs.playing", str(seed), tmp_path / "place"]

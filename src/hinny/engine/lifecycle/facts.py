@@ -230,8 +230,9 @@ class Survey:
             share = self.samples.share(instance.number)
             if not other.same_file:
                 with suppress(HinnyError), self._home.open_log(instance) as log:
-                    had_ended = not other.is_later and (summary.ended_at or inf) < run.summary.started_at
-                    if self._mode is Mode.RESUME and not had_ended:
+                    is_done = not (other.failed or other.pending)
+                    is_done_since = is_done and (summary.ended_at or inf) > run.summary.started_at
+                    if self._mode is Mode.RESUME and (other.is_later or is_done_since):
                         found["wrote_ours"] = comparing.has_written_the_rest(log, run.log)
                     is_near = share == 1 or (share >= _FEW and (other.failed or other.pending))
                     if is_near and not (run.summary.has_begun or run.summary.fresh):
