@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from hinny import Job, Retry, Skip, Unavailable, current_group
+from hinny import Job, Misconfigured, Retry, Skip, Unavailable, current_group
 from hinny.connectors import files
 from tests.engine.helpers import Gauge, Target, counts, ended, fail_if, resume, retry
 
@@ -225,3 +225,18 @@ def test_a_group_is_maybe_sent_only_from_its_second_attempt_on():
             raise ValueError
 
     assert job.run(range(4)).ok and seen == [False, True, False]
+
+
+def test_a_retried_record_does_not_take_later_ones_past_a_group_that_was_left_open():
+    job, is_mended, sent = Job("j", max_failed_records=-1), [], []
+    job.step(fail_if(lambda n: n == 0 and not is_mended))
+
+    @job.aggregator(size=3)
+    def send(rows):
+        if not is_mended:
+            raise Misconfigured("Not yet.")
+        sent.append(rows)
+
+    result = ended(job, range(9))
+    is_mended.append(True)
+    assert retry(job, result).ok and sent == [[1, 2, 3], [0, 4, 5], [6, 7, 8]]

@@ -28,8 +28,9 @@ GROUP_BYTES = 16_000_000
 
 
 def input_order(group: OpenGroup) -> tuple[int, int]:
-    block, records = group.members[0]
-    return block, selections.lowest(records)
+    """By its last record, since a retried one may share a group with records that come much later."""
+    block, records = group.members[-1]
+    return block, records.bit_length()
 
 
 class Grouper:
@@ -162,7 +163,9 @@ class Grouper:
                 chosen = [self._held[number] for number in turn] if isinstance(turn, list) else []
                 self._submit(new if turn is Turn.A_NEW_ONE else chosen, is_trying=True)
                 return
-        self._is_in_doubt.clear()
+        if not self.out:
+            # Else a call may have set it since the look above.
+            self._is_in_doubt.clear()
         if self._is_for_workers and not self._has_written:
             # The first is sent from here, since a sink then takes the notes that a worker could not store.
             calls = [] if self.out else calls[:1]
