@@ -11,6 +11,7 @@ import pytest
 from hinny import Job, Stop, UsageError, Watermarked
 from hinny.connectors import files
 from hinny.engine import JobState
+from hinny.model.errors import StoreError
 from hinny.model.result import Status
 from hinny.model.source import Chunk
 from hinny.store import selections
@@ -256,3 +257,14 @@ def test_a_folder_that_becomes_a_home_is_made_private_unless_it_is_in_use(home, 
         (home / "notes.txt").touch()
     open_home().close()
     assert (home.stat().st_mode & 0o777, (home / "instances").stat().st_mode & 0o777) == (mode, 0o700)
+
+
+def test_a_log_file_takes_no_commit_once_sqlite_has_undone_a_part_of_it(home):
+    with open_home() as store:
+        _, log, lease = create(store)
+        with log, lease:
+            log.block(add_block(log, [1]))
+            # As SQLite does by itself when a read finds the disk too full to make room in its cache.
+            log._db.read("ROLLBACK")
+            with pytest.raises(StoreError, match="undone"):
+                log.commit()

@@ -54,7 +54,7 @@ class Database:
     ) -> None:
         self.path, self._mode, self.lock = path, mode, threading.RLock()
         self._connection: sqlite3.Connection | None = None
-        self._may_create = page_size is not None
+        self._may_create, self._is_writing = page_size is not None, False
         try:
             if page_size and not self._version():
                 self.read(f"PRAGMA page_size = {page_size}")
@@ -118,8 +118,12 @@ class Database:
                 raise explain(self.path, error) from error
 
     def _begin(self) -> None:
-        if not (self._connection and self._connection.in_transaction):
+        if not self._is_writing:
             self.read("BEGIN IMMEDIATE")
+            self._is_writing = True
+        elif not (self._connection and self._connection.in_transaction):
+            # SQLite does that after an error of the disk, also in a read. The rest must not be stored alone.
+            raise StoreError(f"{self.path} cannot be written: an error has undone its last writes.")
 
     def write(self, sql: str, parameters: Sequence[Any] = ()) -> None:
         with self.lock:
@@ -135,8 +139,9 @@ class Database:
 
     def commit(self) -> None:
         with self.lock:
-            if self._connection and self._connection.in_transaction:
+            if self._is_writing:
                 self.read("COMMIT")
+                self._is_writing = False
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -146,6 +151,7 @@ class Database:
                 yield
                 self.commit()
             except BaseException:
+                self._is_writing = False
                 if self._connection:
                     with suppress(sqlite3.Error):
                         self._connection.rollback()
@@ -156,4 +162,4 @@ class Database:
         with self.lock:
             if self._connection:
                 self._connection.close()
-                self._connection = None
+                self._connection, self._is_writing = None, False
