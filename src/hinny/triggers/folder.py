@@ -278,8 +278,8 @@ class FolderTrigger(Trigger):
             return False
         if sighting.is_cut and patience and entry.size and not entry.size % _BLOCK:
             raise InputError(
-                f"It ends within a line and at a multiple of {_BLOCK} bytes, as an upload does that has broken "
-                "off. Have it sent again, or add a line break at its end if it is whole."
+                f"It ends within a line and at a multiple of {_BLOCK} bytes, as a broken upload does. "
+                "Have it sent again, or add a line break at its end if it is whole."
             )
         return True
 
