@@ -268,3 +268,20 @@ def test_a_log_file_takes_no_commit_once_sqlite_has_undone_a_part_of_it(home):
             log._db.read("ROLLBACK")
             with pytest.raises(StoreError, match="undone"):
                 log.commit()
+
+
+@pytest.mark.parametrize("moment", ["numbered", "open_log"])
+def test_an_instance_that_is_dropped_while_it_is_read_is_cancelled_and_not_damaged(store, monkeypatch, moment):
+    instance, log, lease = create(store)
+
+    def after_dropping(*arguments):
+        monkeypatch.delitem(vars(store), moment)
+        with lease:
+            log.close()
+            store.discard(instance, lease)
+        return getattr(store, moment)(*arguments)
+
+    monkeypatch.setitem(vars(store), moment, after_dropping)
+    result = result_of(store, instance)
+    assert (result.status, result.open, result.loaded_records) == (Status.CANCELLED, False, 0)
+    assert list(result.records()) == []

@@ -141,8 +141,8 @@ def _of_job(home: Home, job: str, unsettled: list[Instance], newest: int) -> Hea
         """Without trials. Each is read once, so that one which ends meanwhile is not seen both ways."""
         for each in instances:
             now = seen[each.number] = seen.get(each.number) or standing(home, each)
-            # One that is dropped while it is read looks damaged.
-            if not now.summary.trial and (not now.damage or home.numbered(each.number)):
+            is_discarded = now.instance.purged and not home.numbered(each.number)
+            if not (now.summary.trial or is_discarded):
                 yield now
 
     still_open = [each for each in real(home.open_instances(job)) if each.instance.is_open]

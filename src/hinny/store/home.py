@@ -9,11 +9,11 @@ import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from hinny import pickling
-from hinny.model.errors import UsageError
+from hinny.model.errors import StoreError, UsageError
 from hinny.model.result import Status
 from hinny.store.lease import Lease
 from hinny.store.log import Changes, InstanceLog
@@ -56,6 +56,12 @@ class Instance:
     @property
     def is_open(self) -> bool:
         return self.closing_summary is None
+
+
+def _discarded(instance: Instance) -> Instance:
+    summary = Summary(job=instance.job, id=instance.id, started_at=instance.created_at)
+    summary.status, summary.reason = Status.CANCELLED, "It had nothing to do, and was dropped."
+    return replace(instance, purged=True, closing_summary=summary.encode())
 
 
 class IdTaken(UsageError):
@@ -206,15 +212,23 @@ class Home(ABC):
         return self.standing(instance)[1]
 
     def standing(self, instance: Instance) -> tuple[Instance, Summary]:
-        """How it stands now. One that was live when its process died is interrupted."""
+        """How it stands now, which may be long after it was listed.
+
+        One that was live when its process died is interrupted. One that was discarded is cancelled and purged.
+        """
         if instance.closing_summary is not None:
             return instance, Summary.decode(instance.closing_summary)
         # In this order, so that a run which ends meanwhile is not taken for one that died.
         alive = self.lease(instance).is_held()
-        if not (instance := self.numbered(instance.number) or instance).is_open:
+        if (now := self.numbered(instance.number)) != instance:
+            return self.standing(now or _discarded(instance))
+        try:
+            with self.open_log(instance) as log:
+                summary = log.summary
+        except StoreError:
+            if self.numbered(instance.number) == instance:
+                raise
             return self.standing(instance)
-        with self.open_log(instance) as log:
-            summary = log.summary
         status = summary.status
         resting = status in (Status.STOPPED, Status.INTERRUPTED) or (
             status == Status.FAILED and summary.is_loaded

@@ -86,10 +86,10 @@ class Survey:
         try:
             instance, summary = home.standing(instance)
         except HinnyError as error:
-            if home.numbered(instance.number) is None:
-                return None
             summary = Summary(job=instance.job, id=instance.id, params=json.loads(instance.params))
             return Other(damage=str(error), other_param=self._other_param(summary), **more)
+        if instance.purged and home.numbered(instance.number) is None:
+            return None
         has_labels = all(summary.labels.get(name) == value for name, value in request.labels.items())
         other = Other(
             status=summary.status,
