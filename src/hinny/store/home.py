@@ -214,7 +214,7 @@ class Home(ABC):
     def standing(self, instance: Instance) -> tuple[Instance, Summary]:
         """How it stands now, which may be long after it was listed.
 
-        One that was live when its process died is interrupted. One that was discarded is cancelled and purged.
+        One that was live when its process died is interrupted. A discarded one is cancelled and purged.
         """
         if instance.closing_summary is not None:
             return instance, Summary.decode(instance.closing_summary)
