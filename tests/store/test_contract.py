@@ -271,7 +271,9 @@ def test_a_log_file_takes_no_commit_once_sqlite_has_undone_a_part_of_it(home):
 
 
 @pytest.mark.parametrize("moment", ["numbered", "open_log"])
-def test_an_instance_that_is_dropped_while_it_is_read_is_cancelled_and_not_damaged(store, monkeypatch, moment):
+def test_an_instance_that_is_dropped_while_it_is_read_is_cancelled_and_not_damaged(
+    store, monkeypatch, moment
+):
     instance, log, lease = create(store)
 
     def after_dropping(*arguments):

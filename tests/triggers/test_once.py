@@ -1,5 +1,6 @@
 """Under `hinny serve`, each row arrives once and whole, whatever senders, operators and clocks do."""
 
+import gzip
 import os
 import re
 import shlex
@@ -73,11 +74,11 @@ def test_a_file_that_its_sender_still_has_open_waits_however_long(cut):
 
 @pytest.mark.parametrize("cut", [0, 4, IN_A_LINE])
 @pytest.mark.parametrize("is_remote", [False, True])
-def test_a_file_that_ends_within_a_line_waits_far_longer_than_settle(request, folder, cut, is_remote):
+def test_a_file_that_ends_within_a_line_waits_for_the_rest(request, folder, cut, is_remote):
     job, written = watching(request.getfixturevalue("sftp_server").url(folder / "in") if is_remote else "in")
     trigger = trigger_of(job, Clock())
     Path("in/tx.csv").write_text(ROWS[:cut])
-    wait(trigger, 140)
+    wait(trigger, 30 * 86400 if cut else 140)
     assert not results()
     with open("in/tx.csv", "a") as upload:
         upload.write(ROWS[cut:])
@@ -87,16 +88,24 @@ def test_a_file_that_ends_within_a_line_waits_far_longer_than_settle(request, fo
 
 
 @pytest.mark.parametrize("is_whole", [False, True])
-def test_a_file_that_ends_within_a_line_and_with_a_block_stays_until_it_has_an_end(is_whole):
-    job, written = watching()
+@pytest.mark.parametrize(
+    ("name", "size", "options"),
+    [
+        ("tx.csv", 32760, {}),
+        ("tx.001", 32760, {"format": "csv"}),
+        ("tx.csv", 32768, {"last_line_break": False}),
+    ],
+)
+def test_a_file_whose_last_line_may_be_cut_stays_until_it_has_an_end(name, size, options, is_whole):
+    job, written = watching(**options)
     trigger, text = trigger_of(job, Clock()), "id,amount\n" + "1,10.50\n" * 5000
-    Path("in/tx.csv").write_text(text[:32768])
+    Path("in", name).write_text(text[:size])
     wait(trigger, 30 * 86400)
     [(_, words)] = problems("drops")
     assert written == [] and "add a line break" in words
-    Path("in/tx.csv").write_text(text[:32768] + "\n" if is_whole else text)
+    Path("in", name).write_text(text[:size] + "\n" if is_whole else text)
     wait(trigger, 60)
-    assert written == (["10.50"] * 4094 + ["10.5"] if is_whole else ["10.50"] * 5000)
+    assert written == (["10.50"] * (size // 8 - 2) + ["10.5"] if is_whole else ["10.50"] * 5000)
     assert problems("drops") == []
 
 
@@ -109,9 +118,21 @@ def test_a_file_that_is_mended_where_it_was_put_away_stays_there():
     assert statuses() == ["failed"] and os.listdir("bad") == ["tx.csv"]
 
 
-def test_a_whole_file_without_a_last_line_break_is_loaded_in_the_end():
-    job, written = watching()
-    Path("in/tx.csv").write_text(ROWS.strip())
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("tx.csv", ROWS.strip().encode(), {"last_line_break": False}),
+        ("tx.csv", ROWS.strip().encode(), {"done": ".done"}),
+        ("tx.csv.gz", gzip.compress(ROWS.strip().encode(), mtime=0), {"format": "csv"}),
+        ("tx.jsonl", "\n".join(f'{{"amount": "{each}"}}' for each in WHOLE).encode(), {}),
+    ],
+    ids=["said", "marker", "gzip", "jsonl"],
+)
+def test_a_file_without_a_last_line_break_is_loaded_if_something_else_shows_its_end(name, content, options):
+    job, written = watching(**options)
+    Path("in", name).write_bytes(content)
+    if "done" in options:
+        Path("in/tx.done").touch()
     wait(trigger_of(job, Clock()), 300)
     assert written == WHOLE and problems("drops") == []
 
@@ -133,9 +154,9 @@ def test_an_upload_that_goes_on_after_it_was_loaded_has_only_its_rest_loaded(mon
     assert problems("drops") == []
 
 
-def test_a_line_that_turns_out_to_have_been_cut_is_loaded_whole_and_needs_attention(monkeypatch):
+def test_a_line_that_was_said_to_need_no_end_and_goes_on_is_loaded_whole_and_needs_attention(monkeypatch):
     monkeypatch.setattr(uploads, "is_open_for_writing", lambda _: False)
-    job, written = watching()
+    job, written = watching(last_line_break=False)
     trigger = trigger_of(job, Clock())
     with open("in/tx.csv", "w") as upload:
         upload.write(ROWS[:IN_A_LINE]), upload.flush()

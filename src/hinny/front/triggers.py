@@ -102,6 +102,8 @@ class Watch:
     settle: Duration = "10s"
     #: The ending of a marker to wait for instead: with ".done", tx.csv needs tx.csv.done or tx.done.
     done: str | None = None
+    #: Whether the sender ends the last line, so that a file which ends within one is not whole.
+    last_line_break: bool = True
     params: Params = field(default_factory=dict, repr=False)
     #: Those of `files.read`: SFTP's, and the format's.
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
@@ -247,6 +249,7 @@ class Triggered:
         every: Duration = Watch.every,
         settle: Duration = Watch.settle,
         done: str | None = None,
+        last_line_break: bool = True,
         params: Params | None = None,
         **options: Any,
     ) -> None:
@@ -262,6 +265,7 @@ class Triggered:
                 every=every,
                 settle=settle,
                 done=done,
+                last_line_break=last_line_break,
                 params=params or {},
                 options=options,
             )

@@ -33,8 +33,6 @@ _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
 _LONGEST_POLL = 10.0
 #: A file whose last line has no end waits so many times `settle`, and at least so many seconds.
 _PATIENCE, _LEAST_PATIENCE = 15, 10.0
-#: Uploads are written by the block, so one that breaks off nearly always has a multiple of this size.
-_BLOCK = 512
 #: For how many seconds, and how many of them, files that were moved are watched in case their upload goes on.
 _AFTER_MOVING, _MOST_MOVED = 3600.0, 100
 _Stamp = tuple[int, float]
@@ -268,7 +266,7 @@ class FolderTrigger(Trigger):
             return False
         patience = max(_PATIENCE * settle, _LEAST_PATIENCE) if self.waits_for_line_ends else 0
         if sighting.is_cut is None:
-            sighting.is_cut = uploads.ends_within_a_line(self._files, entry)
+            sighting.is_cut = uploads.ends_within_a_line(self._files, entry, self._watch)
             if sighting.is_cut and patience:
                 self.say(
                     INFO, f"{entry.name} does not end with a whole line, so it gets {patience:g} s to go on."
@@ -276,11 +274,8 @@ class FolderTrigger(Trigger):
         if sighting.is_cut and unchanged_for < patience:
             self.is_waiting = True
             return False
-        if sighting.is_cut and patience and entry.size and not entry.size % _BLOCK:
-            raise InputError(
-                f"It ends within a line and at a multiple of {_BLOCK} bytes, as a broken upload does. "
-                "Have it sent again, or add a line break at its end if it is whole."
-            )
+        if sighting.is_cut and patience:
+            uploads.refuse_if_unended(entry, self._watch)
         return True
 
     def _digest(self, entry: files.Entry, size: int | None = None) -> str:

@@ -116,7 +116,7 @@ class FileListener(Starter):
         )
         return FolderTrigger(
             flow.owner,
-            Watch(url=url, every=every, settle=settle),  # type: ignore[arg-type]
+            Watch(url=url, every=every, settle=settle, last_line_break=False),  # type: ignore[arg-type]
             fire,
             flow.settings,
             accept=accept,
