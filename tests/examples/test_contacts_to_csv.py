@@ -43,7 +43,7 @@ def test_every_change_reaches_the_file_once_though_serve_is_killed_twice(tmp_pat
         folder = os.open(file.parent, os.O_RDONLY)
         fcntl.flock(folder, fcntl.LOCK_EX)
         with serving(tmp_path, JOB, **settings) as server:
-            server.until(lambda: statuses() == ["running"] and results()[0].loaded_records == 900)
+            server.until(lambda: [(it.status, it.loaded_records) for it in results()] == [("running", 900)])
             server.until("skipped")
         os.close(folder)
         assert statuses() == ["interrupted"] and not rows()

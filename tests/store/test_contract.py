@@ -287,3 +287,28 @@ def test_an_instance_that_is_dropped_while_it_is_read_is_cancelled_and_not_damag
     result = result_of(store, instance)
     assert (result.status, result.open, result.loaded_records) == (Status.CANCELLED, False, 0)
     assert list(result.records()) == []
+
+
+@pytest.mark.parametrize("how", ["dropped", "purged"])
+def test_a_reader_who_comes_too_late_is_told_so_and_not_that_the_disk_is_at_fault(store, how):
+    instance, log, lease = create(store)
+    with lease:
+        log.close()
+        store.discard(instance, lease) if how == "dropped" else store.purge(instance)
+    with pytest.raises(StoreError, match=f"one was {how}"):
+        store.open_log(instance)
+
+
+def test_the_files_that_a_late_reader_left_of_a_discarded_instance_go_with_the_next(tmp_path):
+    with open_home(tmp_path / "home") as store:
+        kept, kept_log, kept_lease = create(store, "kept")
+        for name in "ab":
+            instance, log, lease = create(store, name)
+            with lease:
+                log.close()
+                store.discard(instance, lease)
+            # SQLite makes it for a reader that had opened the file just before.
+            (stray := store.file_path(instance).with_suffix(".db-shm")).touch()
+        with kept_lease, kept_log:
+            own = [store.file_path(kept).name + ending for ending in ("", "-shm", "-wal")]
+            assert sorted(os.listdir(stray.parent)) == [*own, stray.name]

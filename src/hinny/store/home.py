@@ -206,7 +206,13 @@ class Home(ABC):
         """To write to it, give the instance's lease."""
         if instance.purged:
             raise UsageError(f"The records of {instance.id} were purged; only its counts are kept.")
-        return self._open_log(instance, lease)
+        try:
+            return self._open_log(instance, lease)
+        except StoreError:
+            if (now := self.numbered(instance.number)) and not now.purged:
+                raise
+            how = "purged" if now else "dropped, since it had nothing to do"
+            raise StoreError(f"Just now, {instance.id} was {how}.") from None
 
     def summary(self, instance: Instance) -> Summary:
         return self.standing(instance)[1]

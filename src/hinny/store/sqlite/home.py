@@ -181,11 +181,17 @@ class FolderHome(Home):
     def _delete_files(self, instance: Instance) -> None:
         folder = self.path / "instances"
         try:
-            for name in os.listdir(folder):
-                if name.startswith(f"{instance.number}-"):
+            for name in (names := set(os.listdir(folder))):
+                is_alone = name.endswith((".db-wal", ".db-shm")) and name[:-4] not in names
+                if name.startswith(f"{instance.number}-") or (is_alone and self._is_stray(name, instance)):
                     (folder / name).unlink(missing_ok=True)
         except OSError as error:
             raise explain(folder, error) from error
+
+    def _is_stray(self, name: str, later: Instance) -> bool:
+        """A reader that races with a discard leaves SQLite's side files behind."""
+        number = name.partition("-")[0]
+        return number.isdecimal() and int(number) < later.number and not self.numbered(int(number))
 
 
 def _make(path: Path) -> None:
