@@ -58,7 +58,7 @@ def refuse_if_unended(entry: files.Entry, watch: Watch) -> None:
     # Half a JSON object cannot be read, but half an amount can.
     if entry.size and watch.last_line_break and _kind(entry, watch) not in _JSON_LINES:
         raise InputError(
-            f"Its last line has no line break, so its upload may have broken off. {advice} If its sender "
+            f"The last line has no line break, so the upload may have broken off. {advice} If its sender "
             "never ends the last line, give watch() last_line_break=False."
         )
     if entry.size and not entry.size % _BLOCK:
