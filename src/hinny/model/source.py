@@ -48,7 +48,7 @@ class Chunk:
         if self.errors:
             return [self.payload(position) for position in range(len(self.values))]
         rows = map(str.split, self.values, repeat(self.separator)) if self.separator else self.values
-        return as_dicts(self.columns, rows)
+        return list(as_dicts(self.columns, rows))
 
     def origin(self, position: int) -> Origin | None:
         return (

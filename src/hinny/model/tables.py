@@ -40,18 +40,15 @@ class Table(Sequence[Any]):
         """What is stored in its place: its cells, or bytes."""
         return self.cells()
 
-    def dicts(self) -> list[Any]:
-        return as_dicts(self.columns, zip(*[iter(self.cells())] * len(self.columns), strict=True))
-
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.dicts())
+        return as_dicts(self.columns, zip(*[iter(self.cells())] * len(self.columns), strict=True))
 
     def __getitem__(self, place: Any) -> Any:
         if isinstance(place, slice):
             start, stop, step = place.indices(len(self))
-            return self.cut(start, max(start, stop)) if step == 1 else self.dicts()[place]
+            return self.cut(start, max(start, stop)) if step == 1 else list(self)[place]
         place = range(len(self))[place]
-        return self.cut(place, place + 1).dicts()[0]
+        return next(iter(self.cut(place, place + 1)))
 
 
 class FlatTable(Table):
@@ -97,6 +94,10 @@ class TextTable(FlatTable):
         self._cells = self._cells or self.text.replace("\n", self.separator).split(self.separator)
         return self._cells
 
+    def __iter__(self) -> Iterator[Any]:
+        """Line by line, so that a step finds each value still in the processor's cache."""
+        return as_dicts(self.columns, map(str.split, self.text.split("\n"), repeat(self.separator)))
+
 
 def join(pieces: Sequence[Sequence[Any]]) -> Sequence[Any]:
     """One table if they are alike, and else a list."""
@@ -107,16 +108,16 @@ def join(pieces: Sequence[Sequence[Any]]) -> Sequence[Any]:
     return list(chain.from_iterable(pieces)) if table is None else table
 
 
-def as_dicts(columns: tuple[str, ...], rows: Any) -> list[Any]:
+def as_dicts(columns: tuple[str, ...], rows: Any) -> Iterator[Any]:
     if not 0 < len(columns) <= _WIDEST_BUILDER:
-        return list(map(dict, map(zip, repeat(columns), rows)))
+        return map(dict, map(zip, repeat(columns), rows))
     return _dict_builder(len(columns))(rows, *columns)
 
 
 @cache
-def _dict_builder(width: int) -> Callable[..., list[Any]]:
+def _dict_builder(width: int) -> Callable[..., Iterator[Any]]:
     """A display is twice as fast as `dict(zip(...))`. The names are arguments, so no data becomes code."""
     keys, cells = ("".join(f"{letter}{n}, " for n in range(width)) for letter in "kc")
     pairs = ", ".join(f"k{n}: c{n}" for n in range(width))
-    builder: Callable[..., list[Any]] = eval(f"lambda rows, {keys}: [{{{pairs}}} for ({cells}) in rows]")
+    builder: Callable[..., Iterator[Any]] = eval(f"lambda rows, {keys}: ({{{pairs}}} for ({cells}) in rows)")
     return builder

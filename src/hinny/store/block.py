@@ -172,7 +172,7 @@ class Block:
         """The input as it was loaded, decoded anew."""
         rows, columns, *rest = self._input()
         if isinstance(rows, bytes):
-            return Chunk(table_of(columns, rows).dicts(), None, *rest)
+            return Chunk(list(table_of(columns, rows)), None, *rest)
         return Chunk(rows.split("\n") if isinstance(rows, str) else rows, columns, *rest)
 
     def _loaded_values(self) -> Values:
