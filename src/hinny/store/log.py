@@ -125,11 +125,11 @@ class InstanceLog(ABC):
     # Writing
 
     def add_block(self, size: int, encoded_input: bytes) -> StoredBlock:
-        summary = self.summary
-        row = (summary.blocks, summary.loaded + 1, size, compression.compress(encoded_input))
-        self._changes.blocks.append(row)
-        summary.count_block(size)
-        self._buffered(row[0], len(row[3]))
+        summary, stored = self.summary, compression.compress(encoded_input)
+        with self.lock:
+            self._changes.blocks.append(row := (summary.blocks, summary.loaded + 1, size, stored))
+            summary.count_block(size)
+            self._buffered(row[0], len(stored))
         return StoredBlock(*row[:3], len(summary.steps) - 1, row[3], [], self.where)
 
     def add_entry(self, entry: Entry | None) -> None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import logging
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future
 from contextlib import closing
+from functools import partial
 
 from hinny.engine.execution.failures import user_traceback
 from hinny.engine.execution.pools import drive
@@ -23,6 +25,8 @@ from hinny.store.block import Block
 
 log = logging.getLogger("hinny")
 _MOST_NAMED = 1000
+#: The bytes of a block.
+_WORTH_A_THREAD = 500_000
 
 
 class Reader:
@@ -95,6 +99,31 @@ def store_block(run: Run, chunk: Chunk, encoded: bytes) -> None:
         run.log.add_entry(block.entry())
 
 
+def _store_all(run: Run, each_block: Iterable[tuple[Chunk, bytes]]) -> None:
+    """Another thread stores a large block while the next is read, since that hardly needs the GIL."""
+
+    def store(size: int, encoded: bytes, done: Future[object]) -> None:
+        try:
+            done.set_result(run.log.add_block(size, encoded))
+        except BaseException as error:
+            done.set_exception(error)
+
+    storing: Future[object] | None = None
+    try:
+        for chunk, encoded in each_block:
+            if storing:
+                storing.result()
+            if chunk.errors or len(encoded) < _WORTH_A_THREAD:
+                store_block(run, chunk, encoded)
+            else:
+                done = Future[object]()
+                run.context.pool(LOAD, 1).submit(partial(store, len(chunk.values), encoded, done))
+                storing = done
+    finally:
+        if storing:
+            storing.result()
+
+
 def load(
     run: Run, request: Request, opener: Opener, see: Callable[[Chunk], Chunk], *, is_contested: bool
 ) -> Exception | None:
@@ -108,8 +137,7 @@ def load(
         is_read = False
         try:
             with closing(reader.blocks(opener, request.limit, see)) as each_block:
-                for chunk, encoded in each_block:
-                    store_block(run, chunk, encoded)
+                _store_all(run, each_block)
             is_read = True
             summary.sources = list(dict.fromkeys(map(scrub, [*loading.sources, *reader.files])))[:_MOST_NAMED]
             summary.polls = loading.incremental and not request.incremental
