@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from hinny import Job, Sink
+from hinny.connectors import files
 from hinny.triggers import uploads
 from tests.cli.conftest import folder
 from tests.triggers.serving import (
@@ -152,6 +153,28 @@ def test_an_upload_that_goes_on_after_it_was_loaded_has_only_its_rest_loaded(mon
     wait(trigger_of(job, clock) if restarts else trigger, 60)
     assert written == WHOLE and Path(archive or "in", "tx.csv").read_text() == ROWS
     assert problems("drops") == []
+
+
+@pytest.mark.parametrize("also", ["nothing", "adds", "adds, and only failures are replaced"])
+def test_the_rest_of_an_upload_never_replaces_its_start(also):
+    job = Job("drops")
+    job.watch("in", archive="done", errors="bad")
+    policy = "only_failures" if "failures" in also else "no_failures"
+    job.aggregator(files.write("all.csv", if_exists="replace"), accept_policy=policy)
+    written = job.aggregator(Amounts()).written if "adds" in also else []
+    trigger = trigger_of(job, Clock())
+    Path("in/tx.csv").write_text(ROWS[:AFTER_A_LINE])
+    wait(trigger, 60)
+    with open("done/tx.csv", "a") as upload:
+        upload.write(ROWS[AFTER_A_LINE:])
+    wait(trigger, 60)
+    if also == "adds":
+        [(_, words)] = problems("drops")
+        assert "was loaded up to record 2." in words and os.listdir("bad") == ["tx.csv"]
+        assert written == WHOLE[:2] and "10.50" in Path("all.csv").read_text()
+    else:
+        assert problems("drops") == []
+        assert written == WHOLE if "adds" in also else Path("all.csv").read_text("utf-8-sig") == ROWS
 
 
 def test_a_line_that_was_said_to_need_no_end_and_goes_on_is_loaded_whole_and_needs_attention(monkeypatch):

@@ -18,9 +18,10 @@ from hinny.front import dates
 from hinny.front.definition import JobDefinition
 from hinny.front.triggers import Declaration, Endpoint, Schedule, Subscription, Watch
 from hinny.masking.secrets import MASK
-from hinny.model.errors import Unavailable, UsageError
+from hinny.model.errors import InputError, Unavailable, UsageError
 from hinny.model.result import StartedBy
 from hinny.model.sink import SinkContext
+from hinny.model.step import Plan
 from hinny.triggers.base import Trigger, short_hash
 from hinny.triggers.bodies import Bodies, Body
 from hinny.triggers.firing import Firing
@@ -128,9 +129,7 @@ class ServedJob:
         params = {**watch.params, self._job.file_param(watch): file if file.server else file.path}
         if not self._job.input_function:
             plan = replace(plan, input=lambda _: partial(self._job.read_watched, watch, file))
-        # Where the file stands for the whole of what a sink replaces, its start is needed again.
-        replaces = any(step.sink and step.sink.replaces(SinkContext()) for step in plan.steps)
-        skip = 0 if replaces and not any(step.adds for step in plan.steps) else firing.loaded_before
+        skip = firing.loaded_before and _to_skip(plan, file, firing.loaded_before)
         if firing.submit(plan, Request(params=params, skip=skip)).is_loaded:
             self.resumer.hurry()
 
@@ -158,6 +157,20 @@ class ServedJob:
         if not started.is_loaded:
             raise Unavailable(f"{started.id} was not loaded.")
         return Reply.json(202, {"instance_id": started.id, "job": self._plan.name})
+
+
+def _to_skip(plan: Plan, file: files.File, loaded: int) -> int:
+    """For a file that has grown. Where it stands for all that a sink replaces, its start is needed again."""
+    replacing = [step for step in plan.steps if step.sink and step.sink.replaces(SinkContext())]
+    if not (adding := [step for step in plan.steps if step.adds]):
+        return 0 if replacing else loaded
+    if whole := [step for step in replacing if step.accept_policy != "only_failures"]:
+        raise InputError(
+            f"{file.name} has grown since it was loaded up to record {loaded:,}. {whole[0].name} "
+            f"needs the whole file again, and {adding[0].name} must not get its start twice. Remove what "
+            f"{adding[0].name} wrote of it, and then load the file with `hinny run --fresh`."
+        )
+    return loaded
 
 
 def _check_reading(path: str, options: dict[str, Any]) -> None:
