@@ -6,8 +6,10 @@ import pytest
 
 from hinny import Job, JobFailed, Unavailable
 from hinny.connectors import sql
+from hinny.engine.lifecycle import targets
+from hinny.model.errors import StoreError
 from tests.crashes.place import KILLED, Place
-from tests.engine.helpers import ended
+from tests.engine.helpers import ended, resume
 from tests.runs.ledger import INSERT, READ, Ledger, up_to
 from tests.servers import wait_until
 
@@ -123,6 +125,32 @@ def test_of_a_home_and_its_copy_only_one_goes_on(tmp_path):
     ledger.home = copy
     assert ledger.hinny("resume", "last") == 2 and "copy of this home" in ledger.output
     assert ledger.ids() == up_to(1000)
+
+
+def test_an_owner_that_wakes_too_late_does_not_claim_its_successors_turn(target, monkeypatch):
+    target.create("tx", "id INTEGER")
+    job = Job("j")
+    job.aggregator(sql.insert(target.url, "tx"), size=10)
+    stopped, ask, late = ended(job, [{"id": n} for n in range(50)], stop_after=20), targets._ask, []
+
+    def frozen(run, number, question):
+        if getattr(question, "func", None) is not targets._claim_takeover:
+            return ask(run, number, question)
+        # A successor stores its takeover, and the thread that asks gets its answer only afterwards.
+        late.append(lambda: ask_directly(run, number, question))
+        run.summary.takeovers += 1
+        run.log.commit()
+        run.summary.takeovers -= 1
+        raise StoreError("Another has taken over.")
+
+    def ask_directly(run, number, question):
+        with run.context.steps[number].sink.ledger(run.context.sink_context(number)) as ledger:
+            return question(ledger)
+
+    monkeypatch.setattr(targets, "_ask", frozen)
+    assert "taken over" in resume(job, stopped).reason and late[0]()
+    turns = [key for (key,) in target.run("SELECT id FROM hinny_receipts") if key.startswith("turn-")]
+    assert [key.rpartition("-")[2] for key in turns] == ["1"]
 
 
 def test_every_database_tells_that_its_table_was_emptied(target):

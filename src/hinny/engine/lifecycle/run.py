@@ -193,6 +193,9 @@ class Run:
     def after_store_error(self, error: StoreError) -> Result:
         """The counts in memory may be ahead of the disk, and only what is stored is reported."""
         self.log.close()
+        # Not in place of its own, which its threads may still read: this may be a successor's.
+        stored = self.summary
         with suppress(StoreError), self.home.open_log(self.instance) as log:
-            self.summary = log.summary
-        return replace(self.result(is_open=True), status=Status.INTERRUPTED, reason=str(error))
+            stored = log.summary
+        result = result_of(self.home, self.instance, stored, pickling.load)
+        return replace(result, open=True, status=Status.INTERRUPTED, reason=str(error))
