@@ -52,13 +52,19 @@ class Round:
             assert attempts < 100, f"seed {self.seed} does not end: {place.notes('log')[-9:]}"
             self._attempt(place)
         wanted, found = self._state(clean, clean_url), self._state(place, url)
+        assert len(found["records"]) == RECORDS
+        for table in ("early", "late"):
+            assert len({n for n, _ in found[table]}) == len(found[table])
+        if found["blamed"]:
+            # Two deaths under one record that ran alone fail it, as promised, so no clean run compares.
+            deaths = sum(self.faults[each] for each in ("kill", "worker kill", "freeze"))
+            assert deaths >= 4 * found["blamed"], f"seed {self.seed} blames a record too soon"
+            print(f"seed {self.seed}: a record was killed twice, so the round does not count", flush=True)
+            return Counter()
         for key in wanted:
             assert found[key] == wanted[key], (
                 f"seed {self.seed}, {key}: {_difference(found[key], wanted[key])}"
             )
-        assert len(found["records"]) == RECORDS
-        for table in ("early", "late"):
-            assert len({n for n, _ in found[table]}) == len(found[table])
         return self.faults
 
     def _new_place(self, name, pause):
@@ -78,6 +84,7 @@ class Round:
         return {
             **observed(result),
             "status": result.status,
+            "blamed": sum(kind.count for kind in result.errors if kind.type == "ProcessDied"),
             "early": select("SELECT n, trail FROM early ORDER BY id"),
             "late": select("SELECT n, trail FROM late ORDER BY id"),
             **{
