@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hinny.connectors import files
+from hinny.connectors.files.local import LocalFiles
 from hinny.model.errors import BadRecord, Misconfigured, Unavailable, UsageError
 from tests.files.sinks import instance, names, rows, run
 
@@ -122,6 +123,33 @@ def test_appending_may_be_cut_off_at_any_point(folder, steps):
             run(sink, context, payloads)
         run(sink, context, payloads)
         assert list(files.read(folder / "out.csv")) == rows(0) + payloads
+
+
+@pytest.mark.parametrize("steps", range(1, 7))
+@pytest.mark.parametrize("has_appended", [False, True])
+@pytest.mark.parametrize("other", ["an earlier one grows", "a twin is earlier", "a twin is later"])
+def test_an_append_that_was_cut_off_arrives_once_whatever_others_add(
+    folder, monkeypatch, steps, has_appended, other
+):
+    sink, own = files.write(folder / "out.csv", if_exists="append"), instance(notes=DyingNotes())
+    earlier, twin, same = instance("earlier"), instance("twin"), rows(5, 6)
+    run(sink, earlier, rows(1))
+    if other == "a twin is earlier":
+        run(sink, twin, same)
+    if has_appended:
+        run(sink, own, rows(6))
+    own.notes.steps = steps
+    # A process that is killed deletes nothing.
+    with monkeypatch.context() as killed, pytest.raises(KeyboardInterrupt):
+        killed.setattr(LocalFiles, "delete", lambda *_: None)
+        run(sink, own, same)
+    if other == "a twin is later":
+        run(sink, twin, rows(2) + same)
+    else:
+        run(sink, earlier, rows(1, 2))
+    run(sink, own, same)
+    found = sorted(int(row["id"]) for row in files.read(folder / "out.csv"))
+    assert found == ([1, 2, 5, 5, 6, 6] if "twin" in other else [1, 2, 5, 6])
 
 
 def test_instances_that_append_at_once_lose_nothing(folder):

@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
-from typing import IO, Any, TypedDict
+from collections.abc import Callable, Iterator
+from typing import IO, Any, NotRequired, TypedDict
 
 from hinny.formats.csv_reader import CsvReader
 from hinny.formats.text import decode
@@ -21,6 +21,8 @@ class Segment(TypedDict):
     digest: str
     #: Of the first line, by which the segment is found again after those before it have grown.
     lead: str
+    #: How many lines before it were like its first.
+    twins: NotRequired[int]
 
 
 def blocks(stream: IO[bytes], offset: int = 0, size: int | None = None) -> Iterator[bytes]:
@@ -41,29 +43,44 @@ def _lead(line: bytes) -> str:
     return hashlib.blake2b(line[:_LEAD], digest_size=8).hexdigest()
 
 
-def describe(records: IO[bytes], start: int, offset: int) -> Segment:
+def describe(records: IO[bytes], start: int, offset: int, old: IO[bytes] | None) -> Segment:
     """The segment that the bytes of `records` from `start` on will be, once they stand at `offset`."""
     size = records.seek(0, os.SEEK_END) - start
     records.seek(start)
-    lead = _lead(records.readline(_LEAD))
-    return Segment(offset=offset, size=size, digest=digest(records, start), lead=lead)
+    first = records.readline(_LEAD)
+    segment = Segment(offset=offset, size=size, digest=digest(records, start), lead=_lead(first))
+    if old is not None:
+        segment["twins"] = sum(at < offset for at in _starts(old, lambda line: line.startswith(first)))
+    return segment
+
+
+def _starts(old: IO[bytes], is_wanted: Callable[[bytes], bool]) -> Iterator[int]:
+    offset = old.seek(0)
+    for line in old:
+        if is_wanted(line):
+            yield offset
+        offset += len(line)
+
+
+def _places(old: IO[bytes], segment: Segment) -> list[int]:
+    return list(_starts(old, lambda line: _lead(line) == segment["lead"]))
 
 
 def stands_at(old: IO[bytes], segment: Segment, offset: int) -> bool:
     return segment["size"] > 0 and digest(old, offset, segment["size"]) == segment["digest"]
 
 
+def was_published(old: IO[bytes], segment: Segment) -> bool:
+    """It may have moved since, but the same bytes from an earlier instance do not count."""
+    moved = _places(old, segment)[segment["twins"] :] if "twins" in segment else []
+    return any(stands_at(old, segment, at) for at in (segment["offset"], *moved))
+
+
 def find(old: IO[bytes], segment: Segment) -> int | None:
     """Where a segment that was published stands now."""
     if stands_at(old, segment, segment["offset"]):
         return segment["offset"]
-    old.seek(0)
-    offset, starts = 0, []
-    for line in old:
-        if _lead(line) == segment["lead"]:
-            starts.append(offset)
-        offset += len(line)
-    starts.sort(key=lambda start: abs(start - segment["offset"]))
+    starts = sorted(_places(old, segment), key=lambda start: abs(start - segment["offset"]))
     return next((start for start in starts if stands_at(old, segment, start)), None)
 
 

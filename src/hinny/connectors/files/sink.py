@@ -113,7 +113,11 @@ class _OpenFile(Sink):
             with whose_fault(self._url), location.connect() as system:
                 system.mkdirs(os.path.dirname(self._path))
                 system.recover(self._path)
-                system.delete(system.part_of(self._path, self._token))
+                part = system.part_of(self._path, self._token)
+                if "twins" in (self._notes.get("publishing") or ()) and system.exists(part):
+                    # It never replaced the file, so the same bytes there are another instance's.
+                    self._notes["publishing"] = None
+                system.delete(part)
                 self._options = sink.options
                 if sink.if_exists in ("append", "error"):
                     with self._old(system) as old:
@@ -251,8 +255,7 @@ class _OpenFile(Sink):
                 if old is not None and start == end:
                     old.seek(start - 1)
                     gap = b"" if old.read(1) in b"\r\n" else self._options.get("newline", "\n").encode()
-                segment = appending.describe(self._records, head, start + len(gap) if old else head)
-                self._notes["publishing"] = segment
+                segment = appending.describe(self._records, head, start + len(gap) if old else head, old)
                 try:
                     with self._target(system, overwrite=before is not None) as target:
                         if old is None:
@@ -264,6 +267,7 @@ class _OpenFile(Sink):
                             target.writelines(appending.blocks(old, end))
                         if system.stat(self._path) != before:
                             raise changed
+                        self._notes["publishing"] = segment
                 except FileExistsError:
                     raise changed from None
             self._notes["published"] = segment
@@ -273,12 +277,7 @@ class _OpenFile(Sink):
         if old is None:
             return 0, 0
         publishing, published = self._notes.get("publishing"), self._notes.get("published")
-        # What may not have been published counts only in its own place: another run may have added the same.
-        if (
-            publishing
-            and publishing != published
-            and appending.stands_at(old, publishing, publishing["offset"])
-        ):
+        if publishing and publishing != published and appending.was_published(old, publishing):
             self._notes["published"] = published = publishing
         if not published or not published["size"]:
             return (old.seek(0, os.SEEK_END),) * 2
