@@ -105,6 +105,29 @@ def test_records_are_appended_once_and_never_over_another_writers(bucket):
     assert set(bucket.contents().values()) == {b"theirs"}
 
 
+@pytest.mark.parametrize("has_appended", [False, True])
+@pytest.mark.parametrize("has_arrived", [False, True])
+def test_an_append_without_a_reply_is_told_from_the_same_rows_of_another(
+    bucket, monkeypatch, has_appended, has_arrived
+):
+    sink, own = files.write(bucket.url("out.csv"), if_exists="append"), instance()
+    upload = objects.ObjectFiles._replace_unless_changed
+    if has_appended:
+        run(sink, own, [])
+
+    def fail(*arguments):
+        if has_arrived:
+            upload(*arguments)
+        raise Unavailable("No reply came.")
+
+    with monkeypatch.context() as broken, pytest.raises(Unavailable):
+        broken.setattr(objects.ObjectFiles, "_replace_unless_changed", fail)
+        run(sink, own, rows(5))
+    run(sink, instance("twin"), rows(5))
+    run(sink, own, rows(5))
+    assert list(files.read(bucket.url("out.csv"))) == rows(5, 5)
+
+
 def test_files_are_listed_moved_and_deleted(bucket, folder):
     for key in ("in/", "in/b.csv", "in/a.csv", "in/.hidden", "in/sub/c.csv", "done/a.csv", "inbox.csv"):
         bucket.put(key, "" if key == "in/" else key)

@@ -7,6 +7,8 @@ import pytest
 
 from hinny.connectors import files
 from hinny.connectors.files.local import LocalFiles
+from hinny.connectors.files.sftp import SftpFiles
+from hinny.connectors.files.sink import _OpenFile
 from hinny.model.errors import BadRecord, Misconfigured, Unavailable, UsageError
 from tests.files.sinks import instance, names, rows, run
 
@@ -98,7 +100,7 @@ def test_each_instance_appends_once_however_often_its_sink_runs(folder, url, nam
 
 
 class DyingNotes(dict):
-    """Ends the run just before or just after its nth value is stored."""
+    """Ends the run just before or just after its nth value is stored, and stores nothing more."""
 
     steps = 0
 
@@ -108,9 +110,9 @@ class DyingNotes(dict):
         self.step()
 
     def step(self):
-        self.steps -= 1
-        if self.steps == 0:
+        if self.steps == 1:
             raise KeyboardInterrupt
+        self.steps -= 1
 
 
 @pytest.mark.parametrize("steps", [1, 2, 3, 4])
@@ -121,6 +123,7 @@ def test_appending_may_be_cut_off_at_any_point(folder, steps):
         context.notes.steps = steps
         with pytest.raises(KeyboardInterrupt):
             run(sink, context, payloads)
+        context.notes.steps = 0
         run(sink, context, payloads)
         assert list(files.read(folder / "out.csv")) == rows(0) + payloads
 
@@ -143,6 +146,7 @@ def test_an_append_that_was_cut_off_arrives_once_whatever_others_add(
     with monkeypatch.context() as killed, pytest.raises(KeyboardInterrupt):
         killed.setattr(LocalFiles, "delete", lambda *_: None)
         run(sink, own, same)
+    own.notes.steps = 0
     if other == "a twin is later":
         run(sink, twin, rows(2) + same)
     else:
@@ -150,6 +154,33 @@ def test_an_append_that_was_cut_off_arrives_once_whatever_others_add(
     run(sink, own, same)
     found = sorted(int(row["id"]) for row in files.read(folder / "out.csv"))
     assert found == ([1, 2, 5, 5, 6, 6] if "twin" in other else [1, 2, 5, 6])
+
+
+@pytest.mark.parametrize("earlier", [[], [1]])
+@pytest.mark.parametrize("has_moved", [False, True])
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_an_append_whose_move_failed_is_told_from_the_same_rows_of_another(
+    folder, url, monkeypatch, earlier, has_moved, is_killed
+):
+    sink, own = files.write(url(folder / "out.csv"), if_exists="append"), instance()
+    if earlier:
+        run(sink, instance("earlier"), rows(*earlier))
+    kind = LocalFiles if url is str else SftpFiles
+    rename = kind._rename
+
+    def fail(*arguments):
+        if has_moved:
+            rename(*arguments)
+        raise Unavailable("The connection is lost.")
+
+    with monkeypatch.context() as broken, pytest.raises(Unavailable):
+        broken.setattr(kind, "_rename", fail)
+        if is_killed:
+            broken.setattr(_OpenFile, "_clear_away", lambda *_: None)
+        run(sink, own, rows(5))
+    run(sink, instance("twin"), rows(5))
+    run(sink, own, rows(5))
+    assert (list(files.read(folder / "out.csv")), os.listdir(folder)) == (rows(*earlier, 5, 5), ["out.csv"])
 
 
 def test_instances_that_append_at_once_lose_nothing(folder):

@@ -23,6 +23,8 @@ class Segment(TypedDict):
     lead: str
     #: How many lines before it were like its first.
     twins: NotRequired[int]
+    #: Of the write, by which the file system can tell that it did not happen.
+    token: NotRequired[str]
 
 
 def blocks(stream: IO[bytes], offset: int = 0, size: int | None = None) -> Iterator[bytes]:
@@ -72,8 +74,10 @@ def stands_at(old: IO[bytes], segment: Segment, offset: int) -> bool:
 
 def was_published(old: IO[bytes], segment: Segment) -> bool:
     """It may have moved since, but the same bytes from an earlier instance do not count."""
+    if stands_at(old, segment, segment["offset"]):
+        return True
     moved = _places(old, segment)[segment["twins"] :] if "twins" in segment else []
-    return any(stands_at(old, segment, at) for at in (segment["offset"], *moved))
+    return any(stands_at(old, segment, at) for at in moved)
 
 
 def find(old: IO[bytes], segment: Segment) -> int | None:

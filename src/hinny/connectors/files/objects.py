@@ -20,6 +20,8 @@ from hinny.model.errors import Misconfigured, MissingExtra, Unavailable
 _PIECE = 16 * 2**20
 # Each store's client has errors of its own, and these words are in the names of those that pass.
 _PASSING = ("Connection", "Timeout", "Payload", "IncompleteRead", "HTTPClient", "ServiceRe", "FileExpired")
+#: S3 allows an object 2 KB of metadata.
+_MOST_WRITERS = 100
 
 
 class ObjectFiles(FileSystem):
@@ -107,7 +109,7 @@ class ObjectFiles(FileSystem):
             if not overwrite:
                 self._refuse_if_taken(path)  # Not every store heeds the condition below.
             if path in self._locked:
-                self._replace_unless_changed(copy, path)
+                self._replace_unless_changed(copy, path, token)
                 return
             with self._asking(path) as store:
                 pieces = {"chunksize": _PIECE} if self._is_s3 else {}
@@ -125,11 +127,23 @@ class ObjectFiles(FileSystem):
         finally:
             del self._locked[path]
 
-    def _replace_unless_changed(self, copy: str, path: str) -> None:
+    def _writers(self, path: str) -> list[str]:
+        """The tokens of the last writes under `lock`, which the object carries."""
+        with suppress(FileNotFoundError), self._asking(path) as store:
+            head = store.call_s3("head_object", Bucket=self._bucket.name, Key=path[1:])
+            return str(head["Metadata"].get("hinny-writers", "")).split()
+        return []
+
+    def may_have_written(self, path: str, token: str) -> bool:
+        return token in (writers := self._writers(path)) or len(writers) == _MOST_WRITERS
+
+    def _replace_unless_changed(self, copy: str, path: str, token: str | None) -> None:
+        writers = " ".join([*self._writers(path), token or "-"][-_MOST_WRITERS:])
+        key = {"Bucket": self._bucket.name, "Key": path[1:], "Metadata": {"hinny-writers": writers}}
         condition = {"IfMatch": tag} if (tag := self._locked[path]) else {"IfNoneMatch": "*"}
         try:
             with self._asking(path) as store, open(copy, "rb") as body:
-                store.call_s3("put_object", Bucket=self._bucket.name, Key=path[1:], Body=body, **condition)
+                store.call_s3("put_object", Body=body, **key, **condition)
         except (FileExistsError, FileNotFoundError):
             raise Unavailable(f"{self.url(path)} changed while it was being rewritten.") from None
 

@@ -20,6 +20,8 @@ from hinny.model.errors import Misconfigured, Unavailable
 
 _BATCH = 2 * 2**20
 
+_LOST = ".lost"
+
 
 class SftpFiles(RenamingFileSystem):
     """Connects at its first use, and again after a connection is lost."""
@@ -189,12 +191,17 @@ class SftpFiles(RenamingFileSystem):
         finally:
             del self._locked[path]
 
+    def _leftovers(self, path: str, token: str) -> list[str]:
+        return [part := self._part_of(path, token), part + _LOST]
+
     def _claim(self, part: str, path: str) -> None:
         """A rival has either replaced the file already, which shows, or loses its temporary file here."""
-        start = self.part_of(path, "").removesuffix(".part")
+        start = self._part_of(path, "").removesuffix(".part")
         for entry in self.entries(posixpath.dirname(path)):
             if entry.path != part and entry.path.startswith(start) and entry.path.endswith(".part"):
-                self.delete(entry.path)
+                # Were it deleted, its owner would think after a crash that it had been published.
+                with suppress(FileNotFoundError), self._asking(entry.path) as client:
+                    client.rename(entry.path, entry.path + _LOST)
         self.recover(path)
         if self.stat(path) != self._locked[path]:
             raise Unavailable(f"{self.url(path)} changed while it was being rewritten.")

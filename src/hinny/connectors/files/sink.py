@@ -104,7 +104,7 @@ class _OpenFile(Sink):
         self._path, self._url = location.path, str(location)
         # Temporary files are named after their owner, which lets a resumed run clear away what a crash left.
         owner = repr((context.job, context.instance_id or uuid.uuid4(), context.step, self._url))
-        self._token = hashlib.sha256(owner.encode()).hexdigest()[:12]
+        self._owner = _short_hash(owner)
         # Beside a local file, since the system's temporary folder is often small, or in memory.
         self._scratch = tempfile.gettempdir() if location.server else os.path.dirname(self._path) or "."
         self._cleanup = ExitStack()
@@ -112,12 +112,9 @@ class _OpenFile(Sink):
             # The connection is not held while records arrive, which may take hours.
             with whose_fault(self._url), location.connect() as system:
                 system.mkdirs(os.path.dirname(self._path))
+                system.stat(self._path)  # A missing bucket shows now, and not after the last record.
                 system.recover(self._path)
-                part = system.part_of(self._path, self._token)
-                if "twins" in (self._notes.get("publishing") or ()) and system.exists(part):
-                    # It never replaced the file, so the same bytes there are another instance's.
-                    self._notes["publishing"] = None
-                system.delete(part)
+                self._clear_away(system)
                 self._options = sink.options
                 if sink.if_exists in ("append", "error"):
                     with self._old(system) as old:
@@ -129,12 +126,26 @@ class _OpenFile(Sink):
             self.abort()
             raise
 
+    @property
+    def _token(self) -> str:
+        """Another after each append that is known to be published, so that it tells of the next one alone."""
+        last = (self._notes.get("published") or {}).get("token")
+        return _short_hash(last) if last else self._owner
+
+    def _clear_away(self, system: FileSystem) -> None:
+        """What a write that failed has left."""
+        is_unconfirmed = (self._notes.get("publishing") or {}).get("token") == self._token
+        if is_unconfirmed and not system.may_have_written(self._path, self._token):
+            # The same bytes in the file would be another instance's.
+            self._notes["publishing"] = None
+        system.discard(self._path, self._token)
+
     def _spool(self) -> IO[bytes]:
         return tempfile.TemporaryFile(dir=self._scratch, prefix=".")
 
     def _start_writer(self) -> formats.Writer:
         writer = formats.writer(self._sink.format, **self._options)
-        writer.scratch_folder, writer.scratch_prefix = self._scratch, f".hinny-{self._token}-"
+        writer.scratch_folder, writer.scratch_prefix = self._scratch, f".hinny-{self._owner}-"
         for stale in glob.glob(os.path.join(glob.escape(self._scratch), writer.scratch_prefix + "*")):
             shutil.rmtree(stale, ignore_errors=True)
         member = self._sink.member
@@ -217,14 +228,19 @@ class _OpenFile(Sink):
 
     @contextmanager
     def _target(self, system: FileSystem, overwrite: bool) -> Iterator[IO[bytes]]:
-        with (
-            system.write(self._path, overwrite=overwrite, token=self._token) as stream,
-            packed(stream, self._path) as target,
-        ):
-            yield target
-            # Setting a note fails in a process that has lost its instance to another, which then publishes
-            # nothing.
-            self._notes["commits"] = self._notes.get("commits", 0) + 1
+        try:
+            with (
+                system.write(self._path, overwrite=overwrite, token=self._token) as stream,
+                packed(stream, self._path) as target,
+            ):
+                yield target
+                # Setting a note fails in a process that has lost its instance to another, which then
+                # publishes nothing.
+                self._notes["commits"] = self._notes.get("commits", 0) + 1
+        except BaseException:
+            with suppress(OSError, Unavailable, Misconfigured):
+                self._clear_away(system)
+            raise
 
     def _publish(self, system: FileSystem) -> None:
         overwrite = True
@@ -256,20 +272,18 @@ class _OpenFile(Sink):
                     old.seek(start - 1)
                     gap = b"" if old.read(1) in b"\r\n" else self._options.get("newline", "\n").encode()
                 segment = appending.describe(self._records, head, start + len(gap) if old else head, old)
-                try:
-                    with self._target(system, overwrite=before is not None) as target:
-                        if old is None:
-                            target.writelines(appending.blocks(self._records))
-                        else:
-                            target.writelines(appending.blocks(old, 0, start))
-                            target.write(gap)
-                            target.writelines(appending.blocks(self._records, head))
-                            target.writelines(appending.blocks(old, end))
-                        if system.stat(self._path) != before:
-                            raise changed
-                        self._notes["publishing"] = segment
-                except FileExistsError:
-                    raise changed from None
+                segment["token"] = self._token
+                with self._target(system, overwrite=True) as target:
+                    if old is None:
+                        target.writelines(appending.blocks(self._records))
+                    else:
+                        target.writelines(appending.blocks(old, 0, start))
+                        target.write(gap)
+                        target.writelines(appending.blocks(self._records, head))
+                        target.writelines(appending.blocks(old, end))
+                    if system.stat(self._path) != before:
+                        raise changed
+                    self._notes["publishing"] = segment
             self._notes["published"] = segment
 
     def _own_part(self, old: IO[bytes] | None) -> tuple[int, int]:
@@ -288,6 +302,10 @@ class _OpenFile(Sink):
                 "be brought up to date in it. Move it away, and they are written to a new file."
             )
         return start, start + published["size"]
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _failed_to_load(record: Record) -> bool:

@@ -65,8 +65,15 @@ class FileSystem(ABC):
     ) -> AbstractContextManager[IO[bytes]]:
         """A stream whose bytes appear at `path`, all at once, when the block ends. Folders are made.
 
-        A writer that gives the same `token` after a crash reuses its temporary file, so that none is left.
+        If a write with a `token` fails or is killed, its temporary file stays until `discard`.
         """
+
+    @abstractmethod
+    def may_have_written(self, path: str, token: str) -> bool:
+        """False if a write under `lock` that has begun with this token is known not to have appeared."""
+
+    def discard(self, path: str, token: str) -> None:  # noqa: B027
+        """Deletes what a write with this token has left."""
 
     @abstractmethod
     def append(self, path: str, data: bytes) -> None:
@@ -103,11 +110,6 @@ class FileSystem(ABC):
 
     def has_folder(self, path: str) -> bool:
         return (entry := self.stat(path)) is not None and entry.is_dir
-
-    def part_of(self, path: str, token: str) -> str:
-        """The temporary file in which `write` gathers the bytes."""
-        folder, name = posixpath.split(self.resolve(path))
-        return posixpath.join(folder, f".{name[:50]}.{token}.part")
 
     def copy(
         self, source: str, target: str, *, overwrite: bool = False, to: FileSystem | None = None
@@ -174,10 +176,25 @@ class RenamingFileSystem(FileSystem):
     def _create(self, path: str, *, like: str) -> AbstractContextManager[IO[bytes]]:
         """A new file with the permissions of `like`, if that exists. It is synced when the block ends."""
 
+    def _part_of(self, path: str, token: str) -> str:
+        """The temporary file in which `write` gathers the bytes."""
+        folder, name = posixpath.split(self.resolve(path))
+        return posixpath.join(folder, f".{name[:50]}.{token}.part")
+
+    def _leftovers(self, path: str, token: str) -> list[str]:
+        return [self._part_of(path, token)]
+
+    def may_have_written(self, path: str, token: str) -> bool:
+        return not any(map(self.exists, self._leftovers(path, token)))
+
+    def discard(self, path: str, token: str) -> None:
+        for each in self._leftovers(path, token):
+            self.delete(each)
+
     @contextmanager
     def write(self, path: str, *, overwrite: bool = True, token: str | None = None) -> Iterator[IO[bytes]]:
-        path = self.resolve(path)
-        part = self.part_of(path, token or secrets.token_hex(6))
+        path, own_token = self.resolve(path), token or secrets.token_hex(6)
+        part = self._part_of(path, own_token)
         if self.has_folder(path):
             raise Misconfigured(f"{self.url(path)} is a folder, so it cannot be written as a file.")
         self.mkdirs(posixpath.dirname(path))
@@ -187,8 +204,9 @@ class RenamingFileSystem(FileSystem):
                 yield stream
             self._rename(part, path, overwrite)
         except BaseException:
-            with suppress(OSError, Unavailable, Misconfigured):
-                self.delete(part)
+            if token is None:
+                with suppress(OSError, Unavailable, Misconfigured):
+                    self.discard(path, own_token)
             raise
 
 
