@@ -12,7 +12,8 @@ from hinny import mule
 from hinny.engine import Settings
 from tests.mule.apps import DB, FAIL, LOG, flow, job, log, payload, step, transform, when
 from tests.servers import free_port, wait_until
-from tests.triggers.serving import health
+from tests.triggers.serving import Clock, health, problems
+from tests.triggers.serving import step as step_of
 
 EVERY = '<scheduling-strategy><fixed-frequency frequency="50"/></scheduling-strategy>'
 
@@ -179,6 +180,28 @@ def test_a_served_folder_gives_each_file_once(apps, frequency):
     with apps.serving(flow(source + job(step("a", log("#[payload.n]"))))):
         wait_until((apps.folder / "out/a.csv").exists)
     assert apps.logged == ["1"]
+
+
+@pytest.mark.parametrize("properties", [{}, {"hinny.file.lastLineBreak": "false"}])
+def test_a_served_file_whose_last_line_may_be_cut_stays_unless_its_sender_never_ends_one(apps, properties):
+    apps.file("in/a.csv", "n\n20")
+    xml = flow(watching('moveToDirectory="out"') + job(step("a", log("#[payload.n]"))))
+    [trigger] = apps.load(xml, properties=properties).services(Settings())
+    trigger.clock = Clock()
+    for _ in range(4):
+        step_of(trigger, 60)
+    trigger.close()
+    words = [words for _, words in problems("j")]
+    if properties:
+        assert (apps.logged, words) == (["20"], [])
+    else:
+        assert apps.logged == [] and "-D hinny.file.lastLineBreak=false" in words[0]
+
+
+@pytest.mark.parametrize("size", [511, 512])
+def test_a_run_leaves_a_file_that_ends_as_a_broken_upload_does(apps, size):
+    apps.file("in/a.csv", "n\n".ljust(size, "1"))
+    assert len(apps.run(watching("") + job(step("a")))) == (size == 511)
 
 
 def test_a_table_listener_gives_each_new_row_once_also_when_it_ties(apps):

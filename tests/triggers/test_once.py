@@ -1,5 +1,6 @@
 """Under `hinny serve`, each row arrives once and whole, whatever senders, operators and clocks do."""
 
+import csv
 import gzip
 import os
 import re
@@ -93,7 +94,7 @@ def test_a_file_that_ends_within_a_line_waits_for_the_rest(request, folder, cut,
     ("name", "size", "options"),
     [
         ("tx.csv", 32760, {}),
-        ("tx.001", 32760, {"format": "csv"}),
+        ("tx.001", 32760, {"format": ".csv"}),
         ("tx.csv", 32768, {"last_line_break": False}),
     ],
 )
@@ -108,6 +109,32 @@ def test_a_file_whose_last_line_may_be_cut_stays_until_it_has_an_end(name, size,
     wait(trigger, 60)
     assert written == (["10.50"] * (size // 8 - 2) + ["10.5"] if is_whole else ["10.50"] * 5000)
     assert problems("drops") == []
+
+
+@pytest.mark.parametrize("name", ["tx.001", "TX", "tx.json.sent", "tx.dat"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+def test_a_cut_line_stays_whatever_the_file_is_called_and_whoever_reads_it(name, encoding):
+    job, written = watching()
+    job.input(lambda path: csv.DictReader(Path(path).read_text(encoding).splitlines()))
+    trigger = trigger_of(job, Clock())
+    Path("in", name).write_text(ROWS[:IN_A_LINE], encoding)
+    wait(trigger, 86400)
+    assert written == [] and len(problems("drops")) == 1
+    Path("in", name).write_text(ROWS, encoding)
+    wait(trigger, 60)
+    assert written == WHOLE and problems("drops") == []
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b'[{"a": 1}]', b'\xef\xbb\xbf {"a": 1}', "<a/>".encode("utf-16"), b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"],
+)
+def test_a_file_of_an_unknown_name_that_is_not_made_of_lines_is_loaded_once_it_has_settled(content):
+    job, written = watching()
+    job.input(lambda path: [{"amount": Path(path).read_bytes()}])
+    Path("in/tx.001").write_bytes(content)
+    wait(trigger_of(job, Clock()), 30)
+    assert written == [content]
 
 
 def test_a_file_that_is_mended_where_it_was_put_away_stays_there():

@@ -28,7 +28,7 @@ from hinny.mule.runtime.visit import Visit, log
 from hinny.triggers import Trigger
 
 _SETTINGS = ["hinny.sftp.knownHosts", "hinny.sftp.fingerprint", "hinny.salesforce.keyFile", "hinny.python"]
-_SETTINGS += ["hinny.tls.caFile", "hinny.tls.certFile", "hinny.tls.keyFile"]
+_SETTINGS += ["hinny.tls.caFile", "hinny.tls.certFile", "hinny.tls.keyFile", "hinny.file.lastLineBreak"]
 #: By path and options. These still have their secrets, so a job is looked for among them first.
 loaded: weakref.WeakValueDictionary[tuple[str, str], Application] = weakref.WeakValueDictionary()
 

@@ -85,6 +85,7 @@ class FolderTrigger(Trigger):
     #: Whether a file that ends within a line gets time to go on, and whether the last step left one for that.
     waits_for_line_ends = True
     is_waiting = False
+    how_to_take_unended = "give watch() last_line_break=False"
 
     def __init__(
         self,
@@ -274,8 +275,8 @@ class FolderTrigger(Trigger):
         if sighting.is_cut and unchanged_for < patience:
             self.is_waiting = True
             return False
-        if sighting.is_cut and patience:
-            uploads.refuse_if_unended(entry, self._watch)
+        if sighting.is_cut:
+            uploads.refuse_if_unended(entry, self._watch, self.how_to_take_unended)
         return True
 
     def _digest(self, entry: files.Entry, size: int | None = None) -> str:

@@ -30,6 +30,14 @@ from hinny.triggers import Firing, FolderTrigger, ScheduleTrigger, Trigger
 _SETTLE = 1.0
 #: A listener that polls more rarely than this looks only when it is due.
 _OFTEN = 60.0
+LAST_LINE_BREAK = "hinny.file.lastLineBreak"
+
+
+def wants_last_line_break(compiler: Compiler, node: Node) -> bool:
+    value = (compiler.properties.get(LAST_LINE_BREAK) or "true").lower()
+    if value not in ("true", "false"):
+        raise node.refusal(f"The property {LAST_LINE_BREAK} must be true or false.")
+    return value == "true"
 
 
 @dataclass(kw_only=True)
@@ -42,6 +50,7 @@ class FileListener(Starter):
     matches: Matcher
     format: Callable[[str], Format]
     settle: float
+    last_line_break: bool
     #: Makes Mule 3's properties of the attributes. They are the flow's first variables too.
     properties: Callable[[dict[str, Any]], dict[str, Any]] | None = None
     #: Whether a file that is left in place is passed over by the next `hinny run`.
@@ -94,7 +103,7 @@ class FileListener(Starter):
             log.warning("%s is not deleted, since it failed.", file)
 
     def _watching(
-        self, flow: Launch, every: float, settle: float, visits: list[Visit] | None
+        self, flow: Launch, every: float, settle: float, visits: list[Visit] | None, is_attended: bool = False
     ) -> FolderTrigger:
         folder = self.place.locate(self.folder).path
         try:
@@ -114,20 +123,24 @@ class FileListener(Starter):
         url = files.Location(
             posixpath.join(folder, "**", "*") if self.recursive else folder, self.place.server
         )
-        return FolderTrigger(
+        is_checked = self.last_line_break and not is_attended
+        trigger = FolderTrigger(
             flow.owner,
-            Watch(url=url, every=every, settle=settle, last_line_break=False),  # type: ignore[arg-type]
+            Watch(url=url, every=every, settle=settle, last_line_break=is_checked),  # type: ignore[arg-type]
             fire,
             flow.settings,
             accept=accept,
             dispose=lambda file, went_well: self._dispose(flow, file, went_well),
         )
+        trigger.waits_for_line_ends = not is_attended
+        trigger.how_to_take_unended = f"pass -D {LAST_LINE_BREAK}=false"
+        return trigger
 
     def _poll(self, flow: Launch, settle: float, *, is_attended: bool = False) -> list[Visit]:
         """Takes the files that are there, waits for their instances, and puts them away."""
         visits: list[Visit] = []
-        trigger = self._watching(flow, 86400, settle, visits)
-        trigger.most_underway, trigger.waits_for_line_ends = 16, not is_attended
+        trigger = self._watching(flow, 86400, settle, visits, is_attended)
+        trigger.most_underway = 16
         try:
             if settle:
                 trigger.step()
@@ -201,6 +214,7 @@ def _listener(compiler: Compiler, node: Node) -> Starter:
         matches=matcher_of(compiler, node),
         format=format_for(node),
         settle=settling(node),
+        last_line_break=wants_last_line_break(compiler, node),
         remembers=node.flag("watermarkEnabled")
         | (node.choice("watermarkMode", modes, "DISABLED") != "DISABLED"),
         puts_away=node.flag("autoDelete") or bool(node.get("moveToDirectory") or node.get("renameTo")),

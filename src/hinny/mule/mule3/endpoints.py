@@ -14,7 +14,7 @@ from hinny.mule.compiler.table import mule3
 from hinny.mule.elements import email, places
 from hinny.mule.elements.core import encoding_of
 from hinny.mule.elements.file import format_for, name_pattern, tags
-from hinny.mule.elements.file_listener import FileListener
+from hinny.mule.elements.file_listener import FileListener, wants_last_line_break
 from hinny.mule.elements.places import Place
 from hinny.mule.elements.scheduler import SHORTEST
 from hinny.mule.mule3.mel.scope import seen
@@ -108,6 +108,7 @@ def _inbound(compiler: Compiler, node: Node) -> Starter:
         matches=lambda entry: bool(matches(entry.name)),
         format=format_for(node, "mimeType", "encoding"),
         settle=node.number("fileAge", 0) / 1000,
+        last_line_break=wants_last_line_break(compiler, node),
         properties=_properties,
         remembers=False,
         puts_away=deletes,
