@@ -7,10 +7,10 @@ import os
 import pickle
 import sys
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from gc import get_referents, is_tracked
-from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
@@ -27,7 +27,6 @@ job_modules: list[ModuleType] = []
 #: The classes that are known to come back, each with the fields that pickle stores by their place alone.
 _field_names: dict[type, tuple[str, ...]] = dict.fromkeys(IMMUTABLE, ())
 _storable_zones: set[type] = {type(None), timezone}
-_zone_of = attrgetter("tzinfo")
 _SCRIPT = os.path.splitext(os.path.basename(getattr(sys.modules.get("__main__"), "__file__", None) or ""))[0]
 
 
@@ -147,13 +146,19 @@ def are_flat(dicts: Collection[Any]) -> bool:
     """
     items = get_referents(*dicts)
     width = max(1, len(items) // max(1, len(dicts)))
-    # Roughly a field at a time, so that only the fields with times need a second look.
-    for some in (items[offset::width] for offset in range(width)):
-        if not (kinds := set(map(type, some))) <= ATOMIC:
-            moments = some if kinds.isdisjoint(ATOMIC) else [it for it in some if type(it) not in ATOMIC]
-            if not kinds <= IMMUTABLE or not _storable_zones.issuperset(map(type, map(_zone_of, moments))):
-                return False
-    return True
+    # Roughly a field at a time, since its values are mostly of one type.
+    return all(_are_immutable(items[offset::width]) for offset in range(width))
+
+
+def _are_immutable(values: list[Any]) -> bool:
+    if values and type(values[0]) is str:
+        with suppress(TypeError):
+            "".join(values)  # Three times as quick as asking each for its type.
+            return True
+    if (kinds := set(map(type, values))) <= ATOMIC:
+        return True
+    moments = values if kinds.isdisjoint(ATOMIC) else [it for it in values if type(it) not in ATOMIC]
+    return kinds <= IMMUTABLE and {type(it.tzinfo) for it in moments} <= _storable_zones
 
 
 def copy_of(kept: Any) -> Any:

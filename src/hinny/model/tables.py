@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -94,10 +95,6 @@ class TextTable(FlatTable):
         self._cells = self._cells or self.text.replace("\n", self.separator).split(self.separator)
         return self._cells
 
-    def __iter__(self) -> Iterator[Any]:
-        """Line by line, so that a step finds each value still in the processor's cache."""
-        return as_dicts(self.columns, map(str.split, self.text.split("\n"), repeat(self.separator)))
-
 
 def join(pieces: Sequence[Sequence[Any]]) -> Sequence[Any]:
     """One table if they are alike, and else a list."""
@@ -111,13 +108,23 @@ def join(pieces: Sequence[Sequence[Any]]) -> Sequence[Any]:
 def as_dicts(columns: tuple[str, ...], rows: Any) -> Iterator[Any]:
     if not 0 < len(columns) <= _WIDEST_BUILDER:
         return map(dict, map(zip, repeat(columns), rows))
-    return _dict_builder(len(columns))(rows, *columns)
+    return _dict_builder(len(columns))(rows, *map(_interned, columns))
+
+
+def _interned(name: Any) -> Any:
+    """A step then finds a key by its address, since Python interns the names in its code."""
+    return sys.intern(name) if type(name) is str else name
 
 
 @cache
 def _dict_builder(width: int) -> Callable[..., Iterator[Any]]:
-    """A display is twice as fast as `dict(zip(...))`. The names are arguments, so no data becomes code."""
-    keys, cells = ("".join(f"{letter}{n}, " for n in range(width)) for letter in "kc")
-    pairs = ", ".join(f"k{n}: c{n}" for n in range(width))
-    builder: Callable[..., Iterator[Any]] = eval(f"lambda rows, {keys}: ({{{pairs}}} for ({cells}) in rows)")
+    """Filling one dict and copying it is twice as fast as `dict(zip(...))`.
+
+    The names are arguments, so no data becomes code.
+    """
+    keys = [f"k{n}" for n in range(width)]
+    fields = "".join(f"row[{key}], " for key in keys)
+    builder: Callable[..., Iterator[Any]] = eval(
+        f"lambda rows, {', '.join(keys)}: (row.copy() for row in [{{}}] for ({fields}) in rows)"
+    )
     return builder

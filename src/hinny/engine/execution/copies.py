@@ -7,7 +7,8 @@ functions here take `Values` that hold what `pickling.keep` gave.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from functools import reduce
+from operator import iadd
 from types import CoroutineType
 from typing import Any
 
@@ -65,6 +66,6 @@ def _as_table(payloads: Sequence[Any]) -> Table | None:
     if not _are_dicts(payloads):
         return None
     columns = list(payloads[0])
-    if set(map(type, columns)) != {str} or list(chain.from_iterable(payloads)) != columns * len(payloads):
+    if set(map(type, columns)) != {str} or reduce(iadd, payloads, []) != columns * len(payloads):
         return None
-    return FlatTable(tuple(columns), list(chain.from_iterable(map(dict.values, payloads))))
+    return FlatTable(tuple(columns), reduce(iadd, map(dict.values, payloads), []))

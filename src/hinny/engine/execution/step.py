@@ -40,7 +40,7 @@ class RecordCall(StepCall):
 
     def __init__(self, run: StepRun) -> None:
         self.run, self.context, self.number, self.step = run, run.context, run.number, run.step.name
-        # Here and not in the class, where Python is slower to find it.
+        # Here and not in the class, where Python is slower to find them.
         self.is_plain, self.built = True, None
 
     @property
@@ -142,29 +142,26 @@ class StepRun:
         """The usual way, and the engine's innermost loop. Returns False if the rest needs more care."""
         fn, takes_record, control = function.fn, function.takes_record, self._control
         accept, keeps_result = self.step.accept, self.step.kind != "filter"
-        new_record = self.facts.record
-        copies_dicts, kept, ticks = False, self._verdict.payloads, self._ticks
+        new_record, has_record = self.facts.record, takes_record or accept is not None
+        kept, ticks = self._verdict.payloads, self._ticks
+        flat: Any = None
         current_call.set(call := RecordCall(self))
-        for position, payload in todo:
+        for call.position, call.payload in todo:
             if control.ticks != ticks:
                 if not self.poll_control():
                     break
                 kept, ticks = self._verdict.payloads, self._ticks
-            call.position = position
-            call.payload = payload
-            call.built = new_record(position, payload, 1) if takes_record else None
+            if has_record:
+                call.built = new_record(call.position, call.payload, 1) if takes_record else None
             if accept is None or self._accepts(call, accept):
                 try:
                     result = fn(call.payload, record=call.built) if takes_record else fn(call.payload)
-                    if (
-                        call.is_plain
-                        and copies_dicts
-                        and ((built := call.built) is None or not built.has_vars)
-                    ):
+                    if call.is_plain and (call.built is None or (has_record and not call.built.has_vars)):
+                        if result is None and flat:
+                            result = (call.built or call).payload
                         # A dict that the collector ignores is flat, as `_check_copies` makes sure.
-                        result = (built or call).payload if result is None else result
-                        if type(result) is dict and not is_tracked(result):
-                            kept[position] = result.copy()
+                        if type(result) is flat and not is_tracked(result):
+                            kept[call.position] = result.copy()
                             continue
                     self._caller.attempts.commit(call)
                 except BaseException as error:
@@ -175,11 +172,10 @@ class StepRun:
             if self._in_a_row or self._caller.unknown:
                 return False
             kept = self._verdict.payloads
-            self._has_copies = copies_dicts = copies_dicts or (
-                keeps_result and type(kept.get(position)) is dict
-            )
+            if keeps_result and type(kept.get(call.position)) is dict:
+                self._has_copies, flat = True, dict
             if call.attempt == 1 and not call.is_marked and not call.sent:
-                call.is_plain = True
+                call.is_plain, call.built = True, None
             else:
                 current_call.set(call := RecordCall(self))
         return True
@@ -350,6 +346,10 @@ class StepRun:
             verdict, self._verdict = self._verdict, Verdict(self.block.number, self.block.first, self.number)
             if self._values.vars or verdict.vars:
                 self._carry_vars(verdict)
+            rest = self._values.selection & ~selections.of(verdict.failed)
+            if rest.bit_count() == len(verdict.payloads) and not self.step.concurrency:
+                # All that did not fail are there, in their order, so their positions need no look.
+                verdict.kept = Values(rest, list(verdict.payloads.values()), verdict.vars)
             now = time.perf_counter()
             verdict.seconds, self._since = now - self._since, now
             self._checkpoint(verdict, saves)
@@ -357,8 +357,12 @@ class StepRun:
     def _check_copies(self, verdict: Verdict) -> None:
         if pickling.are_flat(verdict.payloads.values()):
             return
-        for position in [at for at, kept in verdict.payloads.items() if type(kept) is dict]:
-            verdict.keep(self.context, position, verdict.payloads.pop(position), None)
+        copied, verdict.payloads = verdict.payloads, {}
+        for position, kept in copied.items():
+            if type(kept) is not dict:
+                verdict.payloads[position] = kept
+                continue
+            verdict.keep(self.context, position, kept, None)
             if position in verdict.failed:
                 self._count_failure(position)
 

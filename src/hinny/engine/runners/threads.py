@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
+from functools import partial
 
 from hinny.engine.execution.context import WorkerContext
 from hinny.engine.execution.stage import StageRun, Task, lane, lane_width
@@ -62,22 +63,25 @@ class _Lane:
         self.queue: deque[tuple[Block, Task, Post]] = deque()
         self.one_is_enough = False
         self.finished = 0
-        self._context, self._key, self._width = context, ("lane", number), width
-        self._serving = 0
+        self._context, self._number, self._width = context, number, width
+        #: The numbers of the threads that are at work.
+        self._serving: set[int] = set()
         self._lock = threading.Lock()
 
     def staff(self) -> None:
+        """The lowest numbers first. Work that passes from thread to thread is slower, and takes more memory."""
         with self._lock:
-            for _ in range(min(len(self.queue), (1 if self.one_is_enough else self._width) - self._serving)):
-                self._serving += 1
-                self._context.pool(self._key, self._width).submit(self._serve)
+            free = [it for it in range(1 if self.one_is_enough else self._width) if it not in self._serving]
+            for thread in free[: len(self.queue)]:
+                self._serving.add(thread)
+                self._context.pool(("lane", self._number, thread), 1).submit(partial(self._serve, thread))
 
-    def _serve(self) -> None:
+    def _serve(self, thread: int) -> None:
         control = self._context.control
         while True:
             with self._lock:
-                if not self.queue or (self.one_is_enough and self._serving > 1):
-                    self._serving -= 1
+                if not self.queue or (self.one_is_enough and thread):
+                    self._serving.remove(thread)
                     return
                 block, task, post = self.queue.popleft()
             finished = Finished(block.number, task)
