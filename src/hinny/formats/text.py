@@ -79,6 +79,8 @@ def whole_lines(blocks: Iterable[str], name: str) -> Iterator[str]:
 
 def split_lines(text: str) -> list[str]:
     """The lines without their ends. Unlike `str.splitlines`, it takes a form feed and the like for data."""
+    if "\r" in text and not any(mark in text for mark in "\v\f\x1c\x1d\x1e\x85\u2028\u2029"):
+        return text.splitlines()
     text = io.IncrementalNewlineDecoder(None, True).decode(text, True) if "\r" in text else text
     return text.removesuffix("\n").split("\n")
 

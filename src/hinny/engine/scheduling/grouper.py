@@ -76,7 +76,7 @@ class Grouper:
         """So much waits for the aggregator that the steps before it pause."""
         undoubted = len(self.formed) + self.out + len(self._held) - len(self._doubts.waiting)
         return (
-            self._backlog >= self._coordinator.cache.most_bytes / 3
+            self._backlog >= self._coordinator.cache.most_bytes * 2 / 3
             and undoubted >= (1 if self._backlog > GROUP_BYTES else 2) * self.width
         )
 
