@@ -198,3 +198,47 @@ def test_a_crash_on_either_side_of_storing_neither_loses_nor_repeats_a_message(b
         server.stop()
     assert sum(each.successful_records for each in results()) == 3 and broker.waiting(name) == 0
     assert broker.password not in server.log
+
+
+@pytest.mark.parametrize("is_quorum", [False, True])
+@pytest.mark.parametrize("dies", ["before loading", "after loading", "before the ack", "after the ack"])
+def test_a_crash_neither_loses_nor_repeats_messages_that_have_no_id_and_one_body(
+    broker, monkeypatch, dies, is_quorum
+):
+    def die(*arguments):
+        if dies.startswith("after"):
+            original(*arguments)
+        if dies == "after the ack":
+            wait_until(lambda: arguments[0]._inbox)
+        raise SystemExit
+
+    name = broker.new_queue(**{"x-queue-type": "quorum"} if is_quorum else {})
+    job, seen = listening(broker.url(), name)
+    broker.put(name, b"[1]", b"[1]", b"[2]")
+    owner, method = (queue.Consumer, "ack") if "ack" in dies else (QueueTrigger, "_take")
+    original = getattr(owner, method)
+    with monkeypatch.context() as broken, pytest.raises(SystemExit):
+        broken.setattr(owner, method, die)
+        drain(trigger_of(job, Clock()), lambda: False)
+    drain(trigger_of(job, Clock()), lambda: 2 in seen)
+    # Around the acknowledgement, what comes back may be the first message or the second.
+    expected = {"before the ack": ([1, 1, 2], ["parked"]), "after the ack": ([1, 2], ["parked"])}
+    assert (sorted(seen), [kind for kind, _ in problems("orders")]) == expected.get(dies, ([1, 1, 2], []))
+    assert "ack" not in dies or broker.waiting(f"{name}.parked") == 1
+    assert not [key for key in state("orders") if key.startswith("unacknowledged")]
+
+
+def test_a_message_without_an_id_whose_connection_is_lost_while_it_loads_is_loaded_once(broker, broker_relay):
+    def cut_once(firing):
+        fire(firing)
+        if not fired:
+            fired.append(relay.cut())
+            wait_until(lambda: not trigger._consumer.holds(firing.data))
+
+    relay, name, fired = broker_relay("amqp"), broker.new_queue(), []
+    job, seen = listening(relay.url, name)
+    broker.put(name, b"[1]", b"[2]")
+    trigger = trigger_of(job, Clock())
+    fire, trigger._fire = trigger._fire, cut_once
+    drain(trigger, lambda: 2 in seen)
+    assert (seen, problems("orders")) == ([1, 2], [])
