@@ -49,6 +49,39 @@ def test_a_row_that_ties_with_the_watermark_arrives_once(target, add):
     assert str(watermarks.read(state)) == "2026-01-31 10:00:00"
 
 
+@pytest.mark.parametrize("lookback", [None, "5m"])
+@pytest.mark.parametrize("columns", ["id, seen, 7 AS more", "seen, id"])
+def test_selecting_more_columns_or_another_order_repeats_no_row(target, add, columns, lookback):
+    first, second = (
+        sql.select(target.url, f"SELECT {each} FROM tx", watermark="seen", lookback=lookback)
+        for each in ("id, seen", columns)
+    )
+    add((1, TEN - MINUTE), (2, TEN), (3, None))
+    state = {}
+    assert sorted(ids(first, state)) == [1, 2, 3]
+    assert ids(second, state) == []
+    add((4, TEN), (5, TEN - MINUTE))
+    assert (sorted(ids(second, state)), ids(second, state)) == ([4, 5], [])
+
+
+@pytest.mark.parametrize("seen", [TEN, None])
+def test_a_row_that_cannot_be_told_without_a_dropped_column_refuses_the_poll_until_confirmed(
+    target, add, seen
+):
+    first, second = (
+        sql.select(target.url, f"SELECT id, seen{more} FROM tx", watermark="seen")
+        for more in (", 7 AS n", "")
+    )
+    add((1, TEN - MINUTE), (2, seen))
+    state = {}
+    assert sorted(ids(first, state)) == [1, 2]
+    add((3, TEN + MINUTE), (4, TEN - 2 * MINUTE))
+    with pytest.raises(UsageError, match=r"no longer selects n, .* --confirm"):
+        ids(second, state)
+    watermarks.confirm(state)
+    assert (sorted(ids(second, state)), ids(second, state)) == ([3, 4], [])
+
+
 def test_lookback_catches_a_late_commit_and_repeats_nothing(target, add):
     source, state = sql.select(target.url, "SELECT * FROM tx", watermark="seen", lookback="5m"), {}
     add((1, TEN + MINUTE))

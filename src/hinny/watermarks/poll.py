@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from hinny.model.durations import Duration
-from hinny.model.errors import InputError
+from hinny.model.errors import InputError, UsageError
 from hinny.watermarks.clock import Clock
 from hinny.watermarks.floor import Floor, below
 from hinny.watermarks.positions import has_zone, position, storable
@@ -57,6 +57,8 @@ class Poll:
         self._loaded, self._window = Loaded(memory, field), Window(memory, field)
         self._floor, self._transactions = Floor(lookback, field, clock, memory), memory.transactions
         self._is_outdated = stored is not None and not (memory.polled_at and all(map(state.get, claims)))
+        self._memory, self._columns = memory, memory.columns
+        self._is_confirmed = not all(map(state.get, claims))
         self._surely_past = clock.now + min(clock.possible_offsets())
         self._latest = clock.now + max(clock.possible_offsets())
         self._by_id: bool | None = None
@@ -81,7 +83,7 @@ class Poll:
 
     def new_rows(self, values: Sequence[Any], rows: Sequence[Any], columns: Sequence[str] = ()) -> list[Any]:
         """The rows to deliver, for less than `is_new` on each. `columns` names the cells of tuples."""
-        places = list(map(self._advance, values))
+        places, self._columns = list(map(self._advance, values)), tuple(columns)
         self._rows_until_raise -= len(rows)
         if self._rows_until_raise < 0:
             self._raise_floor()
@@ -136,7 +138,31 @@ class Poll:
                 window.add_by_key(row, is_future=self._is_future(value, place) and place > self._latest)
             else:
                 window.add_by_digest(row)
-        return not self._loaded.holds(row)
+        earlier = self._memory.columns
+        if not earlier or earlier == self._columns:
+            return not self._loaded.holds(row)
+        return not (self._loaded.holds(row.known_by(earlier)) or self._may_have_been_loaded(value, row))
+
+    def _may_have_been_loaded(self, value: Any, row: Row) -> bool:
+        """Under a column that is no longer selected. Raises unless the operator has said that it was."""
+        memory, place = self._memory, row.place
+        if not (gone := [name for name in memory.columns if name not in self._columns]):
+            return False
+        if place is None:
+            is_in_doubt = bool(memory.rows[-1])
+        else:
+            is_known_by_key = memory.keys and not set(gone).intersection(memory.keys[0])
+            is_below_the_mark = self._first_top is not None and place < self._first_top
+            was_in_reach = memory.highest is not None and place <= memory.highest
+            is_in_doubt = was_in_reach and not (is_known_by_key and is_below_the_mark)
+        if is_in_doubt and not self._is_confirmed:
+            raise UsageError(
+                f"The query no longer selects {', '.join(gone)}, so hinny cannot tell whether it has loaded "
+                f"the row with {self._field} = {value}. It has, unless that row was committed after the last "
+                "poll. To take such rows as loaded: hinny watermark JOB --confirm. To load them again: hinny "
+                "watermark JOB --set VALUE."
+            )
+        return is_in_doubt
 
     def finish(self, highest: Callable[[], Any] = lambda: None) -> list[Any]:
         """Moves the mark, once every row has been read. Returns the new rows that only now can be told.
@@ -152,6 +178,7 @@ class Poll:
             mark = storable(self._next_mark)
             sightings = self._floor.sightings(mark if has_moved or not self.settled else None)
             memory = Memory(storable(floor), storable(self._clock.now), sightings, self._floor.transactions)
+            memory.columns = self._columns
             self._window.store(memory)
             self._state.update({self._keys.memory: vars(memory), **self._claims})
             if mark is not None:

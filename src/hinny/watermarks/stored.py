@@ -37,6 +37,8 @@ class Memory:
     #: An entry for each loaded row that the next poll will meet again, and their highest position.
     rows: list[bytes] = field(default_factory=list)
     highest: Any = None
+    #: The query's columns, of which those entries were made.
+    columns: tuple[str, ...] = ()
     #: Each set of fields from which the key of an entry was made, the largest first.
     keys: list[tuple[Any, ...]] = field(default_factory=list)
     #: Two rows have had one value, so the values are no ids.

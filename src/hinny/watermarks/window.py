@@ -43,6 +43,12 @@ class Row:
         self._fields = self._fields or fields_in(self.content, self._columns)
         return self._fields
 
+    def known_by(self, columns: Sequence[str]) -> Row:
+        """With the digest that it had when the query gave these columns."""
+        row = Row(self.place, self.content, self._columns)
+        row._digest = digest(tuple(map(self.fields().get, columns)))
+        return row
+
     def entry(self, names: tuple[Any, ...]) -> bytes:
         if names != self._names:
             self._names, self._key = names, key_of(self.place, self.fields() if names else {}, names)

@@ -69,7 +69,7 @@ class _Lane:
         self._lock = threading.Lock()
 
     def staff(self) -> None:
-        """The lowest numbers first. Work that passes from thread to thread is slower, and takes more memory."""
+        """The lowest numbers first, since work that changes its thread is slower and takes more memory."""
         with self._lock:
             free = [it for it in range(1 if self.one_is_enough else self._width) if it not in self._serving]
             for thread in free[: len(self.queue)]:
