@@ -12,11 +12,11 @@ from itertools import chain
 from typing import Any
 
 from hinny import pickling
-from hinny.engine.execution import holders
+from hinny.engine.execution import collector, holders
 from hinny.engine.execution.call import PhaseCall
 from hinny.engine.execution.context import Identity, WorkerContext
 from hinny.engine.execution.control import Control, Halt, Halted
-from hinny.engine.lifecycle import closing, collector, ordering, signals, statuses
+from hinny.engine.lifecycle import closing, ordering, signals, statuses
 from hinny.engine.lifecycle.request import Settings
 from hinny.engine.scheduling.committer import Committer
 from hinny.engine.scheduling.coordinator import Coordinator

@@ -12,6 +12,7 @@ import threading
 from queue import Empty, SimpleQueue
 from typing import IO, Any
 
+from hinny.engine.execution import collector
 from hinny.engine.runners.worker import Worker
 from hinny.masking.errors import as_sentence
 from hinny.masking.logs import masked
@@ -80,6 +81,7 @@ def _next(messages: SimpleQueue[Any]) -> Any:
         return ("nothing",)
 
 
+@collector.unhurried()
 def main() -> None:
     # A signal to the whole group is the coordinator's to act on.
     for number in (signal.SIGINT, signal.SIGTERM):
