@@ -25,6 +25,8 @@ from hinny.store.selections import Selection
 
 #: Encoded bytes at which a group is cut short.
 GROUP_BYTES = 16_000_000
+#: So many may wait for an aggregator. With fewer, the steps would pause for each commit of large groups.
+_LEAST_BACKLOG = 4_000_000
 
 
 def input_order(group: OpenGroup) -> tuple[int, int]:
@@ -76,7 +78,7 @@ class Grouper:
         """So much waits for the aggregator that the steps before it pause."""
         undoubted = len(self.formed) + self.out + len(self._held) - len(self._doubts.waiting)
         return (
-            self._backlog >= self._coordinator.cache.most_bytes * 2 / 3
+            self._backlog >= max(_LEAST_BACKLOG, self._coordinator.cache.most_bytes / 3)
             and undoubted >= (1 if self._backlog > GROUP_BYTES else 2) * self.width
         )
 
