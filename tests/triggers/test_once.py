@@ -127,7 +127,7 @@ def test_a_cut_line_stays_whatever_the_file_is_called_and_whoever_reads_it(name,
 
 @pytest.mark.parametrize(
     "content",
-    [b'[{"a": 1}]', b'\xef\xbb\xbf {"a": 1}', "<a/>".encode("utf-16"), b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"],
+    [b'[{"a": 1}]', b'\xef\xbb\xbf {"a": 1}', "<a/>".encode("utf-16"), b"\x8c\x0d\x04\x09\x03\x02\xe1"],
 )
 def test_a_file_of_an_unknown_name_that_is_not_made_of_lines_is_loaded_once_it_has_settled(content):
     job, written = watching()
