@@ -94,6 +94,7 @@ def test_a_file_that_ends_within_a_line_waits_for_the_rest(request, folder, cut,
     ("name", "size", "options"),
     [
         ("tx.csv", 32760, {}),
+        ("tx.001", 32760, {"format": "csv"}),
         ("tx.001", 32760, {"format": ".csv"}),
         ("tx.csv", 32768, {"last_line_break": False}),
     ],

@@ -136,7 +136,7 @@ class ServedJob:
     def _load_messages(self, subscription: Subscription, firing: Firing[list[Message]]) -> None:
         name = f"the message from {subscription.queue}"
         known = zip(firing.data, firing.ids, firing.taken_by(self._plan.name), strict=True)
-        new = {id or place: message for place, (message, id, taken) in enumerate(known) if not taken}
+        new = {id: message for message, id, taken in known if not taken}
         if repeats := len(firing.data) - len(new):
             log.info("%d of the messages had been loaded before.", repeats, extra={"job": self._plan.name})
         if new:

@@ -56,9 +56,9 @@ class Poll:
         self._top, self._highest = self._first_top, (None, None)
         self._loaded, self._window = Loaded(memory, field), Window(memory, field)
         self._floor, self._transactions = Floor(lookback, field, clock, memory), memory.transactions
-        self._is_outdated = stored is not None and not (memory.polled_at and all(map(state.get, claims)))
-        self._memory, self._columns = memory, memory.columns
         self._is_confirmed = not all(map(state.get, claims))
+        self._is_outdated = stored is not None and (self._is_confirmed or not memory.polled_at)
+        self._memory, self._columns = memory, memory.columns
         self._surely_past = clock.now + min(clock.possible_offsets())
         self._latest = clock.now + max(clock.possible_offsets())
         self._by_id: bool | None = None

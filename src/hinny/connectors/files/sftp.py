@@ -19,7 +19,6 @@ from hinny.connectors.files.transfer import download, finish, upload
 from hinny.model.errors import Misconfigured, Unavailable
 
 _BATCH = 2 * 2**20
-
 _LOST = ".lost"
 
 

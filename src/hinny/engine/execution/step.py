@@ -144,6 +144,7 @@ class StepRun:
         accept, keeps_result = self.step.accept, self.step.kind != "filter"
         new_record, has_record = self.facts.record, takes_record or accept is not None
         kept, ticks = self._verdict.payloads, self._ticks
+        # It becomes `dict` with `_has_copies`, so that one test of a result's type covers both.
         flat: Any = None
         current_call.set(call := RecordCall(self))
         for call.position, call.payload in todo:
