@@ -46,10 +46,10 @@ def test_a_configuration_may_depend_on_the_event(apps, web):
 
 
 def test_a_listener_works_its_expressions_out_once(apps):
-    apps.file("data/in/a.txt", "hello")
+    apps.file("data/in/a.txt", "hello\n")
     every = "<scheduling-strategy><fixed-frequency/></scheduling-strategy>"
     listener = f"<file:listener directory=\"#[p('root') ++ '/in']\">{every}</file:listener>"
-    assert apps.says(listener + LOG, properties={"root": "data"}) == ["hello"]
+    assert apps.says(listener + LOG, properties={"root": "data"}) == ["hello\n"]
 
 
 def test_an_unset_property_in_an_expression_leaves_the_default(apps):

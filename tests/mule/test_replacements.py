@@ -68,7 +68,7 @@ def test_a_flow_keeps_its_source_and_its_callers_run(apps):
     own = python(
         apps, "score", "return [attributes and attributes['fileName'], payload]", "payload, vars, attributes"
     )
-    apps.file("in/a.txt", "x")
+    apps.file("in/a.txt", "x\n")
     source = (
         '<file:listener directory="in"><scheduling-strategy>'
         "<fixed-frequency/></scheduling-strategy></file:listener>"

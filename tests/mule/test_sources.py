@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -10,6 +11,7 @@ import pytest
 
 from hinny import mule
 from hinny.engine import Settings
+from hinny.triggers import folder
 from tests.mule.apps import DB, FAIL, LOG, flow, job, log, payload, step, transform, when
 from tests.servers import free_port, wait_until
 from tests.triggers.serving import Clock, health, problems
@@ -161,16 +163,19 @@ def test_a_file_whose_instance_failed_is_never_deleted(apps, more, left, moved):
 
 @pytest.mark.parametrize(("mode", "again"), [("DISABLED", ["a"]), ("MODIFIED_TIMESTAMP", [])])
 def test_a_watermark_keeps_a_file_that_stays_from_the_next_run(apps, mode, again):
-    apps.file("in/a.txt", "a")
-    assert [apps.says(watching(f'watermarkMode="{mode}"') + LOG) for _ in range(2)] == [["a"], again]
+    apps.file("in/a.txt", "a\n")
+    assert [apps.says(watching(f'watermarkMode="{mode}"') + log("#[trim(payload)]")) for _ in range(2)] == [
+        ["a"],
+        again,
+    ]
 
 
 def test_an_error_for_one_file_fails_the_run_but_the_others_are_taken(apps):
     for name in "ab":
-        apps.file(f"in/{name}.txt", name)
+        apps.file(f"in/{name}.txt", f"{name}\n")
     with pytest.raises(mule.FlowFailed, match="no good"):
-        apps.run(watching("") + when("payload == 'a'", FAIL) + LOG)
-    assert apps.logged == ["b"]
+        apps.run(watching("") + when("trim(payload) == 'a'", FAIL) + LOG)
+    assert apps.logged == ["b\n"]
 
 
 @pytest.mark.parametrize("frequency", ["50", "3600000"])
@@ -198,10 +203,39 @@ def test_a_served_file_whose_last_line_may_be_cut_stays_unless_its_sender_never_
         assert apps.logged == [] and "-D hinny.file.lastLineBreak=false" in words[0]
 
 
-@pytest.mark.parametrize("size", [511, 512])
-def test_a_run_leaves_a_file_that_ends_as_a_broken_upload_does(apps, size):
-    apps.file("in/a.csv", "n\n".ljust(size, "1"))
-    assert len(apps.run(watching("") + job(step("a")))) == (size == 511)
+def test_a_run_fails_for_a_file_whose_last_line_may_be_cut_and_takes_it_once_it_has_an_end(apps, monkeypatch):
+    monkeypatch.setattr(folder, "_LEAST_PATIENCE", 0.01)
+    body = watching('autoDelete="true"') + job(step("a", log("#[payload.n]")))
+    apps.file("in/a.csv", "n\n20")
+    apps.file("in/b.csv", "n\n1\n")
+    with pytest.raises(mule.FlowFailed, match=r"a\.csv.*-D hinny.file.lastLineBreak=false"):
+        apps.run(body)
+    assert apps.logged == ["1"]
+    apps.file("in/a.csv", "n\n20.75\n")
+    assert (apps.says(body), problems("j"), os.listdir("in")) == (["20.75"], [], [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells that a file is open for writing.")
+def test_a_run_says_that_it_leaves_a_file_that_is_being_written(apps, caplog):
+    apps.file("in/a.csv", "n\n1\n")
+    with open("in/a.csv", "a"):
+        assert apps.run(watching("") + job(step("a"))) == []
+    assert "a.csv is still being written" in caplog.text
+
+
+@pytest.mark.parametrize("rest", [job(step("a", log("#[payload.n]"))), log("#[payload[0].n]")])
+def test_an_upload_that_goes_on_after_it_was_moved_is_neither_missed_nor_loaded_twice(apps, rest):
+    apps.file("in/a.csv", "n\n1\n")
+    body = watching('moveToDirectory="out"') + rest
+    assert apps.says(body) == ["1"]
+    with open("out/a.csv", "a") as upload:
+        upload.write("2\n")
+    for _ in range(2):
+        with pytest.raises(mule.FlowFailed, match="has grown since"):
+            apps.run(body)
+        assert apps.logged == []
+    apps.file("in/a.csv", "n\n2\n")
+    assert (apps.says(body), os.listdir("in"), apps.run(body)) == (["2"], [], [])
 
 
 def test_a_table_listener_gives_each_new_row_once_also_when_it_ties(apps):

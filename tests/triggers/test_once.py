@@ -126,6 +126,15 @@ def test_a_cut_line_stays_whatever_the_file_is_called_and_whoever_reads_it(name,
     assert written == WHOLE and problems("drops") == []
 
 
+@pytest.mark.parametrize("stray", ["\0", "\x07", "\x18\x19"])
+def test_a_stray_control_character_does_not_hide_a_cut_line(stray):
+    job, written = watching()
+    job.input(lambda path: csv.DictReader(Path(path).read_text().splitlines()))
+    Path("in/tx.dat").write_text(f"name,amount\nAda{stray},10.50\n" + "Cy,10.50\n" * 30 + "Bo,20")
+    wait(trigger_of(job, Clock()), 86400)
+    assert written == [] and len(problems("drops")) == 1
+
+
 @pytest.mark.parametrize(
     "content",
     [b'[{"a": 1}]', b'\xef\xbb\xbf {"a": 1}', "<a/>".encode("utf-16"), b"\x8c\x0d\x04\x09\x03\x02\xe1"],

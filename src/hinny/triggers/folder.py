@@ -66,6 +66,7 @@ class _Sighting:
     failures: int = 0
     not_before: float = 0.0
     is_cut: bool | None = None
+    is_open: bool = False
 
 
 def _stamp(entry: files.Entry) -> _Stamp:
@@ -79,13 +80,15 @@ def _absolute(location: files.Location) -> files.Location:
 
 
 class FolderTrigger(Trigger):
-    """Files fire one at a time, oldest first. `accept` passes over those for which it is false."""
+    """Files fire one at a time, oldest first. `accept` passes over those for which it is false.
+
+    `dispose` puts a file away, and returns where to watch it in case its upload goes on. Without `may_grow`,
+    one that grows after it went well is refused, since `fire` could not leave out what it has had.
+    """
 
     started_by = StartedBy.FOLDER
-    #: Whether a file that ends within a line gets time to go on, and whether the last step left one for that.
-    waits_for_line_ends = True
+    #: Whether the last step left a file that ends within a line, to give it time to go on.
     is_waiting = False
-    how_to_take_unended = "give watch() last_line_break=False"
 
     def __init__(
         self,
@@ -95,12 +98,15 @@ class FolderTrigger(Trigger):
         settings: Settings,
         *,
         accept: Callable[[files.File], bool] = lambda _: True,
-        dispose: Callable[[files.File, bool], object] | None = None,
+        dispose: Callable[[files.File, bool], files.Location | None] | None = None,
+        may_grow: bool = True,
+        how_to_take_unended: str = "give watch() last_line_break=False",
     ) -> None:
         login, _ = split_login(dict(watch.options))
         self._place = _absolute(files.locate(watch.url, **login))
         super().__init__(owner, f"watching {self._place}", settings)
         self._watch, self._fire, self._accept, self._dispose = watch, fire, accept, dispose
+        self._may_grow, self._how_to_take_unended = may_grow, how_to_take_unended
         self._folder = self._place.path
         while is_pattern(self._folder):
             self._folder = posixpath.dirname(self._folder)
@@ -117,7 +123,8 @@ class FolderTrigger(Trigger):
         self._system: files.FileSystem | None = None
         self._notes: dict[str, _Note] | None = None
         self._seen: dict[str, _Sighting] = {}
-        #: The problems of the files that stay because of an error.
+        #: By their paths, the files that stay because of an error, and the ids of their problems.
+        self.stuck: dict[str, BaseException] = {}
         self._troubled: set[str] = set()
         self._markers: dict[str, files.Entry] = {}
         #: How many files each marker stands for.
@@ -204,12 +211,14 @@ class FolderTrigger(Trigger):
                 self._is_stuck(entry, error)
 
     def _is_stuck(self, entry: files.Entry, error: BaseException) -> None:
+        self.stuck[entry.path] = error
         self.note(self._problem_of(entry), f"{entry.name} is stuck in the watched folder.", error)
 
     def _problem_of(self, entry: files.Entry) -> str:
         return f"file-{self.id}-{short_hash(entry.path, size=4)}"
 
     def _has_got_on(self, entry: files.Entry) -> None:
+        self.stuck.pop(entry.path, None)
         self.reports.clear(*self._troubled & {self._problem_of(entry)})
 
     # Which files are ready
@@ -263,12 +272,17 @@ class FolderTrigger(Trigger):
 
     def _has_settled(self, entry: files.Entry, sighting: _Sighting, unchanged_for: float) -> bool:
         settle = seconds(self._watch.settle, "settle")
-        if unchanged_for < settle or uploads.is_open_for_writing(self._file(entry)):
+        if unchanged_for < settle:
             return False
-        patience = max(_PATIENCE * settle, _LEAST_PATIENCE) if self.waits_for_line_ends else 0
+        if uploads.is_open_for_writing(self._file(entry)):
+            if not sighting.is_open:
+                self.say(INFO, f"{entry.name} is still being written, so it is left for now.")
+            sighting.is_open = True
+            return False
+        patience = max(_PATIENCE * settle, _LEAST_PATIENCE)
         if sighting.is_cut is None:
             sighting.is_cut = uploads.ends_within_a_line(self._files, entry, self._watch)
-            if sighting.is_cut and patience:
+            if sighting.is_cut:
                 self.say(
                     INFO, f"{entry.name} does not end with a whole line, so it gets {patience:g} s to go on."
                 )
@@ -276,7 +290,7 @@ class FolderTrigger(Trigger):
             self.is_waiting = True
             return False
         if sighting.is_cut:
-            uploads.refuse_if_unended(entry, self._watch, self.how_to_take_unended)
+            uploads.refuse_if_unended(entry, self._watch, self._how_to_take_unended)
         return True
 
     def _digest(self, entry: files.Entry, size: int | None = None) -> str:
@@ -346,13 +360,18 @@ class FolderTrigger(Trigger):
     def _loaded_before(self, entry: files.Entry, note: _Note | None) -> int | None:
         """For a file that has only grown since it fired. None while its instance has not ended."""
         size = note.stamp[0] if note else 0
-        if not (
-            note and note.instances and 0 < size < entry.size and self._digest(entry, size) == note.digest
-        ):
+        if not (note and note.instances is not None and 0 < size < entry.size):
             return 0
-        if self._outcome(note) is None:
+        if self._digest(entry, size) != note.digest:
+            return 0
+        if (went_well := self._outcome(note)) is None:
             return None
-        result = self._results(note)[0]
+        if went_well and not self._may_grow:
+            raise InputError(
+                f"It has grown since its first {size:,} bytes were processed, as an upload that had "
+                "stalled does. Take those lines out of it, or they would be processed twice."
+            )
+        result = next(iter(self._results(note)), None)
         if not (result and result.status.is_completed):
             return note.loaded_before
         with self._files.open(entry.path) as stream:
@@ -410,7 +429,7 @@ class FolderTrigger(Trigger):
         return not note.raised and all(results) and all(each.is_completed for each in statuses)
 
     def _finish(self, entry: files.Entry, note: _Note, went_well: bool) -> None:
-        goal, moved_to = self._goals.get(went_well), None
+        goal, moved = self._goals.get(went_well), None
         if goal or self._dispose:
             # Size and time can be the same for other content, which must not be put away unread.
             if self._digest(entry) != note.digest:
@@ -422,16 +441,16 @@ class FolderTrigger(Trigger):
             self.confirm_lease()
             self._remove_marker(entry)
         if self._dispose:
-            self._dispose(self._file(entry), went_well)
+            moved = self._dispose(self._file(entry), went_well)
         elif goal:
             inner = posixpath.dirname(entry.path).removeprefix(self._folder).strip("/")
             inner = "" if entry.path == self._folder else inner
             moved = relocate(self._file(entry), goal.at(posixpath.join(goal.path, inner, "")), "rename")
-            if moved and self._watch.done is None and str(goal.at("")) == str(self._place.at("")):
-                moved_to = moved.path
             self.say(INFO if went_well else WARNING, f"Moved {entry.name} to {goal}.")
             if moved and not went_well:
                 self._tell_where(entry, note, moved)
+        is_near = moved and self._watch.done is None and str(moved.at("")) == str(self._place.at(""))
+        moved_to = moved.path if moved and is_near else None
         note.stays = (goal is None or self._dispose is not None) and self._is_unchanged(entry)
         self._store(entry.path, replace(note, moved_to=moved_to) if note.stays or moved_to else None)
         self._has_got_on(entry)

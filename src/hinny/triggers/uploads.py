@@ -16,7 +16,7 @@ from hinny.model.errors import InputError, UsageError
 
 #: A file of another format that is cut short cannot be read at all.
 _OF_LINES = ("csv", "tsv", "fixed", "jsonl")
-#: Control characters, but for those that serve as separators.
+#: Control characters that are no separators. Random bytes have one in 14, and text a stray one.
 _BINARY = re.compile(rb"[\0\x04-\x08\x0e-\x19]")
 _UTF_16 = re.compile(rb"\xff\xfe|\xfe\xff|\0?([^\0]\0){3}")
 #: What may stand around a text's first and last character: space, byte-order marks, UTF-16's zeros, Ctrl-Z.
@@ -61,7 +61,7 @@ def ends_within_a_line(system: files.FileSystem, entry: files.Entry, watch: Watc
     if end.rstrip(b"\0\x1a").endswith((b"\n", b"\r")):
         return False
     # The job's own code may read it, so any text counts as lines unless it closes as JSON or XML does.
-    is_text = not _BINARY.search(start) or _UTF_16.match(start)
+    is_text = len(_BINARY.findall(start)) <= len(start) / 100 or _UTF_16.match(start)
     is_closed = start.lstrip(_AROUND)[:1] + end.rstrip(_AROUND)[-1:] in (b"[]", b"{}", b"<>")
     return bool(format or (is_text and not is_closed))
 

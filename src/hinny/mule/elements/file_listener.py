@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from hinny.connectors import files
+from hinny.connectors.files.operations import relocate
 from hinny.engine import Halted, Notes, signals
 from hinny.front.triggers import Schedule, Watch
+from hinny.masking.errors import as_sentence
 from hinny.model.durations import seconds
-from hinny.model.errors import HinnyError
+from hinny.model.errors import HinnyError, InputError
 from hinny.model.result import Result
 from hinny.mule.compiler.compiler import Compiler, located
 from hinny.mule.compiler.table import mule4
@@ -86,24 +88,24 @@ class FileListener(Starter):
             goal = posixpath.join(into, name or file.name) if folder or name else None
             flow.keys.change({f"goal {file}": goal})
 
-    def _dispose(self, flow: Launch, file: files.File, went_well: bool) -> None:
+    def _dispose(self, flow: Launch, file: files.File, went_well: bool) -> files.Location | None:
         goal = flow.keys.get(f"goal {file}")
         if not went_well and not self.also_when_failed:
             log.warning("%s stays where it is, since it failed.", file)
         elif goal:
             # Where Mule would leave or delete a file whose new name is taken, it is numbered.
-            files.move(
-                file, files.File(goal, file.server), if_exists="replace" if self.overwrites else "rename"
-            )
+            moved = relocate(file, file.at(goal), "replace" if self.overwrites else "rename")
             flow.keys.change({f"goal {file}": None})
-            log.info("Moved %s to %s.", file.name, files.Location(goal, file.server))
+            log.info("Moved %s to %s.", file.name, moved)
+            return moved if went_well else None
         elif self.deletes and went_well:
             files.delete(file)
         elif self.deletes:
             log.warning("%s is not deleted, since it failed.", file)
+        return None
 
     def _watching(
-        self, flow: Launch, every: float, settle: float, visits: list[Visit] | None, is_attended: bool = False
+        self, flow: Launch, every: float, settle: float, visits: list[Visit] | None
     ) -> FolderTrigger:
         folder = self.place.locate(self.folder).path
         try:
@@ -123,23 +125,21 @@ class FileListener(Starter):
         url = files.Location(
             posixpath.join(folder, "**", "*") if self.recursive else folder, self.place.server
         )
-        is_checked = self.last_line_break and not is_attended
-        trigger = FolderTrigger(
+        return FolderTrigger(
             flow.owner,
-            Watch(url=url, every=every, settle=settle, last_line_break=is_checked),  # type: ignore[arg-type]
+            Watch(url=url, every=every, settle=settle, last_line_break=self.last_line_break),  # type: ignore[arg-type]
             fire,
             flow.settings,
             accept=accept,
             dispose=lambda file, went_well: self._dispose(flow, file, went_well),
+            may_grow=not self.puts_away,
+            how_to_take_unended=f"pass -D {LAST_LINE_BREAK}=false",
         )
-        trigger.waits_for_line_ends = not is_attended
-        trigger.how_to_take_unended = f"pass -D {LAST_LINE_BREAK}=false"
-        return trigger
 
-    def _poll(self, flow: Launch, settle: float, *, is_attended: bool = False) -> list[Visit]:
-        """Takes the files that are there, waits for their instances, and puts them away."""
+    def _poll(self, flow: Launch, settle: float) -> tuple[list[Visit], dict[str, BaseException]]:
+        """Takes the files, waits for their instances, and puts them away. Also returns which are stuck."""
         visits: list[Visit] = []
-        trigger = self._watching(flow, 86400, settle, visits, is_attended)
+        trigger = self._watching(flow, 86400, settle, visits)
         trigger.most_underway = 16
         try:
             if settle:
@@ -157,15 +157,16 @@ class FileListener(Starter):
             raise located(error, self.node) from None
         finally:
             trigger.close()
-        return visits
+        return visits, trigger.stuck
 
     def _reconsider_files_that_stay(self, flow: Launch, notes: Notes) -> None:
         """One that was kept since it failed must not be loaded twice. It waits for a retry, or a cancel."""
         for key, note in notes.under("file ").items():
             if not note["stays"]:
                 continue
-            results = flow.results_of(note["instances"]) if self.puts_away and not note["raised"] else []
-            if results and all(each.open or each.status.is_completed for each in results):
+            results = flow.results_of(note["instances"])
+            is_known = self.puts_away and not note["raised"] and len(results) == len(note["instances"])
+            if is_known and all(each.open or each.status.is_completed for each in results):
                 notes.change({key: {**note, "stays": False}})
             elif not self.remembers:
                 notes.change({key: None})
@@ -176,7 +177,7 @@ class FileListener(Starter):
             return []
         results, notes = flow.finish_all(), Notes(flow.settings.home, flow.owner)
         self._reconsider_files_that_stay(flow, notes)
-        visits = self._poll(flow, self.settle, is_attended=True)
+        visits, stuck = self._poll(flow, self.settle)
         if signals.received() and not visits:
             raise Halted
         results += [result for visit in visits for result in visit.wait()]
@@ -186,9 +187,12 @@ class FileListener(Starter):
                 if left.open and left.instance_id not in ours:
                     log.warning("%s is still open, so its file is not taken again.", left.instance_id)
                     results.append(left)
-        if not visits and not results:
+        if not (visits or results or stuck):
             log.info("There is no new file in %s.", self.place.locate(self.folder))
         Visit.current().errors += [error for visit in visits for error in visit.errors]
+        Visit.current().errors += [
+            InputError(f"{path} stays. {as_sentence(error)}") for path, error in stuck.items()
+        ]
         return results
 
     def trigger(self, flow: Launch) -> Trigger:
