@@ -32,13 +32,6 @@ class FrameTable(Table):
     def column(self, name: str) -> list[Any]:
         return self.frame.to_series(self.columns.index(name)).to_list()
 
-    def cells(self) -> list[Any]:
-        width = len(self.columns)
-        cells: list[Any] = [None] * (width * len(self))
-        for offset, name in enumerate(self.columns):
-            cells[offset::width] = self.column(name)
-        return cells
-
     def cut(self, start: int, stop: int) -> Self:
         return type(self)(self.frame.slice(start, stop - start))
 

@@ -6,11 +6,12 @@ import io
 import os
 import pickle
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from gc import get_referents, is_tracked
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
@@ -147,18 +148,22 @@ def are_flat(dicts: Collection[Any]) -> bool:
     items = get_referents(*dicts)
     width = max(1, len(items) // max(1, len(dicts)))
     # Roughly a field at a time, since its values are mostly of one type.
-    return all(_are_immutable(items[offset::width]) for offset in range(width))
+    return all(packed(items[offset::width]) is not None for offset in range(width))
 
 
-def _are_immutable(values: list[Any]) -> bool:
+def packed(values: Sequence[Any]) -> Any:
+    """Texts as the lines of one, other immutable values as they are, and None if any is neither."""
     if values and type(values[0]) is str:
         with suppress(TypeError):
-            "".join(values)  # Three times as quick as asking each for its type.
-            return True
+            return "\n".join(values)  # Three times as quick as asking each for its type.
+    return values if _are_immutable(values) else None
+
+
+def _are_immutable(values: Sequence[Any]) -> bool:
     if (kinds := set(map(type, values))) <= ATOMIC:
         return True
     moments = values if kinds.isdisjoint(ATOMIC) else [it for it in values if type(it) not in ATOMIC]
-    return kinds <= IMMUTABLE and {type(it.tzinfo) for it in moments} <= _storable_zones
+    return kinds <= IMMUTABLE and _storable_zones.issuperset(map(type, map(attrgetter("tzinfo"), moments)))
 
 
 def copy_of(kept: Any) -> Any:

@@ -5,11 +5,13 @@ import os
 import subprocess
 import sys
 import threading
+from datetime import date
 
 import pytest
 
 from hinny import Job, JobFailed, Retry, UsageError
 from hinny.connectors import files, sql
+from hinny.model.call import current_call
 from tests.crashes.place import Place
 from tests.engine.helpers import Target, counts, ended
 
@@ -171,3 +173,35 @@ def test_a_thousand_submits_wait_their_turn_in_few_descriptors_and_little_room(t
     subprocess.run([sys.executable, "job.py"], cwd=tmp_path, env=environment, check=True)
     assert place.notes("order") == list(map(str, range(1000)))
     assert sum(path.stat().st_size for path in (tmp_path / "home").rglob("*")) < 1000 * 10_000
+
+
+@pytest.mark.parametrize("later", [[], bytearray(), {}], ids=repr)
+def test_a_changeable_value_among_flat_results_is_shared_by_no_two_records(later):
+    job, target = Job("j", max_concurrency=1), Target()
+    job.step(lambda n: {"at": date(2026, 1, 31), "held": later if n > 2 else None})
+    job.aggregator(target)
+    job.run(range(6))
+    assert len({id(row["held"]) for row in target.rows[3:]} - {id(later)}) == 3
+
+
+def test_a_record_after_a_failed_one_is_not_taken_for_it():
+    job, numbers = Job("j", max_failed_records=-1), []
+
+    @job.step
+    def look(n):
+        numbers.append(current_call.get().record.number)
+        return {"n": 1 / (n % 2)}
+
+    assert counts(job.run(range(6))) == (3, 3, 0) and numbers == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("options", [{"retry": Retry(attempts=2, delay=0)}, {"unavailable_on": KeyError}])
+def test_an_error_about_a_value_is_tried_again_where_the_step_says_so(options):
+    job, errors = Job("j"), [KeyError("cold cache")]
+
+    @job.step(**options)
+    def look(n):
+        if errors:
+            raise errors.pop()
+
+    assert counts(job.run([1])) == (1, 0, 0)

@@ -20,7 +20,7 @@ from typing import Any
 
 from hinny.masking.secrets import is_secret_name
 from hinny.masking.text import pairs
-from hinny.model.tables import FlatTable
+from hinny.model.tables import ColumnTable, FlatTable
 
 #: The last names on the way to a value; None inside a hidden field.
 Path = tuple[str, ...] | None
@@ -104,9 +104,9 @@ class Fields:
         for value, path in todo:
             if (kind := type(value)) is dict and path is not None and _are_plain(map(type, value.values())):
                 found += map(value.get, self._hidden_keys(path, tuple(value)))
-            elif kind is FlatTable and path is not None:
+            elif kind in (FlatTable, ColumnTable) and path is not None:
                 for name in self._hidden_keys(path, value.columns):
-                    found += value.cells()[value.columns.index(name) :: len(value.columns)]
+                    found += value.column(name)
             elif kind not in _PLAIN and (id(value), path) in seen:
                 continue
             elif kind is not list and kind not in _PLAIN and (fields := members(value)) is not None:

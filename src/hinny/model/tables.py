@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property, reduce
 from itertools import chain, compress, repeat
+from operator import iadd
 from typing import Any
 
 _WIDEST_BUILDER = 60
@@ -20,8 +21,7 @@ class Table(Sequence[Any]):
     frame: Any = None
 
     @abstractmethod
-    def cells(self) -> list[Any]:
-        """All the values in one list, row after row."""
+    def column(self, name: str) -> list[Any]: ...
 
     @abstractmethod
     def cut(self, start: int, stop: int) -> Table: ...
@@ -34,11 +34,12 @@ class Table(Sequence[Any]):
     def joined(self, others: Sequence[Any]) -> Table | None:
         """With the rows of the others after its own, if they are tables of its kind and its columns."""
 
-    def column(self, name: str) -> list[Any]:
-        return self.cells()[self.columns.index(name) :: len(self.columns)]
+    def cells(self) -> list[Any]:
+        """All the values in one list, row after row."""
+        return row_after_row(list(map(self.column, self.columns)))
 
     def encode(self) -> Any:
-        """What is stored in its place: its cells, or bytes."""
+        """What is stored in its place: a list of its cells, a tuple of its columns, or bytes."""
         return self.cells()
 
     def __iter__(self) -> Iterator[Any]:
@@ -63,6 +64,9 @@ class FlatTable(Table):
 
     def cells(self) -> list[Any]:
         return self._cells
+
+    def column(self, name: str) -> list[Any]:
+        return self.cells()[self.columns.index(name) :: len(self.columns)]
 
     def cut(self, start: int, stop: int) -> Table:
         width = len(self.columns)
@@ -91,9 +95,76 @@ class TextTable(FlatTable):
     def __len__(self) -> int:
         return self._count
 
+    def __iter__(self) -> Iterator[Any]:
+        # A line at a time, so that its cells are still in the processor's cache when a step reads them.
+        return as_dicts(self.columns, map(str.split, self.text.split("\n"), repeat(self.separator)))
+
     def cells(self) -> list[Any]:
         self._cells = self._cells or self.text.replace("\n", self.separator).split(self.separator)
         return self._cells
+
+
+class Lines(list[str]):
+    """A column that is known to hold only text, with no line break."""
+
+    def __init__(self, text: str) -> None:
+        self += text.split("\n")
+        self.text = text
+
+
+class ColumnTable(FlatTable):
+    """Each column is a list or, if it can be, one text of lines, which costs less to store and to check."""
+
+    def __init__(self, columns: tuple[str, ...], packed: Sequence[Any], count: int) -> None:
+        self.columns, self.packed, self._count = columns, packed, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Any]:
+        return as_dicts(self.columns, zip(*map(_unpacked, self.packed), strict=True))
+
+    def column(self, name: str) -> list[Any]:
+        return _unpacked(self.packed[self.columns.index(name)])
+
+    def cells(self) -> list[Any]:
+        return row_after_row(list(map(_unpacked, self.packed)))
+
+    def encode(self) -> Any:
+        return tuple(self.packed)
+
+    @cached_property
+    def _to_cut(self) -> list[list[Any]]:
+        return list(map(_unpacked, self.packed))
+
+    def cut(self, start: int, stop: int) -> Table:
+        if (count := len(range(len(self))[start:stop])) == len(self):
+            return self
+        packed = [
+            "\n".join(each[start:stop]) if count and type(each) is Lines else each[start:stop]
+            for each in self._to_cut
+        ]
+        return ColumnTable(self.columns, packed, count)
+
+    def joined(self, others: Sequence[Any]) -> Table | None:
+        if not all(isinstance(other, ColumnTable) and other.columns == self.columns for other in others):
+            return super().joined(others)
+        packed = [
+            "\n".join(pieces) if set(map(type, pieces)) == {str} else reduce(iadd, map(_unpacked, pieces), [])
+            for pieces in zip(self.packed, *(other.packed for other in others), strict=True)
+        ]
+        return ColumnTable(self.columns, packed, len(self) + sum(map(len, others)))
+
+
+def _unpacked(column: Any) -> list[Any]:
+    return Lines(column) if type(column) is str else column
+
+
+def row_after_row(columns: Sequence[Sequence[Any]]) -> list[Any]:
+    cells: list[Any] = [None] * sum(map(len, columns))
+    for offset, column in enumerate(columns):
+        cells[offset :: len(columns)] = column
+    return cells
 
 
 def join(pieces: Sequence[Sequence[Any]]) -> Sequence[Any]:

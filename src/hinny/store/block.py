@@ -172,7 +172,7 @@ class Block:
         """The input as it was loaded, decoded anew."""
         rows, columns, *rest = self._input()
         if isinstance(rows, bytes):
-            return Chunk(list(table_of(columns, rows)), None, *rest)
+            return Chunk(list(table_of(columns, rows, self.size)), None, *rest)
         return Chunk(rows.split("\n") if isinstance(rows, str) else rows, columns, *rest)
 
     def _loaded_values(self) -> Values:
@@ -180,7 +180,7 @@ class Block:
         if isinstance(rows, str):
             payloads: Any = TextTable(columns, rows, separator, self.size)
         elif isinstance(rows, bytes):
-            payloads = table_of(columns, rows)
+            payloads = table_of(columns, rows, self.size)
         else:
             payloads = Chunk(rows, columns, separator, *rest).payloads()
         return Values(selections.between(0, self.size), payloads)

@@ -6,20 +6,22 @@ import io
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import compress, pairwise
 from typing import Any
 
 from hinny import pickling
-from hinny.model.tables import FlatTable, Table, join
+from hinny.model.tables import ColumnTable, FlatTable, Table, join
 from hinny.store import selections
 from hinny.store.selections import Selection
 
 Load = Callable[[bytes], Any]
 
 
-def table_of(columns: tuple[str, ...], encoded: Any) -> Table:
-    if not isinstance(encoded, bytes):
+def table_of(columns: tuple[str, ...], encoded: Any, count: int) -> Table:
+    if isinstance(encoded, tuple):
+        return ColumnTable(columns, encoded, count)
+    if isinstance(encoded, list):
         return FlatTable(columns, encoded)
     from hinny.frames import FrameTable
 
@@ -27,29 +29,39 @@ def table_of(columns: tuple[str, ...], encoded: Any) -> Table:
 
 
 @lru_cache(2)
-def _cells_in(data: bytes) -> list[Any]:
-    cells: list[Any] = pickle.loads(data)[0]
-    return cells
+def _table_in(data: bytes, count: int) -> Any:
+    packed, _, columns = pickle.loads(data)
+    return ColumnTable(columns, packed, count)
 
 
-class EncodedTable(FlatTable):
+class EncodedTable(ColumnTable):
     """Some rows of a table that `Values.encode` gave, decoded only by the thread that uses them.
 
     Cells that wait as objects scatter the heap, which slows every allocation and not only their own.
     """
 
-    def __init__(self, columns: tuple[str, ...], data: bytes, rows: range) -> None:
-        self.columns, self._data, self._rows = columns, data, rows
+    def __init__(self, columns: tuple[str, ...], data: bytes, of: int, rows: range) -> None:
+        self.columns, self._data, self._of, self._rows, self._count = columns, data, of, rows, len(rows)
 
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def cells(self) -> list[Any]:
-        width = len(self.columns)
-        return _cells_in(self._data)[self._rows.start * width : self._rows.stop * width]
+    @cached_property
+    def packed(self) -> Any:  # type: ignore[override]
+        return _table_in(self._data, self._of).cut(self._rows.start, self._rows.stop).packed
 
     def cut(self, start: int, stop: int) -> Table:
-        return EncodedTable(self.columns, self._data, self._rows[start:stop])
+        return EncodedTable(self.columns, self._data, self._of, self._rows[start:stop])
+
+    def joined(self, others: Sequence[Any]) -> Table | None:
+        """Neighbours in one patch become one again, so that its texts need not be cut."""
+        pieces: list[Any] = [self]
+        for other in others:
+            last = pieces[-1]
+            is_same = type(other) is type(last) is EncodedTable and other._data is last._data
+            if is_same and other._rows.start == last._rows.stop:
+                rows = range(last._rows.start, other._rows.stop)
+                pieces[-1] = EncodedTable(last.columns, last._data, last._of, rows)
+            else:
+                pieces.append(other)
+        return ColumnTable.joined(pieces[0], pieces[1:])
 
 
 @dataclass(slots=True)
@@ -120,4 +132,6 @@ class Values:
     @staticmethod
     def decode(selection: Selection, data: bytes, load: Load) -> Values:
         payloads, variables, *columns = load(data)
-        return Values(selection, table_of(columns[0], payloads) if columns else payloads, variables)
+        if columns:
+            payloads = table_of(columns[0], payloads, selection.bit_count())
+        return Values(selection, payloads, variables)

@@ -226,7 +226,7 @@ class Database:
         parsed = parse(statement, self._address.kind)
 
         def work(connection: Connection) -> bool:
-            plan = counting_planner(connection, parsed).plan_at_once(rows.columns, rows.cells())
+            plan = counting_planner(connection, parsed).plan_at_once(rows)
             if plan is None or not plan.undoable:
                 return False
             prepare_receipts(connection)

@@ -15,6 +15,7 @@ from hinny.connectors.sql.errors import Refused
 from hinny.connectors.sql.exact import ExactFloat, Interval, JsonNull, JsonString, SessionTime
 from hinny.connectors.sql.tables import Column, Kind
 from hinny.connectors.sql.values import NULL, as_json, as_text, naive_utc, standard
+from hinny.model.tables import Lines
 
 _TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
@@ -221,9 +222,12 @@ def _without_nulls(values: list[Any], wanted: type) -> list[Any] | None:
 
 def joined(values: list[Any]) -> str | None:
     """The values as lines, if each is None or text that can be encoded."""
-    if (texts := _without_nulls(values, str)) is None:
+    if isinstance(values, Lines):
+        lines = values.text
+    elif (texts := _without_nulls(values, str)) is not None:
+        lines = "\n".join(texts)
+    else:
         return None
-    lines = "\n".join(texts)
     try:
         _ = lines.isascii() or lines.encode()
     except UnicodeEncodeError:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-from operator import iadd, itemgetter
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from hinny.connectors.sql.connection import Send
@@ -69,13 +68,8 @@ class Planner(ABC):
     def __call__(self, payloads: list[Any]) -> Plan:
         return self._checked(self.plan(payloads), len(payloads))
 
-    def plan_values(self, names: Sequence[str], values: list[Any]) -> Plan:
-        """For payloads as one flat list, with a value for each name in turn. The list is not changed."""
-        rows = zip(*[iter(values)] * len(names), strict=True)
-        return self([dict(zip(names, row, strict=True)) for row in rows])
-
     def plan_table(self, table: Table) -> Plan:
-        return self.plan_values(table.columns, table.cells())
+        return self(list(table))
 
     def _checked(self, plan: Plan, count: int) -> Plan:
         if not self.names_have_fitted:
@@ -89,12 +83,11 @@ class Planner(ABC):
     def plan(self, payloads: list[Any]) -> Plan: ...
 
 
-def flat_values(payloads: list[Any], names: Sequence[Any]) -> list[Any] | None:
-    """These fields of row after row in one list, if each payload is a plain dict that has them."""
+def columns_of(payloads: list[Any], names: Sequence[Any]) -> list[list[Any]] | None:
+    """A list for each of these fields, if each payload is a plain dict that has them."""
     if not names or set(map(type, payloads)) != {dict}:
         return None
     try:
-        rows = map(itemgetter(*names), payloads)
-        return reduce(iadd, rows, []) if len(names) > 1 else list(rows)
+        return [list(map(itemgetter(name), payloads)) for name in names]
     except KeyError:
         return None

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 from hinny.connectors.sql.connection import Connection, Send
 from hinny.connectors.sql.errors import Refused
-from hinny.connectors.sql.plans import Plan, Planner, Run, flat_values
+from hinny.connectors.sql.plans import Plan, Planner, Run, columns_of
 from hinny.connectors.sql.statement import Statement
 from hinny.connectors.sql.table_plans import TableOptions, TablePlanner
 from hinny.connectors.sql.values import row_of
+from hinny.model.tables import Table
 
 
 class StatementPlanner(Planner):
@@ -29,8 +30,8 @@ class StatementPlanner(Planner):
 
     def plan(self, payloads: list[Any]) -> Plan:
         plan, connection, statement = Plan(), self._connection, self._statement
-        if self._table and (values := flat_values(payloads, statement.names)):
-            self._table.add(plan, self._columns, range(len(payloads)), values)
+        if self._table and (columns := columns_of(payloads, statement.names)):
+            self._table.add(plan, self._columns, range(len(payloads)), columns)
             return plan
         bound: list[tuple[int, str, list[Any]]] = []
         for position, payload in enumerate(payloads):
@@ -47,22 +48,17 @@ class StatementPlanner(Planner):
         for text, alike in groupby(bound, itemgetter(1)):
             positions, _, rows = zip(*alike, strict=True)
             if self._table:
-                self._table.add(plan, self._columns, positions, [value for row in rows for value in row])
+                self._table.add(plan, self._columns, positions, list(map(list, zip(*rows, strict=True))))
             else:
                 plan.runs.append(Run(positions, self._sender(text, list(rows))))
         return plan
 
-    def plan_at_once(self, names: Sequence[str], values: list[Any]) -> Plan | None:
-        """For rows in one flat list. None unless it is a plain insert whose rows are checked at once."""
-        wanted, width = self._statement.names, len(names)
-        if not self._table or self._table.table.checks_late or not set(wanted) <= set(names):
+    def plan_at_once(self, rows: Table) -> Plan | None:
+        """None unless it is a plain insert whose rows are checked at once."""
+        wanted = self._statement.names
+        if not self._table or self._table.table.checks_late or not set(wanted) <= set(rows.columns):
             return None
-        count, chosen = len(values) // width, values
-        if tuple(wanted) != tuple(names):
-            chosen = [None] * (count * len(wanted))
-            for offset, name in enumerate(wanted):
-                chosen[offset :: len(wanted)] = values[names.index(name) :: width]
-        self._table.add(plan := Plan(), self._columns, range(count), chosen)
+        self._table.add(plan := Plan(), self._columns, range(len(rows)), list(map(rows.column, wanted)))
         return plan
 
     def _sender(self, text: str, rows: list[Any]) -> Send:

@@ -12,7 +12,7 @@ from typing import Any
 from hinny.connectors.sql.connection import Connection, Send
 from hinny.connectors.sql.creating import create_table, types_for
 from hinny.connectors.sql.errors import NoSuchName, Refused
-from hinny.connectors.sql.plans import Plan, Planner, Run, flat_values
+from hinny.connectors.sql.plans import Plan, Planner, Run, columns_of
 from hinny.connectors.sql.tables import Column, Insert, Table, closest, column_names, split_name
 from hinny.connectors.sql.values import row_of
 from hinny.model import tables
@@ -141,15 +141,6 @@ class TablePlanner(Planner):
             return self._plan_once(payloads)
         return plan
 
-    def plan_values(self, names: Sequence[str], values: list[Any]) -> Plan:
-        count = len(values) // len(names)
-        if not (self.is_to_be_created or self._options.columns or is_trial()):
-            plan = Plan()
-            self.add(plan, tuple(names), range(count), values)
-            if not any(isinstance(each, NoSuchName) for each in plan.refused.values()):
-                return self._checked(plan, count)
-        return super().plan_values(names, values)
-
     def plan_table(self, table: tables.Table) -> Plan:
         def convert(cells: list[Any], column: Column) -> list[Any] | None:
             refused: dict[int, Refused] = {}
@@ -159,11 +150,15 @@ class TablePlanner(Planner):
             return None if refused else converted
 
         connection = self._connection
-        if table.frame is not None and not (self.is_to_be_created or self._options.columns or is_trial()):
+        if not (self.is_to_be_created or self._options.columns or is_trial()):
             # The general way says what is wrong with a name.
             with suppress(Refused):
-                if send := connection.frame_inserter(self._insert(table.columns), table, convert):
-                    return self._checked(Plan([Run(range(len(table)), send)]), len(table))
+                insert, plan, positions = self._insert(table.columns), Plan(), range(len(table))
+                if table.frame is not None and (send := connection.frame_inserter(insert, table, convert)):
+                    plan.runs.append(Run(positions, send))
+                else:
+                    self.add(plan, table.columns, positions, list(map(table.column, table.columns)))
+                return self._checked(plan, len(table))
         return super().plan_table(table)
 
     def _create(self, payloads: list[Any]) -> None:
@@ -187,36 +182,35 @@ class TablePlanner(Planner):
     def _plan_once(self, payloads: list[Any]) -> Plan:
         wanted = self._options.columns
         names = tuple(wanted or (payloads[0] if payloads and type(payloads[0]) is dict else ()))
-        values = flat_values(payloads, names)
+        columns = columns_of(payloads, names)
         # Each has all these keys, so the sum says that none has more.
-        if values and (wanted or sum(map(len, payloads)) == len(values)):
-            self.add(plan := Plan(), names, range(len(payloads)), values)
+        if columns and (wanted or sum(map(len, payloads)) == len(names) * len(payloads)):
+            self.add(plan := Plan(), names, range(len(payloads)), columns)
             return plan
         rows, refused = self._rows(payloads)
         plan = Plan(refused=refused)
         # Only neighbours share a statement, so that rows land in their order.
         for keys, alike in groupby(rows, lambda position: rows[position].keys()):
             positions = list(alike)
-            self.add(plan, tuple(keys), positions, [rows[at][key] for at in positions for key in keys])
+            self.add(plan, tuple(keys), positions, [[rows[at][key] for at in positions] for key in keys])
         return plan
 
-    def add(self, plan: Plan, names: tuple[Any, ...], positions: Sequence[int], values: list[Any]) -> None:
-        """Adds a run to the plan, from a flat list of values. It is copied only to be converted."""
+    def add(
+        self, plan: Plan, names: tuple[Any, ...], positions: Sequence[int], columns: list[list[Any]]
+    ) -> None:
+        """Adds a run to the plan, from a list of values for each name."""
         try:
             insert = self._insert(names)
         except Refused as error:
             plan.refused.update(dict.fromkeys(positions, error))
             return
-        connection, width, given = self._connection, len(names), values
+        connection, fitted = self._connection, []
         refused: dict[int, Refused] = {}
-        for offset, column in enumerate(insert.columns):
-            cells = given[offset::width]
+        for cells, column in zip(columns, insert.columns, strict=True):
             converted = connection.convert_all(cells, column) or convert_each(
                 connection, cells, column, refused
             )
-            if converted is not cells:
-                values = given.copy() if values is given else values
-                values[offset::width] = converted
+            fitted.append(converted)
             if column in insert.key and None in converted:
                 empty = Refused(f"{column.name} is empty, but it is the key to upsert by.")
                 refused = {**{at: empty for at, value in enumerate(converted) if value is None}, **refused}
@@ -224,10 +218,10 @@ class TablePlanner(Planner):
             plan.refused.update({positions[at]: error for at, error in refused.items()})
             kept = [at not in refused for at in range(len(positions))]
             positions = list(compress(positions, kept))
-            values = [value for row in compress(insert.rows(values), kept) for value in row]
+            fitted = [list(compress(cells, kept)) for cells in fitted]
         plan.undoable = insert.table.transactional
         if positions:
-            send = connection.inserter(insert, values)
+            send = connection.inserter(insert, tables.row_after_row(fitted))
             plan.runs.append(Run(positions, self._naming(send) if insert.returning else send))
 
     def _naming(self, send: Send) -> Send:

@@ -14,7 +14,7 @@ from typing import Any
 
 from hinny import pickling
 from hinny.model.errors import BadRecord, Misconfigured
-from hinny.model.tables import FlatTable, Table
+from hinny.model.tables import ColumnTable, Table
 from hinny.store.entries import Patch
 from hinny.store.values import EncodedTable, Values
 
@@ -54,18 +54,24 @@ def patch_of(step: int, kept: Values) -> tuple[Patch, Values]:
     """The patch with which these records enter the step, and what it holds."""
     payloads = kept.payloads
     if not isinstance(payloads, Table):
-        payloads = _as_table(payloads) or list(hand_out(kept))
+        payloads = as_table(payloads) or list(hand_out(kept))
     values = Values(kept.selection, payloads, {position: each.copy() for position, each in kept.vars.items()})
     data = values.encode()
-    if type(payloads) is FlatTable and len(data) < _LARGEST_TO_DECODE_AGAIN and not values.vars:
-        values.payloads = EncodedTable(payloads.columns, data, range(len(payloads)))
+    if type(payloads) is ColumnTable and len(data) < _LARGEST_TO_DECODE_AGAIN and not values.vars:
+        values.payloads = EncodedTable(payloads.columns, data, len(payloads), range(len(payloads)))
     return Patch(step, values.selection, data), values
 
 
-def _as_table(payloads: Sequence[Any]) -> Table | None:
+def as_table(payloads: Sequence[Any]) -> Table | None:
+    """If they are flat dicts with the same keys, in the same order."""
     if not _are_dicts(payloads):
         return None
-    columns = list(payloads[0])
-    if set(map(type, columns)) != {str} or reduce(iadd, payloads, []) != columns * len(payloads):
+    columns, count = list(payloads[0]), len(payloads)
+    if set(map(type, columns)) != {str} or reduce(iadd, payloads, []) != columns * count:
         return None
-    return FlatTable(tuple(columns), reduce(iadd, map(dict.values, payloads), []))
+    cells, packed = reduce(iadd, map(dict.values, payloads), list[Any]()), []
+    for offset in range(len(columns)):
+        if (column := pickling.packed(values := cells[offset :: len(columns)])) is None:
+            return None
+        packed.append(column if type(column) is str and column.count("\n") < count else values)
+    return ColumnTable(tuple(columns), packed, count)

@@ -8,12 +8,14 @@ import socket
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
+from decimal import InvalidOperation
 from typing import Any
 
 from hinny.model.errors import BadRecord, Misconfigured, Stop, StoreError, Unavailable
 from hinny.model.step import Step
 
 _JUDGED, _HALTING = (BadRecord, Unavailable), (Stop, Misconfigured, StoreError)
+_ABOUT_A_VALUE = {BadRecord, ValueError, TypeError, KeyError, IndexError, ZeroDivisionError, InvalidOperation}
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 _NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN)
 # Clients written in C have no Python error as their cause, so only their class and their words tell.
@@ -48,6 +50,11 @@ def _is_server_error(holder: object) -> bool:
         if isinstance(status := getattr(holder, name, None), int) and 500 <= status < 600:
             return True
     return False
+
+
+def is_bad_data(error: BaseException) -> bool:
+    """Whether it is one of the usual errors about a value, with nothing in it that points elsewhere."""
+    return type(error) in _ABOUT_A_VALUE and not (error.__cause__ or error.__context__ or error.__dict__)
 
 
 def is_doubtful(error: BaseException) -> bool:

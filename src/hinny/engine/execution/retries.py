@@ -97,6 +97,11 @@ class Caller:
                 return result
         return ending
 
+    def fails_at_once(self, call: StepCall, error: BaseException) -> bool:
+        """The usual failure, of which `recover` would say the same: bad data, in a call that used nothing."""
+        step = self._step
+        return call.is_plain and faults.is_bad_data(error) and not (step.retry or step.unavailable_on)
+
     async def recover(self, call: StepCall, error: BaseException) -> Any:
         """How the call ends; or None, once it is time for the next attempt."""
         final = self.final_error(call, error)

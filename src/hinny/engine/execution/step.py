@@ -21,7 +21,7 @@ from hinny.engine.execution.verdicts import Verdict
 from hinny.model.call import current_call
 from hinny.model.errors import OutcomeUnknown, Skip
 from hinny.model.step import UserFunction
-from hinny.pickling import keep
+from hinny.pickling import IMMUTABLE, keep
 from hinny.store import selections
 from hinny.store.block import Block
 from hinny.store.entries import MARKED, UNVISITED
@@ -133,7 +133,9 @@ class StepRun:
             self._run_side_by_side(todo)
         elif has_rules or function.is_async or function.resources or not self._run_plainly(todo, function):
             self._caller.finish(self._run_in_turn(todo))
-        self.checkpoint(saves=self.context.plan.saves_each_step)
+        following = self.context.steps.get(self.number + 1)
+        is_last = not following or following.aggregates
+        self.checkpoint(saves=self.context.plan.saves_each_step, is_last=is_last)
         return self._doubt, self._caller.succeeded_at > self._doubted_at
 
     # Three ways to make the calls
@@ -160,12 +162,19 @@ class StepRun:
                     if call.is_plain and (call.built is None or (has_record and not call.built.has_vars)):
                         if result is None and flat:
                             result = (call.built or call).payload
-                        # A dict that the collector ignores is flat, as `_check_copies` makes sure.
-                        if type(result) is flat and not is_tracked(result):
+                        # A dict that the collector ignores is flat, as `checkpoint` makes sure. It ignores
+                        # none from Python 3.14 on, so then each value is looked at.
+                        if type(result) is flat and (
+                            not is_tracked(result) or IMMUTABLE.issuperset(map(type, result.values()))
+                        ):
                             kept[call.position] = result.copy()
                             continue
                     self._caller.attempts.commit(call)
                 except BaseException as error:
+                    if self._caller.fails_at_once(call, error):
+                        self._fail(call, error)
+                        call.built = None
+                        continue
                     result, call.is_plain = self._after_error(call, error), False
                 self._settle(call, result)
                 # An error refers to this frame, so it would keep the block until the collector comes.
@@ -340,17 +349,21 @@ class StepRun:
         if position not in self.block.failures:
             self._control.count_failures(1)
 
-    def checkpoint(self, *, saves: bool) -> None:
+    def checkpoint(self, *, saves: bool, is_last: bool = False) -> None:
         with self._lock:
+            table = None
             if self._has_copies:
-                self._check_copies(self._verdict)
+                # Making a table checks them too, and is not in vain if they are about to be saved.
+                table = copies.as_table(list(self._verdict.payloads.values())) if is_last else None
+                if table is None:
+                    self._check_copies(self._verdict)
             verdict, self._verdict = self._verdict, Verdict(self.block.number, self.block.first, self.number)
             if self._values.vars or verdict.vars:
                 self._carry_vars(verdict)
             rest = self._values.selection & ~selections.of(verdict.failed)
             if rest.bit_count() == len(verdict.payloads) and not self.step.concurrency:
                 # All that did not fail are there, in their order, so their positions need no look.
-                verdict.kept = Values(rest, list(verdict.payloads.values()), verdict.vars)
+                verdict.kept = Values(rest, table or list(verdict.payloads.values()), verdict.vars)
             now = time.perf_counter()
             verdict.seconds, self._since = now - self._since, now
             self._checkpoint(verdict, saves)
