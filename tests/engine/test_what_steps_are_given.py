@@ -11,6 +11,7 @@ import pytest
 
 from hinny import Job, JobFailed, Retry, UsageError
 from hinny.connectors import files, sql
+from hinny.engine.execution import step
 from hinny.model.call import current_call
 from tests.crashes.place import Place
 from tests.engine.helpers import Target, counts, ended
@@ -205,3 +206,22 @@ def test_an_error_about_a_value_is_tried_again_where_the_step_says_so(options):
             raise errors.pop()
 
     assert counts(job.run([1])) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("first", [2, 30_050])
+def test_a_buffer_that_a_step_fills_again_and_again_gives_each_record_what_it_held(first, monkeypatch):
+    monkeypatch.setattr(step, "_QUICK", 1)
+    job, target, buffer, calls = Job("j", max_concurrency=1), Target(), bytearray(), []
+    job.step(lambda n: {"n": n})
+
+    @job.step
+    def fill(row):
+        calls.append(n := row.pop("n"))
+        buffer[:] = b"%d" % n
+        return {"held": buffer if n >= first else None}
+
+    job.step(lambda row: int(row["held"] or -1))
+    job.aggregator(target, size=5000)
+    job.run(range(first + 300))
+    assert target.rows == [-1] * first + list(range(first, first + 300))
+    assert len(calls) <= first + 300 + (100 if first > 2 else 0)

@@ -48,6 +48,7 @@ class FrameRun:
     """It belongs to the thread that has the block, and takes what a `StepRun` does."""
 
     admitted: tuple[int, ...] = ()
+    has_left_some = False
 
     def __init__(
         self,

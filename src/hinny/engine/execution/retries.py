@@ -59,6 +59,8 @@ class Caller:
         self.attempts = Attempts(context, number, self.width)
         #: When the latest call that succeeded here began.
         self.succeeded_at = 0.0
+        #: How many quick calls have given a flat dict. After a result that can change, it stays below 0.
+        self.flat_results = 0.0
         #: The calls in a row whose outcome is unknown since the target failed: how many, since when, and why.
         self.unknown: tuple[int, float, str] | None = None
         self._lock = threading.Lock()

@@ -118,9 +118,9 @@ class StageRun:
             run = _run_of(step)(context, block, number, values, self._checkpoint, unsaved=unsaved)
             doubt, blames = run.run(doubt, blames=blames)
             self._admit(number, selections.of(run.admitted))
-            if not doubt or context.control.halted:
+            if context.control.halted or not (doubt or run.has_left_some):
                 break
-            if not blames:
+            if doubt and not blames:
                 return doubt
         return None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -29,6 +30,9 @@ from hinny.store.values import Values
 
 #: Seconds after which a slow step saves what it has done.
 SAVE_EVERY = 0.25
+#: Once so many results of a step have been flat dicts, each made within so many seconds, which no call to a
+#: service is, the next ones are checked a block at a time.
+_PROVEN, _QUICK = 20_000, 20e-6
 #: Each record's position, and the payload to give it.
 Todo = Iterator[tuple[int, Any]]
 
@@ -97,6 +101,8 @@ class StepRun:
         self._ticks = -1 if self._control.halted else self._control.ticks
         #: For an aggregator, the records that its `accept` has let in.
         self.admitted: list[int] = []
+        #: Some records are due once more, since their results were not copied in time.
+        self.has_left_some = False
         #: Once a result has been a flat dict, those that seem to be are copied first and checked together.
         self._has_copies = False
         # Errors that may be the target's fault: see `_may_call`.
@@ -148,6 +154,7 @@ class StepRun:
         kept, ticks = self._verdict.payloads, self._ticks
         # It becomes `dict` with `_has_copies`, so that one test of a result's type covers both.
         flat: Any = None
+        is_proven = self._caller.flat_results >= _PROVEN
         current_call.set(call := RecordCall(self))
         for call.position, call.payload in todo:
             if control.ticks != ticks:
@@ -162,10 +169,10 @@ class StepRun:
                     if call.is_plain and (call.built is None or (has_record and not call.built.has_vars)):
                         if result is None and flat:
                             result = (call.built or call).payload
-                        # A dict that the collector ignores is flat, as `checkpoint` makes sure. It ignores
-                        # none from Python 3.14 on, so then each value is looked at.
+                        # A dict that the collector ignores is nearly always flat. `checkpoint` makes sure.
                         if type(result) is flat and (
-                            not is_tracked(result) or IMMUTABLE.issuperset(map(type, result.values()))
+                            (is_proven and not is_tracked(result))
+                            or IMMUTABLE.issuperset(map(type, result.values()))
                         ):
                             kept[call.position] = result.copy()
                             continue
@@ -184,6 +191,8 @@ class StepRun:
             kept = self._verdict.payloads
             if keeps_result and type(kept.get(call.position)) is dict:
                 self._has_copies, flat = True, dict
+            elif type(kept.get(call.position)) is pickling.Pickled:
+                self._caller.flat_results = -math.inf
             if call.attempt == 1 and not call.is_marked and not call.sent:
                 call.is_plain, call.built = True, None
             else:
@@ -366,6 +375,8 @@ class StepRun:
                 verdict.kept = Values(rest, table or list(verdict.payloads.values()), verdict.vars)
             now = time.perf_counter()
             verdict.seconds, self._since = now - self._since, now
+            if self._has_copies and verdict.seconds < _QUICK * len(verdict.payloads):
+                self._caller.flat_results += len(verdict.payloads)
             self._checkpoint(verdict, saves)
 
     def _check_copies(self, verdict: Verdict) -> None:
@@ -375,10 +386,13 @@ class StepRun:
         for position, kept in copied.items():
             if type(kept) is not dict:
                 verdict.payloads[position] = kept
-                continue
-            verdict.keep(self.context, position, kept, None)
-            if position in verdict.failed:
-                self._count_failure(position)
+            elif IMMUTABLE.issuperset(map(type, kept.values())):
+                verdict.keep(self.context, position, kept, None)
+                if position in verdict.failed:
+                    self._count_failure(position)
+            else:
+                # Such as a buffer, which later calls may have changed, so the record gets another call.
+                self._caller.flat_results, self.has_left_some = -math.inf, True
 
     def _carry_vars(self, verdict: Verdict) -> None:
         entered = {at: own for at, own in self._values.vars.items() if at in verdict.payloads}
