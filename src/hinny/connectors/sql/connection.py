@@ -12,10 +12,11 @@ from hinny.connectors.sql.address import Address
 from hinny.connectors.sql.errors import Diagnosis, Fault, Locked, Refused
 from hinny.connectors.sql.fitting import fit, joined
 from hinny.connectors.sql.statement import Statement
-from hinny.connectors.sql.tables import Column, Insert, Kind, Table
+from hinny.connectors.sql.tables import Column, Columns, Insert, Kind, Table, rows_between
 from hinny.connectors.sql.values import standard
 from hinny.masking import secrets
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable, UsageError
+from hinny.model.tables import row_after_row
 from hinny.watermarks import Clock
 
 #: Writes the rows from one index up to another, and returns None or an answer for each. It raises if any row
@@ -297,17 +298,14 @@ class Connection(ABC):
 
     # Inserts
 
-    def inserter(self, insert: Insert, values: list[Any]) -> Send:
-        """Takes converted values, row after row in one list."""
-        width = len(insert.columns)
+    def inserter(self, insert: Insert, values: Columns) -> Send:
+        """Takes converted values."""
 
         def send(start: int, stop: int) -> list[Any] | None:
             answers = []
             while start < stop:
                 count = self._rows_to_send(insert, stop - start)
-                part = (
-                    values[start * width : (start + count) * width] if count * width < len(values) else values
-                )
+                part = row_after_row(rows_between(values, start, start + count))
                 answers += self._insert_rows(insert, count, part)
                 start += count
             return answers or None

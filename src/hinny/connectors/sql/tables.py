@@ -16,6 +16,9 @@ T = TypeVar("T")
 _PART = r'"[^"]+"|`[^`]+`|[^.]+'
 _TABLE_NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
 
+#: Rows to write, as a list of values for each column.
+Columns = Sequence[list[Any]]
+
 
 class Kind(Enum):
     TEXT = auto()
@@ -99,10 +102,6 @@ class Insert:
     def key_values(self, row: Sequence[Any]) -> list[Any]:
         return [row[self.columns.index(column)] for column in self.key]
 
-    def rows(self, values: list[Any]) -> list[tuple[Any, ...]]:
-        """Cuts a flat list of values into rows."""
-        return list(zip(*[iter(values)] * len(self.columns), strict=True))
-
 
 def closest(name: str, candidates: Iterable[T], key: Callable[[T], str]) -> T | None:
     """The candidate with exactly this name, or else the only one that has it in another case, or None."""
@@ -126,3 +125,7 @@ def column_names(given: str | Sequence[str], option: str) -> list[str]:
     if not isinstance(names, list | tuple) or not names or not all(isinstance(n, str) and n for n in names):
         raise UsageError(f"{option}= takes a column's name or a list of them, not {given!r}.")
     return list(names)
+
+
+def rows_between(values: Columns, start: int, stop: int) -> Columns:
+    return values if stop - start == len(values[0]) else [each[start:stop] for each in values]

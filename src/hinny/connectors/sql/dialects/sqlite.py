@@ -218,7 +218,7 @@ class SQLite(Connection):
         """The driver takes only Python's values, but their types need no second look."""
         kinds = [_FRAME_KINDS.get(str(dtype)) for dtype in table.frame.dtypes]
         fits = kinds == [column.kind for column in insert.columns] and not (insert.key or insert.returning)
-        return self.inserter(insert, table.cells()) if fits else None
+        return self.inserter(insert, list(map(table.column, table.columns))) if fits else None
 
     def execute(self, text: str, values: Sequence[Any] | None, keys: Sequence[str]) -> Executed:
         before = self.driver.total_changes

@@ -23,7 +23,7 @@ from hinny.connectors.sql.errors import Refused
 from hinny.connectors.sql.exact import ExactFloat, Interval
 from hinny.connectors.sql.fitting import refuse_change
 from hinny.connectors.sql.statement import Statement
-from hinny.connectors.sql.tables import Column, Insert, Kind, Table
+from hinny.connectors.sql.tables import Column, Columns, Insert, Kind, Table, rows_between
 from hinny.connectors.sql.values import DOCUMENTS, as_text, standard
 from hinny.model.call import is_trial
 from hinny.watermarks.clock import Clock
@@ -210,18 +210,16 @@ class PostgreSQL(Connection):
         outputs = dict(zip(names if is_in_order else (column.name for column in columns), row, strict=True))
         return Executed(outputs=outputs, result_sets=result_sets)
 
-    def inserter(self, insert: Insert, values: list[Any]) -> Send:
+    def inserter(self, insert: Insert, values: Columns) -> Send:
         is_plain = insert.table.plain and not insert.key and not insert.returning
         send = self._by_copy(insert, values) if is_plain else self._by_insert(insert, values)
         numbered = [(at, column) for at, column in enumerate(insert.columns) if column.extra.sequence]
-        width = len(insert.columns)
 
         def send_and_advance(start: int, stop: int) -> list[Any] | None:
             self._is_copying = is_plain
             answers = send(start, stop)
             for at, column in numbered:
-                cells = values[start * width + at : stop * width : width]
-                if ids := [int(each) for each in cells if each is not None]:
+                if ids := [int(each) for each in values[at][start:stop] if each is not None]:
                     self._advance(column.extra.sequence, min(ids), max(ids))
             return answers
 
@@ -266,25 +264,17 @@ class PostgreSQL(Connection):
                 (sequence, highest, lowest),
             )
 
-    def _by_copy(self, insert: Insert, values: list[Any]) -> Send:
-        width = len(insert.columns)
+    def _by_copy(self, insert: Insert, values: Columns) -> Send:
+        return lambda start, stop: self._copy(insert, copy_text(rows_between(values, start, stop)).encode())
 
-        def send(start: int, stop: int) -> None:
-            part = values if (stop - start) * width == len(values) else values[start * width : stop * width]
-            self._copy(insert, copy_text(part, width).encode())
-
-        return send
-
-    def _by_insert(self, insert: Insert, values: list[Any]) -> Send:
+    def _by_insert(self, insert: Insert, values: Columns) -> Send:
         """One statement may not touch a row twice, so a repeated key starts the next.
 
         If two spellings of one key slip through, the server refuses them, and isolation parts them.
         """
-        values, width = [value if value is None else str(value) for value in values], len(insert.columns)
+        values = [[value if value is None else str(value) for value in column] for column in values]
         send_part = super().inserter(insert, values)
-        keys = list(
-            zip(*(values[insert.columns.index(column) :: width] for column in insert.key), strict=True)
-        )
+        keys = list(zip(*(values[insert.columns.index(column)] for column in insert.key), strict=True))
 
         def send(start: int, stop: int) -> list[Any] | None:
             if keys and not insert.returning:

@@ -14,8 +14,9 @@ from hinny.connectors.sql.dialects.postgresql.catalog import Details
 from hinny.connectors.sql.errors import Refused
 from hinny.connectors.sql.exact import Interval
 from hinny.connectors.sql.fitting import are_plain_numbers, fit, joined, refuse_change
-from hinny.connectors.sql.tables import Column, Kind
+from hinny.connectors.sql.tables import Column, Columns, Kind
 from hinny.connectors.sql.values import as_text, standard
+from hinny.model.tables import Lines
 from hinny.model.values import quoted
 
 _DAY = r"\d\d\d\d-\d\d-\d\d"
@@ -112,7 +113,7 @@ def _ready(kind: Kind, scale: int | None) -> Callable[[str], object] | None:
 
 
 def spell_all(values: list[Any], column: Column) -> list[Any] | None:
-    """Numbers stay numbers, since `%s` spells them as the server wants them."""
+    """Numbers stay numbers, since `str` spells them as the server wants them."""
     if column.extra.is_array or column.type in ("name", '"char"'):
         return None
     if (lines := joined(values)) is None:
@@ -125,13 +126,17 @@ def spell_all(values: list[Any], column: Column) -> list[Any] | None:
     return None
 
 
-def copy_text(values: list[Any], width: int) -> str:
-    """One `%` spells all the rows, and a few scans prove that no value needed more."""
-    count = len(values) // width
-    template = ("%s\t" * (width - 1) + "%s\n") * count
-    text = template % tuple(values)
-    if "\\" in text or "\r" in text or text.count("\t") != (width - 1) * count or text.count("\n") != count:
-        values = [value.translate(_ESCAPES) if type(value) is str else value for value in values]
-    elif "N" not in text or "None" not in text:  # The search for one letter is ten times as fast.
-        return text
-    return template % tuple(["\\N" if value is None else value for value in values])
+def copy_text(columns: Columns) -> str:
+    return "\n".join(map("\t".join, zip(*map(_for_copy, columns), strict=True))) + "\n"
+
+
+def _for_copy(values: list[Any]) -> list[str]:
+    """A few scans of the whole column prove that no value needs more."""
+    if isinstance(values, Lines) and not any(mark in values.text for mark in "\\\t\r"):
+        return values
+    whole = "".join(texts := list(map(str, values)))
+    if any(mark in whole for mark in "\\\t\r\n"):
+        texts = [text.translate(_ESCAPES) for text in texts]
+    if "N" not in whole or "None" not in whole:  # The search for one letter is ten times as fast.
+        return texts
+    return ["\\N" if value is None else text for value, text in zip(values, texts, strict=True)]
