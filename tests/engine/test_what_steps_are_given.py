@@ -211,7 +211,7 @@ def test_an_error_about_a_value_is_tried_again_where_the_step_says_so(options):
 @pytest.mark.parametrize("first", [2, 30_050])
 def test_a_buffer_that_a_step_fills_again_and_again_gives_each_record_what_it_held(first, monkeypatch):
     monkeypatch.setattr(step, "_QUICK", 1)
-    job, target, buffer, calls = Job("j", max_concurrency=1), Target(), bytearray(), []
+    job, target, buffer, calls = Job("j", max_concurrency=1, block_size=100), Target(), bytearray(), []
     job.step(lambda n: {"n": n})
 
     @job.step

@@ -25,8 +25,8 @@ BLOCK_BYTES = 1_000_000
 
 
 def size_at(plan: Plan, records_before: int) -> int:
-    """Larger blocks cost less for each record. This late, one is too small a share to hold up the end."""
-    return plan.block_size * (5 if plan.blocks_grow and records_before >= 50_000 else 1)
+    """Larger blocks cost less for each record. A hundredth of the input is too little to hold up the end."""
+    return plan.block_size * (min(max(records_before // 10_000, 1), 5) if plan.blocks_grow else 1)
 
 
 def _unstorable(payload: Any) -> tuple[str, str]:
