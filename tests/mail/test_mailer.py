@@ -1,5 +1,6 @@
 import email
 import email.policy
+import os
 from email.headerregistry import Address
 
 import pydantic
@@ -143,6 +144,23 @@ def test_a_connection_is_reused_and_replaced_when_it_has_gone(smtp):
         with pytest.raises(Unavailable) as raised:
             sender.send(**HELLO)
     assert (len(smtp.messages), len(smtp.peers), raised.value.maybe_sent) == (3, 2, False)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_neither_uses_nor_ends_its_parents_connection(smtp):
+    sender = mailer(smtp)
+    with in_step():
+        sender.send(**HELLO)
+        if not (child := os.fork()):
+            try:
+                sender.send(**HELLO), sender.close()
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        assert (len(smtp.messages), len(smtp.peers)) == (2, 2)
+        sender.send(**HELLO)
+    assert (len(smtp.messages), len(smtp.peers)) == (3, 2)
 
 
 def test_a_message_too_big_for_the_server_fails_its_record(start_smtp):

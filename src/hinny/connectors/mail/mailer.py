@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+import os
 import smtplib
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
@@ -44,7 +46,8 @@ class Mailer:
         self.server = Server(host, port, is_tls, starttls, user, password, timeout, ca_file, greeting)
         self._sender = sender
         self._patience = seconds(patience, "patience")
-        self._idle: list[smtplib.SMTP] = []
+        #: By process, since a forked child must not speak on its parent's connections.
+        self._idle = defaultdict[int, list[smtplib.SMTP]](list)
         weakref.finalize(self, _hang_up_all, self._idle)
 
     def __repr__(self) -> str:
@@ -139,7 +142,7 @@ class Mailer:
 
     def _deliver(self, envelope: Envelope, skip_refused: bool) -> None:
         try:
-            kept = self._idle.pop()
+            kept = self._idle[os.getpid()].pop()
         except IndexError:
             pass
         else:
@@ -153,7 +156,7 @@ class Mailer:
         except BaseException:
             hang_up(connection)
             raise
-        self._idle.append(connection)
+        self._idle[os.getpid()].append(connection)
         for recipient, answer in refused.items():
             _log.warning("The mail was not sent to %s: %s", recipient, answer)
 
@@ -162,7 +165,7 @@ def _is_safe_to_repeat(error: Exception) -> bool:
     return isinstance(error, Unavailable) and not error.maybe_sent
 
 
-def _hang_up_all(idle: list[smtplib.SMTP]) -> None:
+def _hang_up_all(idle: dict[int, list[smtplib.SMTP]]) -> None:
     with suppress(IndexError):
         while True:
-            hang_up(idle.pop())
+            hang_up(idle[os.getpid()].pop())
