@@ -1,5 +1,7 @@
 """An error that may be the target's fault fails its record only while other calls succeed."""
 
+import errno
+import socket
 import sqlite3
 import time
 
@@ -83,6 +85,18 @@ def test_an_outage_costs_an_at_most_once_step_few_records(shape):
     result = ended(job, range(500))
     assert result.status == "interrupted" and 2 <= result.failed_records < 10
     assert {kind.type for kind in result.errors} == {OutcomeUnknown.__name__}
+
+
+@pytest.mark.parametrize("error", [socket.gaierror(), OSError(errno.EHOSTUNREACH, "No route")], ids=repr)
+def test_a_host_that_was_never_reached_costs_an_at_most_once_step_no_record(error):
+    job = Job("j", max_failed_records=-1, outage_wait=0.2)
+
+    @job.step(at_most_once=True)
+    def send(_):
+        raise error
+
+    result = ended(job, range(50))
+    assert (result.status, counts(result)) == ("interrupted", (0, 0, 50))
 
 
 def test_an_at_most_once_step_that_has_written_is_not_called_again_for_another_connectors_outage(web):
