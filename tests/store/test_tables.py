@@ -35,3 +35,15 @@ def test_rows_keep_their_values_and_types(seed):
     assert (len(table), repr(list(table))) == (len(expected), repr(expected))
     assert repr(table.cells()) == repr([cell for row in expected for cell in row.values()])
     assert repr(list(table.column("a"))) == repr([row["a"] for row in expected])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_lines_that_are_cut_and_joined_give_their_rows(seed):
+    rng = random.Random(seed)
+    names = tuple("abc"[: rng.randint(1, 3)])
+    rows = [{name: rng.choice(TEXTS) for name in names} for _ in range(rng.randint(1, 6))]
+    table = tables.TextTable(names, "\n".join(",".join(row.values()) for row in rows), ",", len(rows))
+    one, other = sorted(rng.randint(0, len(rows)) for _ in range(2))
+    pieces = [table[:one], table[one:other], table[other:]]
+    assert list(map(list, pieces)) == [rows[:one], rows[one:other], rows[other:]]
+    assert list(tables.join(pieces)) == [table[at] for at in range(len(table))] == rows

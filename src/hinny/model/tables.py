@@ -103,6 +103,16 @@ class TextTable(FlatTable):
         self._cells = self._cells or self.text.replace("\n", self.separator).split(self.separator)
         return self._cells
 
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    def cut(self, start: int, stop: int) -> Table:
+        """It stays text, which takes far less memory while it waits in a group."""
+        if not (lines := self._lines[start:stop]):
+            return FlatTable(self.columns, [])
+        return TextTable(self.columns, "\n".join(lines), self.separator, len(lines))
+
 
 class Lines(list[str]):
     """A column that is known to hold only text, with no line break."""
