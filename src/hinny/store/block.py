@@ -213,8 +213,10 @@ class Block:
 
     def take_values(self, selection: Selection) -> Values:
         """As `values`, without decoding what was only just encoded."""
-        decoded = self._decoded
+        decoded, last = self._decoded, self.patches[-1] if self.patches else None
         if selection & ~decoded.selection:
+            if last and last.selection == selection:
+                return self.decode_patch(last).for_waiting(last.data)
             return self.values(selection)
         self._decoded = decoded.only(~selection)
         return decoded.only(selection)

@@ -16,6 +16,7 @@ from hinny.store import selections
 from hinny.store.selections import Selection
 
 Load = Callable[[bytes], Any]
+_LARGEST_TO_DECODE_AGAIN = 500_000
 
 
 def table_of(columns: tuple[str, ...], encoded: Any, count: int) -> Table:
@@ -128,6 +129,13 @@ class Values:
         writer.fast = True
         writer.dump((payloads.encode(), self.vars, payloads.columns))
         return buffer.getvalue()
+
+    def for_waiting(self, encoded: bytes) -> Values:
+        """The same values, with a table left as `encode` gave it until it is used."""
+        table, count = self.payloads, len(self.payloads)
+        if type(table) is not ColumnTable or self.vars or len(encoded) > _LARGEST_TO_DECODE_AGAIN:
+            return self
+        return Values(self.selection, EncodedTable(table.columns, encoded, count, range(count)))
 
     @staticmethod
     def decode(selection: Selection, data: bytes, load: Load) -> Values:

@@ -16,9 +16,7 @@ from hinny import pickling
 from hinny.model.errors import BadRecord, Misconfigured
 from hinny.model.tables import ColumnTable, Table
 from hinny.store.entries import Patch
-from hinny.store.values import EncodedTable, Values
-
-_LARGEST_TO_DECODE_AGAIN = 500_000
+from hinny.store.values import Values
 
 
 class CannotStore(BadRecord):
@@ -57,9 +55,7 @@ def patch_of(step: int, kept: Values) -> tuple[Patch, Values]:
         payloads = as_table(payloads) or list(hand_out(kept))
     values = Values(kept.selection, payloads, {position: each.copy() for position, each in kept.vars.items()})
     data = values.encode()
-    if type(payloads) is ColumnTable and len(data) < _LARGEST_TO_DECODE_AGAIN and not values.vars:
-        values.payloads = EncodedTable(payloads.columns, data, len(payloads), range(len(payloads)))
-    return Patch(step, values.selection, data), values
+    return Patch(step, values.selection, data), values.for_waiting(data)
 
 
 def as_table(payloads: Sequence[Any]) -> Table | None:
