@@ -240,7 +240,7 @@ class PostgreSQL(Connection):
 
         return send
 
-    def _copy(self, insert: Insert, data: bytes | memoryview) -> None:
+    def _copy(self, insert: Insert, data: bytes) -> None:
         with self.cursor.copy(f"COPY {insert.table.sql} ({self.names(insert.columns)}) FROM STDIN") as copy:
             copy.write(data)
 

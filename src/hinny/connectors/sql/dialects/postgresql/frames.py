@@ -48,8 +48,8 @@ def spelled(
     return pl.DataFrame(ready)
 
 
-def copy_data(frame: pl.DataFrame) -> memoryview:
+def copy_data(frame: pl.DataFrame) -> bytes:
     frame.write_csv(
         data := io.BytesIO(), include_header=False, separator="\t", null_value="\\N", quote_style="never"
     )
-    return data.getbuffer()
+    return data.getvalue()
