@@ -87,7 +87,13 @@ def test_an_outage_costs_an_at_most_once_step_few_records(shape):
     assert {kind.type for kind in result.errors} == {OutcomeUnknown.__name__}
 
 
-@pytest.mark.parametrize("error", [socket.gaierror(), OSError(errno.EHOSTUNREACH, "No route")], ids=repr)
+class NoSuchHost(socket.gaierror):
+    pass
+
+
+@pytest.mark.parametrize(
+    "error", [socket.gaierror(), NoSuchHost(), OSError(errno.EHOSTUNREACH, "No route")], ids=repr
+)
 def test_a_host_that_was_never_reached_costs_an_at_most_once_step_no_record(error):
     job = Job("j", max_failed_records=-1, outage_wait=0.2)
 

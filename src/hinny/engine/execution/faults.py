@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import re
+from _socket import gaierror  # The class of `socket`, which is slow to import.
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
@@ -40,8 +41,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _never_connected(error: BaseException) -> bool:
     is_unreachable = isinstance(error, OSError) and error.errno in _NO_ROUTE
-    has_no_address = type(error).__name__ == "gaierror"  # By name, since `socket` is slow to import.
-    return is_unreachable or has_no_address or isinstance(error, ConnectionRefusedError | CannotOpen)
+    return is_unreachable or isinstance(error, ConnectionRefusedError | gaierror | CannotOpen)
 
 
 def _is_server_error(holder: object) -> bool:
