@@ -212,7 +212,7 @@ class Block:
         return found
 
     def take_values(self, selection: Selection) -> Values:
-        """As `values`, without decoding what was only just encoded."""
+        """As `values`, without decoding what was only just encoded. A whole patch's table stays encoded."""
         decoded, last = self._decoded, self.patches[-1] if self.patches else None
         if selection & ~decoded.selection:
             if last and last.selection == selection:

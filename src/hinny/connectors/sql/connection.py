@@ -12,7 +12,7 @@ from hinny.connectors.sql.address import Address
 from hinny.connectors.sql.errors import Diagnosis, Fault, Locked, Refused
 from hinny.connectors.sql.fitting import fit, joined
 from hinny.connectors.sql.statement import Statement
-from hinny.connectors.sql.tables import Column, Columns, Insert, Kind, Table, rows_between
+from hinny.connectors.sql.tables import Column, ColumnValues, Insert, Kind, Table, rows_between
 from hinny.connectors.sql.values import standard
 from hinny.masking import secrets
 from hinny.model.errors import HinnyError, Misconfigured, Unavailable, UsageError
@@ -298,7 +298,7 @@ class Connection(ABC):
 
     # Inserts
 
-    def inserter(self, insert: Insert, values: Columns) -> Send:
+    def inserter(self, insert: Insert, values: ColumnValues) -> Send:
         """Takes converted values."""
 
         def send(start: int, stop: int) -> list[Any] | None:

@@ -13,7 +13,7 @@ from hinny.connectors.sql.connection import Connection, Send
 from hinny.connectors.sql.creating import create_table, types_for
 from hinny.connectors.sql.errors import NoSuchName, Refused
 from hinny.connectors.sql.plans import Plan, Planner, Run, columns_of
-from hinny.connectors.sql.tables import Column, Columns, Insert, Table, closest, column_names, split_name
+from hinny.connectors.sql.tables import Column, ColumnValues, Insert, Table, closest, column_names, split_name
 from hinny.connectors.sql.values import row_of
 from hinny.model import tables
 from hinny.model.call import is_trial
@@ -195,7 +195,9 @@ class TablePlanner(Planner):
             self.add(plan, tuple(keys), positions, [[rows[at][key] for at in positions] for key in keys])
         return plan
 
-    def add(self, plan: Plan, names: tuple[Any, ...], positions: Sequence[int], columns: Columns) -> None:
+    def add(
+        self, plan: Plan, names: tuple[Any, ...], positions: Sequence[int], columns: ColumnValues
+    ) -> None:
         """Adds a run to the plan, from a list of values for each name."""
         try:
             insert = self._insert(names)

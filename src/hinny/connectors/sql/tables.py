@@ -17,7 +17,7 @@ _PART = r'"[^"]+"|`[^`]+`|[^.]+'
 _TABLE_NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
 
 #: Rows to write, as a list of values for each column.
-Columns = Sequence[list[Any]]
+ColumnValues = Sequence[list[Any]]
 
 
 class Kind(Enum):
@@ -127,5 +127,5 @@ def column_names(given: str | Sequence[str], option: str) -> list[str]:
     return list(names)
 
 
-def rows_between(values: Columns, start: int, stop: int) -> Columns:
+def rows_between(values: ColumnValues, start: int, stop: int) -> ColumnValues:
     return values if stop - start == len(values[0]) else [each[start:stop] for each in values]

@@ -18,7 +18,7 @@ from hinny.connectors.sql.errors import Diagnosis, Fault, Refused
 from hinny.connectors.sql.exact import ExactFloat, Interval, SessionTime
 from hinny.connectors.sql.fitting import fit, refuse_change
 from hinny.connectors.sql.statement import parse
-from hinny.connectors.sql.tables import Column, Columns, Insert, Kind, Table, closest
+from hinny.connectors.sql.tables import Column, ColumnValues, Insert, Kind, Table, closest
 from hinny.connectors.sql.values import DOCUMENTS, as_text
 from hinny.model.errors import Misconfigured, UsageError
 from hinny.model.hosts import is_local
@@ -326,7 +326,7 @@ class General(Connection):
         # A server that does not count is not one that found no row.
         return [count if (count := self.run(text, row).rowcount) >= 0 else 1 for row in rows]
 
-    def inserter(self, insert: Insert, values: Columns) -> Send:
+    def inserter(self, insert: Insert, values: ColumnValues) -> Send:
         # Without their types, so that SQLAlchemy casts no value that has been fitted already.
         columns: list[Any] = [sa.column(column.name) for column in insert.table.columns]
         table = sa.table(insert.table.name, *columns, schema=insert.table.extra)

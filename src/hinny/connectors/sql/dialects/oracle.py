@@ -17,7 +17,7 @@ from hinny.connectors.sql.connection import Connection, Executed, Output, Page, 
 from hinny.connectors.sql.errors import Diagnosis, Fault, Refused
 from hinny.connectors.sql.exact import ExactFloat, Interval
 from hinny.connectors.sql.fitting import fit
-from hinny.connectors.sql.tables import Column, Columns, Insert, Kind, Table, closest
+from hinny.connectors.sql.tables import Column, ColumnValues, Insert, Kind, Table, closest
 from hinny.connectors.sql.values import DOCUMENTS, as_text, naive_utc
 from hinny.masking import secrets
 from hinny.model.errors import Misconfigured
@@ -348,7 +348,7 @@ class Oracle(Connection):
             f"VALUES ({', '.join(f's.{name}' for name in names)})"
         )
 
-    def inserter(self, insert: Insert, values: Columns) -> Send:
+    def inserter(self, insert: Insert, values: ColumnValues) -> Send:
         text, rows = self._statement(insert), list(zip(*values, strict=True))
 
         def send(start: int, stop: int) -> list[Any] | None:

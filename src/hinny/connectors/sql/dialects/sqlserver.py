@@ -13,7 +13,7 @@ from hinny.connectors.sql.connection import LOCK_WAIT, Send
 from hinny.connectors.sql.dialects.general import General
 from hinny.connectors.sql.errors import Diagnosis, Fault
 from hinny.connectors.sql.fitting import refuse_change
-from hinny.connectors.sql.tables import Column, Columns, Insert, Kind
+from hinny.connectors.sql.tables import Column, ColumnValues, Insert, Kind
 from hinny.model.hosts import is_local
 
 _FAULTS = {
@@ -84,7 +84,7 @@ class SQLServer(General):
             column = column._replace(kind=Kind.INSTANT)
         return column._replace(always_automatic=column.automatic, extra=stored)
 
-    def inserter(self, insert: Insert, values: Columns) -> Send:
+    def inserter(self, insert: Insert, values: ColumnValues) -> Send:
         send = super().inserter(insert, values)
 
         def send_with_ids(start: int, stop: int) -> list[Any] | None:

@@ -23,7 +23,7 @@ from hinny.connectors.sql.errors import Refused
 from hinny.connectors.sql.exact import ExactFloat, Interval
 from hinny.connectors.sql.fitting import refuse_change
 from hinny.connectors.sql.statement import Statement
-from hinny.connectors.sql.tables import Column, Columns, Insert, Kind, Table, rows_between
+from hinny.connectors.sql.tables import Column, ColumnValues, Insert, Kind, Table, rows_between
 from hinny.connectors.sql.values import DOCUMENTS, as_text, standard
 from hinny.model.call import is_trial
 from hinny.watermarks.clock import Clock
@@ -210,7 +210,7 @@ class PostgreSQL(Connection):
         outputs = dict(zip(names if is_in_order else (column.name for column in columns), row, strict=True))
         return Executed(outputs=outputs, result_sets=result_sets)
 
-    def inserter(self, insert: Insert, values: Columns) -> Send:
+    def inserter(self, insert: Insert, values: ColumnValues) -> Send:
         is_plain = insert.table.plain and not insert.key and not insert.returning
         send = self._by_copy(insert, values) if is_plain else self._by_insert(insert, values)
         numbered = [(at, column) for at, column in enumerate(insert.columns) if column.extra.sequence]
@@ -264,10 +264,10 @@ class PostgreSQL(Connection):
                 (sequence, highest, lowest),
             )
 
-    def _by_copy(self, insert: Insert, values: Columns) -> Send:
+    def _by_copy(self, insert: Insert, values: ColumnValues) -> Send:
         return lambda start, stop: self._copy(insert, copy_text(rows_between(values, start, stop)).encode())
 
-    def _by_insert(self, insert: Insert, values: Columns) -> Send:
+    def _by_insert(self, insert: Insert, values: ColumnValues) -> Send:
         """One statement may not touch a row twice, so a repeated key starts the next.
 
         If two spellings of one key slip through, the server refuses them, and isolation parts them.

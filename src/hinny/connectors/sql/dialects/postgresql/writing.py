@@ -14,7 +14,7 @@ from hinny.connectors.sql.dialects.postgresql.catalog import Details
 from hinny.connectors.sql.errors import Refused
 from hinny.connectors.sql.exact import Interval
 from hinny.connectors.sql.fitting import are_plain_numbers, fit, joined, refuse_change
-from hinny.connectors.sql.tables import Column, Columns, Kind
+from hinny.connectors.sql.tables import Column, ColumnValues, Kind
 from hinny.connectors.sql.values import as_text, standard
 from hinny.model.tables import Lines
 from hinny.model.values import quoted
@@ -126,7 +126,7 @@ def spell_all(values: list[Any], column: Column) -> list[Any] | None:
     return None
 
 
-def copy_text(columns: Columns) -> str:
+def copy_text(columns: ColumnValues) -> str:
     return "\n".join(map("\t".join, zip(*map(_for_copy, columns), strict=True))) + "\n"
 
 
