@@ -312,8 +312,8 @@ class Connection(ABC):
 
         return send
 
-    def frame_inserter(self, insert: Insert, table: Any, convert: Callable[..., Any]) -> Send | None:
-        """As `inserter`, for a `FrameTable`, if the database can take its columns as they are."""
+    def table_inserter(self, insert: Insert, table: Any, convert: Callable[..., Any]) -> Send | None:
+        """As `inserter`, for a `Table`, if the database has a shorter way for its columns."""
         return None
 
     def _rows_to_send(self, insert: Insert, left: int) -> int:

@@ -228,11 +228,14 @@ def joined(values: list[Any]) -> str | None:
         lines = "\n".join(texts)
     else:
         return None
+    return lines if is_encodable(lines) else None
+
+
+def is_encodable(text: str) -> bool:
     try:
-        _ = lines.isascii() or lines.encode()
+        return text.isascii() or bool(text.encode())
     except UnicodeEncodeError:
-        return None
-    return lines
+        return False
 
 
 def are_plain_numbers(values: list[Any], column: Column) -> bool:

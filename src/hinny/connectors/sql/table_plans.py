@@ -154,7 +154,7 @@ class TablePlanner(Planner):
             # The general way says what is wrong with a name.
             with suppress(Refused):
                 insert, plan, positions = self._insert(table.columns), Plan(), range(len(table))
-                if table.frame is not None and (send := connection.frame_inserter(insert, table, convert)):
+                if send := connection.table_inserter(insert, table, convert):
                     plan.runs.append(Run(positions, send))
                 else:
                     self.add(plan, table.columns, positions, list(map(table.column, table.columns)))

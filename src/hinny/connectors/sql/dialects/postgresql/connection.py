@@ -225,7 +225,9 @@ class PostgreSQL(Connection):
 
         return send_and_advance
 
-    def frame_inserter(self, insert: Insert, table: Any, convert: Callable[..., Any]) -> Send | None:
+    def table_inserter(self, insert: Insert, table: Any, convert: Callable[..., Any]) -> Send | None:
+        if table.frame is None:
+            return None
         from hinny.connectors.sql.dialects.postgresql.frames import copy_data, spelled
 
         is_numbered = any(column.extra.sequence for column in insert.columns)

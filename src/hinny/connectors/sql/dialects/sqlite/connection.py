@@ -1,4 +1,4 @@
-"""SQLite, through the standard library. Each call into it gives up the GIL, so a group makes few."""
+"""A connection to SQLite. Each call into it gives up the GIL, so a group makes few."""
 
 from __future__ import annotations
 
@@ -9,17 +9,28 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from functools import partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from hinny.connectors.sql.address import Address
 from hinny.connectors.sql.connection import LOCK_WAIT, Connection, Executed, Send
+from hinny.connectors.sql.dialects.sqlite import lines
 from hinny.connectors.sql.errors import Diagnosis, Fault, Refused
-from hinny.connectors.sql.fitting import are_plain_numbers, content, fit, joined, number, refuse_change, shown
+from hinny.connectors.sql.fitting import (
+    are_plain_numbers,
+    content,
+    fit,
+    is_encodable,
+    joined,
+    number,
+    refuse_change,
+    shown,
+)
 from hinny.connectors.sql.statement import parse
 from hinny.connectors.sql.tables import Column, Insert, Kind, Table
 from hinny.connectors.sql.values import DOCUMENTS, as_text, standard
 from hinny.model.errors import Misconfigured
+from hinny.model.tables import ColumnTable
 
 _FAULTS = {
     **dict.fromkeys(("CONSTRAINT", "MISMATCH", "TOOBIG"), Fault.RECORD),
@@ -195,7 +206,7 @@ class SQLite(Connection):
     def convert_all(self, values: list[Any], column: Column) -> list[Any] | None:
         if (kind := column.kind) in (Kind.TEXT, Kind.BINARY, Kind.JSON):
             return super().convert_all(values, column)
-        if (lines := joined(values)) is None:
+        if (text := joined(values)) is None:
             # Only a REAL column changes a whole number, and none changes a float.
             ways = {Kind.FLOAT: [Kind.FLOAT], Kind.BOOLEAN: [Kind.INTEGER]}.get(
                 kind, [Kind.INTEGER, Kind.FLOAT]
@@ -206,19 +217,53 @@ class SQLite(Connection):
         if column.type in _WITHOUT_AFFINITY:
             return values
         if kind in (Kind.TIMESTAMP, Kind.OTHER):
-            return None if "" in values or _HAS_NUMERAL(lines) else values
-        if kind in _NUMERIC and all(values) and lines.count("\n") == len(values) - 1:
-            if _WHOLE_NUMBERS(lines + "\n"):
+            return None if "" in values or _HAS_NUMERAL(text) else values
+        if kind in _NUMERIC and all(values) and text.count("\n") == len(values) - 1:
+            if _WHOLE_NUMBERS(text + "\n"):
                 return list(map(int, values))
-            if _FRACTIONS(lines + "\n"):
+            if _FRACTIONS(text + "\n"):
                 return list(map(float, values))
         return None
 
-    def frame_inserter(self, insert: Insert, table: Any, convert: Callable[..., Any]) -> Send | None:
-        """The driver takes only Python's values, but their types need no second look."""
+    def table_inserter(self, insert: Insert, table: Any, convert: Callable[..., Any]) -> Send | None:
+        if insert.returning:
+            return None
+        if isinstance(table, ColumnTable):
+            return self._by_lines(insert, table, convert)
+        if table.frame is None or insert.key:
+            return None
+        # The driver takes only Python's values, but their types need no second look.
         kinds = [_FRAME_KINDS.get(str(dtype)) for dtype in table.frame.dtypes]
-        fits = kinds == [column.kind for column in insert.columns] and not (insert.key or insert.returning)
+        fits = kinds == [column.kind for column in insert.columns]
         return self.inserter(insert, list(map(table.column, table.columns))) if fits else None
+
+    @cached_property
+    def _is_utf8(self) -> bool:
+        return self.rows("PRAGMA encoding") == [("UTF-8",)]
+
+    def _by_lines(self, insert: Insert, table: ColumnTable, convert: Callable[..., Any]) -> Send | None:
+        """None if a row is to be refused, which the general way explains."""
+        columns: list[Any] = []
+        for name, packed, column in zip(table.columns, table.packed, insert.columns, strict=True):
+            is_ready = type(packed) is str and column.kind is Kind.TEXT and is_encodable(packed)
+            columns.append(cells := packed if is_ready else convert(table.column(name), column))
+            if cells is None or (column in insert.key and not is_ready and None in cells):
+                return None
+        query = self._is_utf8 and lines.query(columns, len(table))
+        usual = cache(
+            lambda: self.inserter(insert, [it.split("\n") if type(it) is str else it for it in columns])
+        )
+
+        def send(start: int, stop: int) -> list[Any] | None:
+            # Only the search for a bad row sends less than all.
+            if not query or stop - start < len(table):
+                return usual()(start, stop)
+            (select, values), names = query, self.names(insert.columns)
+            tail = self.on_conflict(insert) if insert.key else ""
+            self.cursor.execute(f"INSERT INTO {insert.table.sql} ({names}) {select}{tail}", values)
+            return None
+
+        return send
 
     def execute(self, text: str, values: Sequence[Any] | None, keys: Sequence[str]) -> Executed:
         before = self.driver.total_changes
@@ -247,6 +292,3 @@ class SQLite(Connection):
 
     def undo(self) -> bool:
         return bool(self.driver.in_transaction) and super().undo()
-
-
-DIALECT = SQLite

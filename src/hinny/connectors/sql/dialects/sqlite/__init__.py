@@ -1,0 +1,5 @@
+"""SQLite, through the standard library."""
+
+from hinny.connectors.sql.dialects.sqlite.connection import SQLite
+
+DIALECT = SQLite
