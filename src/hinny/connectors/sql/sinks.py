@@ -31,7 +31,7 @@ from hinny.model.tables import Table
 
 # Noted in the instance, so that after a restart too a record with a stray key fails alone.
 _FITTED = "names fit"
-_ROWS_TOGETHER = 20_000
+_ROWS_TOGETHER = 15_000
 
 
 class DatabaseSink(Sink):
