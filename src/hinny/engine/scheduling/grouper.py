@@ -17,6 +17,7 @@ from hinny.engine.execution.stage import Scope
 from hinny.engine.scheduling.coordinator import Coordinator
 from hinny.engine.scheduling.doubts import Doubts, Turn
 from hinny.engine.scheduling.inbox import Inbox
+from hinny.model.tables import Table
 from hinny.store import selections
 from hinny.store.block import Block
 from hinny.store.entries import SUPERSEDED, WAITING
@@ -27,6 +28,8 @@ from hinny.store.selections import Selection
 GROUP_BYTES = 16_000_000
 #: So many may wait for an aggregator. With fewer, the steps would pause for each commit of large groups.
 _LEAST_BACKLOG = 4_000_000
+#: A record that waits as objects, and not in a table, takes far more than its bytes.
+_OBJECT_WEIGHT = 150
 
 
 def input_order(group: OpenGroup) -> tuple[int, int]:
@@ -136,7 +139,8 @@ class Grouper:
             self._step, [(part.block, part.values.selection) for part in self._parts]
         )
         self.formed.append(call := GroupCall(self._context, stored, self._parts, maybe_sent=False))
-        call.weight = self._weight + 1000
+        objects = sum(len(it) for part in self._parts if not isinstance(it := part.values.payloads, Table))
+        call.weight = self._weight + objects * _OBJECT_WEIGHT + 1000
         self._backlog += call.weight
         self._parts, self._room, self._weight = [], self._definition.size, 0.0
 
