@@ -20,6 +20,7 @@ with needs_extra("parquet"):
     import pyarrow.parquet as pq
 
 _GROUP = 6  # Batches, of about a megabyte each, in a row group.
+_PAGES = {"dictionary_pagesize_limit": 2**14, "data_page_size": 2**16}  # Each column holds both in memory.
 _POOL = pa.system_memory_pool()  # Arrow's own keeps tens of megabytes that it no longer needs.
 _UNFIT = (pa.ArrowException, ValueError, OverflowError, LookupError)
 # Spark's times are in microseconds, and its year 9999 would overflow as nanoseconds.
@@ -156,9 +157,8 @@ class ParquetWriter(TableWriter):
         return cells, sum(len(cell if type(cell) in (str, bytes) else str(cell)) for cell in cells)
 
     def put_table(self, names: list[str], batches: Iterator[tuple[list[Any], int]]) -> None:
-        types = (_arrow(self._shapes.get(key)) for key in self.keys)
-        schema = pa.schema(zip(distinct(names), types, strict=True))
+        schema = pa.schema(zip(distinct(names), map(_arrow, map(self._shapes.get, self.keys)), strict=True))
         arrays = ([*_arrays(rows, missing, schema.types)] for rows, missing in batches)
-        with pq.ParquetWriter(self.stream, schema, write_batch_size=64, memory_pool=_POOL) as file:
+        with pq.ParquetWriter(self.stream, schema, write_batch_size=64, memory_pool=_POOL, **_PAGES) as file:
             while group := [pa.record_batch(each, schema=schema) for each in islice(arrays, _GROUP)]:
                 file.write_table(pa.Table.from_batches(group))
