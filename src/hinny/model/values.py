@@ -22,7 +22,7 @@ SPELLINGS[Decimal] = lambda number: format(number, "f") if abs(number.adjusted()
 
 def fields_of(value: Any) -> Mapping[Any, Any] | None:
     """The fields of a mapping, a dataclass, a named tuple or a pydantic model. None for any other value."""
-    if isinstance(value, dict | Mapping):
+    if type(value) is dict or isinstance(value, Mapping):
         return value
     if isinstance(value, type):
         return None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import re
 import time
-from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
@@ -98,13 +97,13 @@ class Saving:
         if not self.key:
             return [waiting]
         waves: list[list[int]] = [[]]
-        seen: Counter[Hashable] = Counter()
+        last_wave: dict[Hashable, int] = {}
         for position in waiting:
             identity = self.identity(self.keys[position])
-            if seen[identity] == len(waves):
+            wave = last_wave[identity] = last_wave.get(identity, -1) + 1
+            if wave == len(waves):
                 waves.append([])
-            waves[seen[identity]].append(position)
-            seen[identity] += 1
+            waves[wave].append(position)
         return waves
 
     def identity(self, value: Any) -> Hashable:
