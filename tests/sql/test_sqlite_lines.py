@@ -12,6 +12,7 @@ from hinny import Job
 from hinny.connectors import sql
 from hinny.connectors.sql.dialects.sqlite import lines
 from hinny.engine.execution.copies import as_table
+from hinny.front.job_files import load_job
 from tests.sql.targets import write
 
 TEXTS = [
@@ -102,3 +103,14 @@ def test_a_job_writes_by_lines_in_order_and_fails_a_bad_row_alone(lite, queries)
         (n, f"name {n}" if n % 7 else None) for n in range(3000) if n != 1234
     ]
     assert any(queries)
+
+
+def test_with_workers_the_values_are_bound_since_no_step_waits_for_that(lite, queries, tmp_path):
+    lite.create("t", "n INTEGER")
+    (tmp_path / "job.py").write_text(
+        "from hinny import Job\nfrom hinny.connectors import sql\njob = Job('bound')\n"
+        f"job.step(lambda n: {{'n': n}})\njob.aggregator(sql.insert({lite.url!r}, 't'))\n"
+    )
+    job = load_job(tmp_path / "job.py")
+    job.run(range(500), processes=2)
+    assert (lite.column("t", "n"), queries) == ([*range(500)], [])

@@ -26,6 +26,8 @@ class SinkContext:
     polls: bool = False
     #: How many records the instance has.
     loaded_records: int = 0
+    #: The steps run in other processes, so they do not wait while the sink holds the GIL.
+    has_workers: bool = False
     #: The step's own keys and JSON values in this instance. A value is synced to disk as it is set.
     notes: MutableMapping[str, Any] = field(default_factory=dict)
     #: Reads the payloads that the step has written so far in this instance.

@@ -85,6 +85,8 @@ class Connection(ABC):
         self.address, self.driver = address, driver
         self.cursor = driver.cursor()
         self.has_receipts = self.limits_lock_waits = False
+        #: Whether a job's steps wait while it holds the GIL.
+        self.is_beside_steps = False
         #: By width and count. A `Database` plans each call anew, since its table may have changed.
         self._placeholder_rows: dict[tuple[int, int], str] = {}
 

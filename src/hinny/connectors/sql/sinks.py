@@ -107,6 +107,7 @@ class DatabaseSink(Sink):
     def open(self, context: SinkContext) -> Self:
         opened = copy(self)
         connection = opened.connection = connect(self.address, create=self.creates_database)
+        connection.is_beside_steps = not context.has_workers
         try:
             connection.prepare_to_load()
             connection.limit_lock_waits(True)

@@ -36,6 +36,7 @@ class Identity:
     number: int
     params: Mapping[str, Any]
     encoded_vars: bytes
+    has_workers: bool
 
 
 class WorkerContext:
@@ -157,6 +158,7 @@ class WorkerContext:
             incremental=summary.incremental,
             polls=summary.polls,
             loaded_records=summary.loaded,
+            has_workers=self.identity.has_workers,
             notes=_SinkNotes(self.port, step, self._lock),
             written=written,
         )

@@ -61,7 +61,7 @@ class Run:
         self.committer = Committer(log, self.control)
         self._logged_kinds: set[str] = set()
         self._clock = time.monotonic() - self.summary.elapsed
-        identity = Identity(home.location, instance.number, params, log.note("vars"))
+        identity = Identity(home.location, instance.number, params, log.note("vars"), settings.has_workers)
         self.context = WorkerContext(plan, identity, self.committer, self.control, self.log_new_kind)
         self.coordinator = Coordinator(self.context, log, self.committer, self._look_around, home.scratch)
         held.callback(self.context.close)

@@ -228,7 +228,7 @@ class SQLite(Connection):
     def table_inserter(self, insert: Insert, table: Any, convert: Callable[..., Any]) -> Send | None:
         if insert.returning:
             return None
-        if isinstance(table, ColumnTable):
+        if isinstance(table, ColumnTable) and self.is_beside_steps:
             return self._by_lines(insert, table, convert)
         if table.frame is None or insert.key:
             return None
